@@ -1,0 +1,1 @@
+"""A Jupyter debugger for symbolic opcode translation and backward passes."""

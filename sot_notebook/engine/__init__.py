@@ -1,0 +1,1 @@
+"""An eager engine with Paddle's API."""

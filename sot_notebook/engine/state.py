@@ -1,0 +1,55 @@
+"""The engine's modes. They belong to a thread, as Paddle's do, and so outlive a notebook cell."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias, TypeVar
+
+LayerChain: TypeAlias = "tuple[Any, LayerChain] | None"
+"""The innermost running layer, and the chain of those that called it."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class State(threading.local):
+    grad_enabled: bool = True
+    amp: Hashable = None
+    """The `auto_cast` settings in force: an immutable value that compares by content."""
+    layers: LayerChain = None
+    undo: list[Callable[[], None]] | None = None
+    """While this is a list, whatever changes a tensor or a random generator first appends a
+    function that puts it back. A cached graph that fails half way is undone with these."""
+
+
+state = State()
+
+
+def swap_grad_enabled(enabled: bool) -> bool:
+    """Set the grad mode and return the one before."""
+    previous, state.grad_enabled = state.grad_enabled, enabled
+    return previous
+
+
+def swap_amp(settings: Hashable) -> Hashable:
+    """Set the `auto_cast` settings and return those before."""
+    previous, state.amp = state.amp, settings
+    return previous
+
+
+def enter_layer(layer: object) -> None:
+    state.layers = layer, state.layers
+
+
+def leave_layer() -> None:
+    assert state.layers is not None
+    state.layers = state.layers[1]
+
+
+def graph_op(function: _Function) -> _Function:
+    """Mark a function as one that the translator may put in a graph and call again on replay.
+
+    Given tensors, plain values and lists or tuples of them, it must return a tensor or a list or
+    tuple of tensors (or None), run no user code, and change nothing that `State.undo` does not
+    cover. The function is returned as it is, so that marking costs nothing per call.
+    """
+    function.is_graph_op = True  # type: ignore[attr-defined]
+    return function

@@ -1,0 +1,1 @@
+"""Plain data that producers write and views read. Imports only the standard library."""

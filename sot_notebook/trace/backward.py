@@ -1,0 +1,110 @@
+"""What was seen of the backward passes in one run. `None` means not observed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sot_notebook.trace.location import Location
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """A tensor in figures. The extremes, mean and norm are over its finite elements."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    nans: int
+    infs: int
+    minimum: float | None
+    maximum: float | None
+    mean: float | None
+    norm: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class SavedTensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    state: Literal["intact", "stale", "freed"] = "intact"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One GradNode."""
+
+    id: int
+    name: str
+    """As the producer names it: `AddGradNode`, `AddBackward0`."""
+    call: str
+    """The forward call's unique name, such as `add1`; for a leaf, the parameter's name."""
+    stack: tuple[Location, ...]
+    """The forward stack, outermost first."""
+    next: tuple[int, ...]
+    """The nodes that it sends gradients to."""
+    layer: str = ""
+    saved: tuple[SavedTensor, ...] | None = None
+    gradient: Statistics | None = None
+    """The gradient that it received."""
+    state: Literal["ran", "failed", "not reached"] = "ran"
+
+
+@dataclass(frozen=True, slots=True)
+class ParameterGradient:
+    name: str
+    gradient: Statistics | None
+    """`None` when the parameter got no gradient."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """One call of `backward()` or `grad()`."""
+
+    number: int
+    """Counted from 1 within the run."""
+    location: Location | None
+    nodes: tuple[Node, ...]
+    parameters: tuple[ParameterGradient, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A verdict on one line of the user's source."""
+
+    kind: Literal["raises", "nonfinite", "nograd"]
+    node: str
+    """The GradNode's name."""
+    message: str
+    """One sentence that says what happened, naming the node."""
+    origin: Location | None
+    stack: tuple[Location, ...]
+    """The forward stack, outermost first."""
+    hint: str = ""
+    write: Location | None = None
+    """The in-place write that made a saved tensor stale."""
+    freed: Location | None = None
+    """The earlier backward call that freed the graph."""
+    phase: str = ""
+    """`forward`, `hook`, `derivative`, `PyLayer`, `accumulation`, `stale` or `freed`."""
+    layer: str = ""
+    reached: tuple[str, ...] = ()
+    """The parameters that got the bad value, or no gradient."""
+    pass_number: int | None = None
+    node_id: int | None = None
+    path: tuple[int, ...] = ()
+    """The nodes of that pass which carried the bad value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """Everything that `%%backward_debug` or `backward_debug()` saw."""
+
+    producer: Literal["engine", "paddle", "torch"]
+    environment: str
+    title: str = ""
+    findings: tuple[Finding, ...] = ()
+    """Root cause first."""
+    passes: tuple[Pass, ...] = ()
+    """Those that findings refer to, and the last one."""
+    pass_count: int = 0
+    notes: tuple[str, ...] = ()
+    error: str | None = None

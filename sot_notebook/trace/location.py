@@ -1,0 +1,28 @@
+"""A place in source code, as shown to the user."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """One line of a cell or file, with the sub-expression where Python records it."""
+
+    filename: str
+    lineno: int
+    line: str
+    """The source text without its indentation; empty when there is no source."""
+    function: str = ""
+    cell: int | None = None
+    """The execution count, when the code came from a notebook cell."""
+    columns: tuple[int, int] | None = None
+    """Start and end of the sub-expression, in characters of `line`."""
+    library: bool = False
+
+    @property
+    def label(self) -> str:
+        """The cell or file, as the user knows it."""
+        return PurePath(self.filename).name if self.cell is None else f"In [{self.cell}]"
+
+    def __str__(self) -> str:
+        return f"{self.label} line {self.lineno}"
