@@ -1,0 +1,26 @@
+"""Tests that need an optional dependency skip without it, unless everything is required."""
+
+import os
+import shutil
+from importlib.util import find_spec
+
+import pytest
+
+
+def missing(marker):
+    """What the tests with this marker need and this machine lacks, if anything."""
+    if marker != "browser":
+        return None if find_spec(marker) else f"{marker} is not installed"
+    for module in ("playwright", "jupyterlab"):
+        if not find_spec(module):
+            return f"{module} is not installed"
+    return None if shutil.which("chromium") else "chromium is not on PATH"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker in ("paddle", "torch", "browser"):
+        if item.get_closest_marker(marker) and (reason := missing(marker)):
+            if os.environ.get("SOT_NOTEBOOK_REQUIRE_ALL") == "1":
+                pytest.fail(f"{reason}, and SOT_NOTEBOOK_REQUIRE_ALL is set", pytrace=False)
+            pytest.skip(reason)
