@@ -1,0 +1,96 @@
+"""What is taken out of a run before it leaves the kernel: folders, or the program's values."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from sot_notebook.trace import backward, numerics, translation
+from sot_notebook.trace.encoding import Edits
+from sot_notebook.trace.location import Location
+
+HIDDEN = "…"
+_NOTE = "Values were left out when this run was saved."
+_LITERAL = re.compile(
+    r"""
+      (?<!\w) [bfr]{0,2} (?: '(?:[^'\\\n]|\\.)*'? | "(?:[^"\\\n]|\\.)*"? )  # may be cut short
+    | (?<![\w.]) \d [\w.]* (?: (?<=e) [+-]\d+ )?
+    """,
+    re.VERBOSE,
+)
+_TENSOR = re.compile(r"Tensor\(\w+\[[\d, ]*\]\)")
+_PLAIN_FINDINGS = {
+    "raises": "raised an exception",
+    "nonfinite": "produced NaN or Inf",
+    "nograd": "got no gradient",
+}
+
+
+def _without_folder(location: Location) -> Location:
+    # A cell's file name holds the kernel's process id, so it would differ on every run.
+    return replace(location, filename=location.label)
+
+
+def _literals(*names: str) -> Any:
+    """An edit that hides the strings and numbers in the named text fields."""
+    return lambda record: replace(
+        record, **{name: _LITERAL.sub(HIDDEN, getattr(record, name)) for name in names}
+    )
+
+
+def _exception(text: str | None) -> str | None:
+    return text and re.split(r"[(:]", text, maxsplit=1)[0] + f"({HIDDEN})"
+
+
+def _value(value: translation.Value) -> translation.Value:
+    text = value.text if _TENSOR.fullmatch(value.text) else HIDDEN
+    return replace(value, text=text, origin=_LITERAL.sub(HIDDEN, value.origin))
+
+
+def _entry(entry: translation.ExceptionEntry) -> translation.ExceptionEntry:
+    cause, context = _exception(entry.cause), _exception(entry.context)
+    return replace(entry, text=_exception(entry.text) or "", cause=cause, context=context)
+
+
+def _failed_guard(guard: translation.FailedGuard) -> Any:
+    return _literals("expression", "subject")(replace(guard, expected=HIDDEN, actual=HIDDEN))
+
+
+def _finding(finding: backward.Finding) -> Any:
+    # The message may quote an exception, whose text has no form that marks the values in it.
+    message = f"{finding.node} {_PLAIN_FINDINGS[finding.kind]}."
+    return _literals("hint")(replace(finding, message=message))
+
+
+def _statistics(statistics: backward.Statistics) -> backward.Statistics:
+    return replace(statistics, minimum=None, maximum=None, mean=None, norm=None)
+
+
+def _checked(checked: numerics.Checked) -> numerics.Checked:
+    unknown = float("nan")
+    return replace(checked, maximum=unknown, minimum=unknown, mean=unknown)
+
+
+def _run(run: translation.Translation | backward.Diagnosis) -> Any:
+    return replace(run, error=_exception(run.error), notes=(*run.notes, _NOTE))
+
+
+WITHOUT_FOLDERS: Edits = {Location: _without_folder}
+
+WITHOUT_VALUES: Edits = {
+    **WITHOUT_FOLDERS,
+    translation.Value: _value,
+    translation.ExceptionEntry: _entry,
+    translation.Event: _literals("text"),
+    translation.Guard: _literals("expression"),
+    translation.FailedGuard: _failed_guard,
+    translation.Graph: _literals("source"),
+    translation.Kernel: _literals("source"),
+    translation.Stop: _literals("reason", "hint"),
+    translation.Translation: _run,
+    backward.Statistics: _statistics,
+    backward.Finding: _finding,
+    backward.Diagnosis: _run,
+    numerics.Checked: _checked,
+    numerics.Compared: _literals("verdict"),
+    numerics.Numerics: lambda run: replace(run, notes=(*run.notes, _NOTE)),
+}
