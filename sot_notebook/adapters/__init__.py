@@ -1,0 +1,1 @@
+"""Observers that fill a trace from a producer. Each imports its framework; this package none."""

@@ -1,0 +1,1 @@
+"""What recording Paddle's SOT and PyTorch's Dynamo have in common."""

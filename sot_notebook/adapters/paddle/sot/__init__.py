@@ -1,0 +1,1 @@
+"""Reads the private state of Paddle's translator, `paddle.jit.sot`."""

@@ -1,0 +1,169 @@
+"""Patches on a framework that last for one `with` block and cannot fail the user's run."""
+
+import functools
+import pkgutil
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Function: TypeAlias = Callable[..., Any]
+
+
+class Outcome(NamedTuple):
+    """How a watched call ended."""
+
+    result: Any = None
+    error: BaseException | None = None
+
+
+Watching: TypeAlias = Generator[None, Outcome, None]
+"""A watcher: it runs up to its `yield` before the call, and is sent the outcome after it."""
+
+
+@dataclass(slots=True)
+class _Patch:
+    owner: object
+    name: str
+    original: Function | None
+    """`None` when the owner only inherited the attribute."""
+    replacement: Function
+    ended: bool = False
+
+    def end(self) -> None:
+        """Uncover the newest patch that is still in use, whatever order blocks are left in."""
+        self.ended = True
+        while (top := _installed.get(id(vars(self.owner).get(self.name)))) and top.ended:
+            if top.original is None:
+                delattr(top.owner, top.name)
+            else:
+                setattr(top.owner, top.name, top.original)
+            del _installed[id(top.replacement)]
+
+
+_installed: dict[int, _Patch] = {}
+"""By the id of the replacement."""
+
+
+class Patches:
+    """A set of patches, undone on exit.
+
+    A target is named like `"package.module:Class.method"`. Each patch serves a *capability*, a
+    plural noun phrase such as `"Guards"`. When the target is missing, or our own code fails, the
+    capability is given up and `note` is told so in one sentence.
+    """
+
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self._note = note
+        self._undo: list[Callable[[], object]] = []
+        self._lost: set[str] = set()
+        self._ended = False
+
+    def __enter__(self) -> "Patches":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._ended = True
+        interrupt = None
+        while self._undo:
+            try:
+                self._undo[-1]()
+                self._undo.pop()
+            except KeyboardInterrupt as error:
+                interrupt = error
+            except Exception as error:
+                self._undo.pop()
+                self._note(f"A setting could not be restored: {_summarize(error)}.")
+        if interrupt:
+            raise interrupt
+
+    def defer(self, undo: Callable[[], object]) -> None:
+        """Call `undo` on exit, and again if it is interrupted. Defer it before the change."""
+        self._undo.append(undo)
+
+    def find(self, target: str, capability: str) -> Any:
+        """The object named by `target`, or `None` if this version of the framework lacks it."""
+        try:
+            return pkgutil.resolve_name(target)
+        except (ImportError, AttributeError):
+            name = target.replace(":", ".")
+            self._note(f"{capability} were not observed: this version has no {name}.")
+            return None
+
+    def replace(self, target: str, capability: str, make: Callable[[Function], Function]) -> bool:
+        """Put `make(original)` in the place of a function or method. False if there is none."""
+        original = self.find(target, capability)
+        if original is None:
+            return False
+        module, _, path = target.partition(":")
+        holder, _, name = path.rpartition(".")
+        owner = pkgutil.resolve_name(f"{module}:{holder}")
+        patch = _Patch(owner, name, vars(owner).get(name), make(original))
+        self.defer(patch.end)
+        _installed[id(patch.replacement)] = patch
+        setattr(owner, name, patch.replacement)
+        return True
+
+    def watch(self, target: str, capability: str, watcher: Callable[..., Watching]) -> bool:
+        """Run `watcher` around each call of `target`, with the same arguments.
+
+        The call itself happens exactly once, whatever the watcher does. A watcher that has no use
+        for the outcome need not reach its `yield`.
+        """
+
+        def make(original: Function) -> Function:
+            @functools.wraps(original)
+            def watched(*args: Any, **kwargs: Any) -> Any:
+                watching = self.attempt(capability, _start, watcher, args, kwargs)
+                if watching is None:
+                    return original(*args, **kwargs)
+                try:
+                    result = original(*args, **kwargs)
+                except BaseException as error:
+                    self.attempt(capability, _resume, watching, Outcome(error=error))
+                    raise
+                self.attempt(capability, _resume, watching, Outcome(result))
+                return result
+
+            return watched
+
+        return self.replace(target, capability, make)
+
+    def attempt(
+        self, capability: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> T | None:
+        """Call our own code. If it fails, return `None` and do not try that capability again."""
+        if self._ended or capability in self._lost:
+            return None
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            self._lost.add(capability)
+            self._note(
+                f"{capability} are incomplete: the recorder failed with {_summarize(error)}. "
+                "The run itself was not affected."
+            )
+            return None
+
+
+def _start(
+    watcher: Callable[..., Watching], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Watching | None:
+    watching = watcher(*args, **kwargs)
+    for _ in watching:
+        return watching
+    return None
+
+
+def _resume(watching: Watching, outcome: Outcome) -> None:
+    try:
+        watching.send(outcome)
+    except StopIteration:
+        return
+    raise RuntimeError("a watcher yielded twice")
+
+
+def _summarize(error: Exception) -> str:
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__} ({first_line[:200]})"

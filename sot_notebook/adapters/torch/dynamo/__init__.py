@@ -1,0 +1,1 @@
+"""Reads the private state of PyTorch's translator, `torch._dynamo`."""
