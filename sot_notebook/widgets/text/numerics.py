@@ -34,7 +34,7 @@ def _verdict(run: Numerics) -> str:
         differing = sum(bool(pair.verdict) for pair in run.comparison)
         parts.append(
             f"the runs part at tensor {run.parts_at + 1:,} of {len(run.comparison):,}"
-            f" ({differing:,} differ in all)"
+            f" ({differing:,} flagged)"
         )
     elif run.comparison:
         parts.append(f"the runs agree on {counted(len(run.comparison), 'tensor')}")

@@ -1,0 +1,131 @@
+"""`python -m sot_notebook run` records a script, and `show` renders what was saved."""
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from sot_notebook.api import load
+from sot_notebook.observing.choice import MODULES, named
+from sot_notebook.observing.observation import Translating
+from sot_notebook.observing.scripts import launcher_rank, output_path, run_script
+from sot_notebook.observing.tracebacks import hide_own_frames
+from sot_notebook.results import Recording
+from sot_notebook.trace.log import DEFAULT_MAX_STEPS
+from sot_notebook.trace.script import Script
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    return _run(options) if options.command == "run" else _show(options)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m sot_notebook")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    summary = "Run a script, and save what it compiled and what its backward passes did."
+    run = commands.add_parser("run", help=summary, description=summary)
+    run.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="where to save (default: SCRIPT.sot.json; under a launcher, the folder SCRIPT.sot)",
+    )
+    run.add_argument("--on", choices=[*MODULES], help="what to observe (default: what it imports)")
+    run.add_argument("-q", "--quiet", action="store_true", help="print no report")
+    run.add_argument("--strict", action="store_true", help="raise at a break or a fallback")
+    run.add_argument(
+        "--max-steps",
+        metavar="N",
+        type=int,
+        default=DEFAULT_MAX_STEPS,
+        help="how many steps to keep (default: %(default)s)",
+    )
+    # One positional for both, so that a "--" among the script's arguments reaches it.
+    run.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments")
+
+    summary = "Print a saved result, or the folder that a distributed job wrote."
+    show = commands.add_parser("show", help=summary, description=summary)
+    show.add_argument("path", metavar="FILE")
+    show.add_argument("--html", metavar="OUT", help="also write the views as one page")
+
+    for command in (run, show):
+        command.add_argument(
+            "--no-values",
+            dest="values",
+            action="store_false",
+            help="leave the program's values out of the file that is written",
+        )
+    return parser
+
+
+def _run(options: argparse.Namespace) -> int:
+    name, *arguments = options.script[options.script[0] == "--" :]
+    script, rank = Path(name), launcher_rank()
+    # Absolute, because the script may change the working folder.
+    output = output_path(options.output, script, rank).absolute()
+    try:
+        _check(script, output, options)
+    except (OSError, ValueError) as error:
+        return _refuse(error)
+    translating = Translating(strict=options.strict, max_steps=options.max_steps)
+    keep = partial(_keep, output, options)
+    try:
+        run_script(script, arguments, options.on, translating, rank, keep)
+    except SystemExit:
+        raise
+    except BaseException as error:
+        hide_own_frames(error)
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def _check(script: Path, output: Path, options: argparse.Namespace) -> None:
+    """Raise now for what would otherwise come out only after hours of training."""
+    script.open("rb").close()
+    if options.on:
+        named(options.on)
+    if options.max_steps < 0:
+        raise ValueError(f"--max-steps must be 0 or more, not {options.max_steps}")
+    if output.exists() and output.samefile(script):
+        raise ValueError(f"the output would overwrite the script {script}")
+    if not output.exists() or output.is_file():
+        output.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output.parent).close()
+
+
+def _keep(output: Path, options: argparse.Namespace, script: Script) -> None:
+    """Save and report on stderr. The script's own output and exit status stay as they are."""
+    recording = Recording(script)
+    lines = [] if options.quiet else [repr(recording)]
+    try:
+        recording.save(output, values=options.values)
+    except OSError as error:
+        lines = [repr(recording), f"sot_notebook: this run could not be saved: {error}"]
+    else:
+        lines += [] if options.quiet else [f"Saved to {os.path.relpath(output)}"]
+    if lines:
+        # One write, so that the ranks of a job do not interleave.
+        print("\n".join(lines) + "\n", end="", file=sys.__stderr__, flush=True)
+
+
+def _show(options: argparse.Namespace) -> int:
+    try:
+        result = load(options.path)
+        if options.html:
+            result.to_html(options.html, values=options.values)
+    except (OSError, ValueError) as error:
+        return _refuse(error)
+    print(result)
+    return 0
+
+
+def _refuse(error: Exception) -> int:
+    print(f"sot_notebook: {error}", file=sys.stderr)
+    return 2

@@ -1,0 +1,149 @@
+"""Tells which framework some code uses, without importing one and without running user code."""
+
+import dis
+import gc
+import importlib.util
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, Literal, TypeAlias
+
+Producer: TypeAlias = Literal["engine", "paddle", "torch"]
+
+MODULES: dict[Producer, str] = {
+    "engine": "sot_notebook.engine",
+    "paddle": "paddle",
+    "torch": "torch",
+}
+
+_MAX_DEPTH = 5
+_MAX_OBJECTS = 2_000
+"""At each depth."""
+_MAX_ITEMS = 32
+"""Of each container."""
+
+# These reach every variable of the session, whatever the code itself uses.
+_UNINFORMATIVE = frozenset({"IPython", "ipykernel", "_pytest", "sot_notebook"})
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    producer: Producer
+    settled: bool = True
+    """False when nothing pointed to a framework, so that one imported later may take over."""
+    others: tuple[Producer, ...] = ()
+    """Frameworks that the code uses as well."""
+
+
+def choose(
+    on: str | None,
+    codes: Iterable[CodeType],
+    namespace: Mapping[str, object],
+    surroundings: Callable[[], Iterable[object]] = tuple,
+) -> Choice:
+    """The producer named by `on`, or else the framework that `codes` import or refer to.
+
+    `surroundings` gives the other values in scope, which decide when the code itself does not.
+    """
+    if on is not None:
+        return Choice(named(on))
+    modules, names = _mentions(codes)
+    votes = Counter(filter(None, map(_producer_of_module, modules)))
+    votes += _nearest([*map(namespace.get, names), *map(sys.modules.get, modules)])
+    if not votes and {"paddle", "torch"} & sys.modules.keys():
+        votes = _nearest(list(surroundings()))
+    if not votes:
+        return Choice("engine", settled=False)
+    first, *others = (producer for producer, _ in votes.most_common())
+    return Choice(first, others=tuple(others))
+
+
+def named(name: str) -> Producer:
+    """Check a producer's name as the user gave it."""
+    for producer, module in MODULES.items():
+        if producer == name:
+            if module not in sys.modules and importlib.util.find_spec(module) is None:
+                raise ValueError(f"cannot observe {name}: it is not installed")
+            return producer
+    raise ValueError(f"on must be one of {', '.join(MODULES)}, not {name!r}")
+
+
+def _mentions(codes: Iterable[CodeType]) -> tuple[list[str], list[str]]:
+    """The modules that the code imports, and the globals that it reads before it sets them."""
+    modules: list[str] = []
+    read_first: dict[str, bool] = {}
+    pending = list(codes)
+    for code in pending:
+        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        package = ""
+        for instruction in dis.get_instructions(code):
+            if instruction.opname == "IMPORT_NAME":
+                modules.append(package := instruction.argval)
+            elif instruction.opname == "IMPORT_FROM" and package == "sot_notebook":
+                modules.append(f"{package}.{instruction.argval}")
+            elif instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL", "STORE_NAME"):
+                read_first.setdefault(instruction.argval, instruction.opname != "STORE_NAME")
+    return modules, [name for name, read in read_first.items() if read]
+
+
+def _nearest(values: list[object]) -> Counter[Producer]:
+    """Count the framework objects that the fewest references lead to from `values`."""
+    seen: dict[int, object] = {}
+    for _ in range(_MAX_DEPTH):
+        fresh = {id(value): value for value in values if id(value) not in seen}
+        seen |= fresh
+        values = list(fresh.values())[:_MAX_OBJECTS]
+        if votes := Counter(filter(None, map(_producer_of, values))):
+            return votes
+        values = [inner for value in values for inner in _referents(value)]
+    return Counter()
+
+
+def _producer_of(value: object) -> Producer | None:
+    return next(filter(None, map(_producer_of_module, _homes(value))), None)
+
+
+def _producer_of_module(name: str) -> Producer | None:
+    return next((key for key, top in MODULES.items() if f"{name}.".startswith(f"{top}.")), None)
+
+
+def _homes(value: Any) -> list[str]:
+    """The names of the modules that define a value, or its class and that class's bases."""
+    kind = type(value)
+    if kind is FunctionType:
+        names = [value.__globals__.get("__name__")]
+    elif issubclass(kind, ModuleType):
+        names = [_slot(ModuleType, "__dict__", value).get("__name__")]
+    else:
+        bases = _slot(type, "__mro__", value if issubclass(kind, type) else kind)
+        names = [_slot(type, "__module__", base) for base in bases]
+    return [name for name in names if type(name) is str]
+
+
+def _referents(value: Any) -> Iterator[object]:
+    kind = type(value)
+    package = next(iter(_homes(value)), "").partition(".")[0]
+    if package in _UNINFORMATIVE:
+        return
+    if kind is FunctionType:
+        yield from value.__closure__ or ()
+        yield from map(value.__globals__.get, value.__code__.co_names)
+    elif issubclass(kind, ModuleType):
+        if package not in sys.stdlib_module_names:
+            members = list(_slot(ModuleType, "__dict__", value).values())
+            yield from (member for member in members if type(member) is ModuleType)
+    elif issubclass(kind, type):
+        if package not in sys.stdlib_module_names:
+            yield from list(_slot(type, "__dict__", value).values())
+    elif kind is list or kind is tuple or kind is dict:
+        yield from list(islice(value.values() if kind is dict else value, _MAX_ITEMS))
+    else:
+        yield from gc.get_referents(value)[:_MAX_ITEMS]
+
+
+def _slot(owner: type, name: str, value: object) -> Any:
+    """Read a built-in attribute past any `__getattribute__`, property or metaclass."""
+    return vars(owner)[name].__get__(value)

@@ -1,0 +1,196 @@
+"""Attaches a translation log and a diagnoser to one producer for the length of a block."""
+
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from types import CodeType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from sot_notebook.observing.choice import MODULES, Choice, Producer
+from sot_notebook.observing.imports import after_import
+from sot_notebook.results import Report, Trace, saw_any
+from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
+
+if TYPE_CHECKING:
+    from sot_notebook.diagnosis import Diagnoser
+
+DEFAULT_DETAILED_PASSES = 20
+
+_MAX_ERROR_TEXT = 200
+_NOTHING_TRANSLATED = (
+    "Nothing was translated. Outside a %%sot cell, only calls of to_static functions are recorded."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Translating:
+    """How to record translation."""
+
+    fresh: bool = False
+    strict: bool = False
+    max_steps: int = DEFAULT_MAX_STEPS
+    whole_cell: bool = False
+    """Whether `Observation.run_code` goes through the engine's translator."""
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosing:
+    """How to observe backward passes."""
+
+    detailed_passes: int = DEFAULT_DETAILED_PASSES
+
+
+class Observation:
+    """A context manager that fills `trace` and `report` when its block ends, however it ends.
+
+    A framework that is not imported yet is attached to when the block imports it.
+    """
+
+    def __init__(
+        self,
+        choice: Choice,
+        title: str,
+        translating: Translating | None,
+        diagnosing: Diagnosing | None,
+    ) -> None:
+        self.trace = Trace()
+        self.report = Report()
+        self._title = title
+        self._choice = choice
+        self._translating = translating
+        self._diagnosing = diagnosing
+        self._attachments = ExitStack()
+        self._attached: Producer | None = None
+        self._log = self._new_log(choice.producer, PYTHON)
+        self._diagnoser: Diagnoser | None = None
+        self._notes = [
+            f"This code also uses {other}. To observe that instead, choose it with --on {other} "
+            f"or on={other!r}."
+            for other in choice.others
+        ]
+
+    def __enter__(self) -> None:
+        self.open()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(error)
+
+    def open(self) -> None:
+        choice = self._choice
+        if not choice.settled and self._translates_cell:
+            import_module(MODULES["engine"])
+        try:
+            if MODULES[choice.producer] in sys.modules:
+                self._attach(choice.producer)
+            for producer in [choice.producer] if choice.settled else MODULES:
+                if MODULES[producer] not in sys.modules:
+                    watch = after_import(MODULES[producer], partial(self._imported, producer))
+                    self._attachments.enter_context(watch)
+        except BaseException:
+            self._attachments.close()
+            raise
+
+    def close(self, error: BaseException | None) -> None:
+        try:
+            # Adapters are told of the error: a framework may have wrapped the user's own in it.
+            if error is None:
+                self._attachments.close()
+            else:
+                self._attachments.__exit__(type(error), error, error.__traceback__)
+        finally:
+            self._finish(error)
+
+    def run_code(self, code: CodeType, global_names: dict[str, Any], local_names: Any) -> Any:
+        """Like `eval`. A real framework translates for itself, so its cells run natively."""
+        if self._translates_cell and self._attached == "engine":
+            return _translator("engine").run_code(code, global_names, local_names)
+        return eval(code, global_names, local_names)
+
+    @property
+    def _translates_cell(self) -> bool:
+        return self._translating is not None and self._translating.whole_cell
+
+    def _new_log(self, producer: Producer, environment: str) -> TranslationLog:
+        return TranslationLog(producer, environment, (self._translating or Translating()).max_steps)
+
+    def _attach(self, producer: Producer) -> None:
+        environment = PYTHON if producer == "engine" else _translator(producer).environment()
+        self._attached = producer
+        self._log = self._new_log(producer, environment)
+        if self._translating is not None:
+            translator = _translator(producer)
+            if self._translating.fresh:
+                translator.forget()
+            strict = self._translating.strict
+            self._attachments.enter_context(translator.observing(self._log, strict=strict))
+        if self._diagnosing is not None:
+            # Not earlier: it loads NumPy, which reads OMP_NUM_THREADS and the like as it does.
+            from sot_notebook.diagnosis import Diagnoser
+
+            self._diagnoser = Diagnoser(producer, environment, self._diagnosing.detailed_passes)
+            self._attachments.enter_context(_autograd(producer).observing(self._diagnoser))
+
+    def _imported(self, producer: Producer) -> None:
+        if self._choice.settled and producer != self._choice.producer:
+            return
+        self._choice = Choice(producer)
+        try:
+            self._attach(producer)
+        except Exception as error:
+            # This runs inside the user's import statement, which must not fail on our account.
+            self._notes.append(f"{producer} was not observed: attaching raised {_describe(error)}.")
+
+    def _finish(self, error: BaseException | None) -> None:
+        if isinstance(error, SystemExit) and not error.code:
+            error = None
+        ended_with = None if error is None else _describe(error)
+        if self._attached is None and self._choice.settled:
+            self._notes.append(f"{MODULES[self._choice.producer]} was never imported.")
+        if self._translating is not None:
+            run = self._log.finish(self._title, ended_with)
+            notes = (*run.notes, *self._notes)
+            if run.producer == "engine" and not (notes or self._translates_cell or saw_any(run)):
+                notes = (_NOTHING_TRANSLATED,)
+            self.trace._fill(replace(run, notes=notes))
+        if self._diagnosing is not None:
+            if self._diagnoser is None:
+                diagnosis = Diagnosis(self._choice.producer, PYTHON, self._title, error=ended_with)
+            else:
+                diagnosis = self._diagnoser.finish(self._title, ended_with)
+            self.report._fill(replace(diagnosis, notes=(*diagnosis.notes, *self._notes)))
+
+
+def post_mortem(error: BaseException | None, on: Producer | None) -> Diagnosis | None:
+    """What the imported frameworks can still say about the last backward failure."""
+    # The engine comes last because it remembers its failure even after later, unrelated errors.
+    for producer in [on] if on else reversed(MODULES):
+        if MODULES[producer] in sys.modules:
+            diagnosis: Diagnosis | None = _autograd(producer).post_mortem(error)
+            if diagnosis is not None:
+                return diagnosis
+    return None
+
+
+def _translator(producer: Producer) -> ModuleType:
+    if producer == "engine":
+        return import_module("sot_notebook.engine.translator")
+    return import_module(f"sot_notebook.adapters.{producer}.translation")
+
+
+def _autograd(producer: Producer) -> ModuleType:
+    suffix = "" if producer == "engine" else ".backward"
+    return import_module(f"sot_notebook.adapters.{producer}{suffix}")
+
+
+def _describe(error: BaseException) -> str:
+    """Like `repr`, but short, and with no address and no call of the user's code."""
+    text = ", ".join(
+        repr(part) if type(part) in (str, int, float, bool) else f"<{type(part).__name__}>"
+        for part in error.args
+    )
+    if len(text) > _MAX_ERROR_TEXT:
+        text = text[:_MAX_ERROR_TEXT] + "..."
+    return f"{type(error).__name__}({text})"

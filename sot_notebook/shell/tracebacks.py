@@ -1,0 +1,65 @@
+"""Makes a shell show an error under a magic as it would have shown it without the magic.
+
+The exception has to pass through the magic for the cell to fail, and gathers frames on the way.
+They can only be removed once it has arrived, which is when the shell is asked to show it.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType, TracebackType
+from typing import Any
+
+from sot_notebook.observing.tracebacks import entries, hide_own_frames, link
+from sot_notebook.trace.stacks import is_library, is_own
+
+
+@contextmanager
+def users_frames_only(shell: Any) -> Iterator[None]:
+    previous, show = vars(shell).get("showtraceback"), shell.showtraceback
+
+    def showtraceback(exc_tuple: Any = None, *args: Any, **options: Any) -> Any:
+        _, error, traceback = exc_tuple or sys.exc_info()
+        if isinstance(error, BaseException) and not _trim(error, list(entries(traceback))):
+            options.pop("running_compiled_code", None)
+        return show(exc_tuple, *args, **options)
+
+    shell.showtraceback = showtraceback
+    try:
+        yield
+    finally:
+        # If something else has wrapped it since, ours stays underneath and has nothing to do.
+        if shell.showtraceback is showtraceback:
+            del shell.showtraceback
+            if previous is not None:
+                shell.showtraceback = previous
+
+
+def is_plumbing(frame: FrameType) -> bool:
+    return is_own(frame.f_code.co_filename) or _module(frame).partition(".")[0] == "IPython"
+
+
+def _trim(error: BaseException, chain: list[TracebackType]) -> bool:
+    """Remove the frames of any magic. False if the error came before the magic's body ran."""
+    if not any(_is_magic(entry) for entry in chain):
+        return True
+    kept: list[TracebackType] = []
+    for entry in chain:
+        if _is_magic(entry) and not (kept and _is_magic(kept[-1])):
+            # Back to the line that called the magic. IPython skips the first frame by itself.
+            while kept[1:] and is_plumbing(kept.pop().tb_frame):
+                pass
+        kept.append(entry)
+    if all(is_library(entry.tb_frame.f_code.co_filename) for entry in kept[1:]):
+        return False
+    link(kept)
+    hide_own_frames(error)
+    return True
+
+
+def _is_magic(entry: TracebackType) -> bool:
+    return _module(entry.tb_frame) == "sot_notebook.magics"
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
