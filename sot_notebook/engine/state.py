@@ -18,6 +18,10 @@ class State(threading.local):
     undo: list[Callable[[], None]] | None = None
     """While this is a list, whatever changes a tensor or a random generator first appends a
     function that puts it back. A cached graph that fails half way is undone with these."""
+    deriving: bool = False
+    """Whether the backward pass is running its own ops, as opposed to the user's."""
+    notifying: bool = False
+    """Whether an observer is running."""
 
 
 state = State()

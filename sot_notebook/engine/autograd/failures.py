@@ -1,0 +1,115 @@
+"""What is said and remembered when a GradNode raises, whether or not anyone was observing."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sot_notebook.engine import flags
+from sot_notebook.engine.dumps import format_stack
+from sot_notebook.engine.nodes import GradNode
+from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.state import LayerChain
+from sot_notebook.engine.tensor import Storage, describe
+from sot_notebook.trace.stacks import RawStack, resolve, user_line
+
+if TYPE_CHECKING:
+    from sot_notebook.engine.autograd.passes import Backward
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Enough for a post-mortem after the graph has gone."""
+
+    node: weakref.ref[GradNode]
+    name: str
+    phase: str
+    """`hook`, `derivative`, `PyLayer`, `accumulation`, `stale` or `freed`."""
+    stack: RawStack
+    """The node's forward stack."""
+    layers: LayerChain
+    backward: RawStack
+    written_by: RawStack | None
+    freed_by: RawStack | None
+    senders: tuple[tuple[str, RawStack], ...]
+    """The name and forward stack of each node with an edge to this one, latest first."""
+    note: str
+    """Added to the exception. Exceptions cannot be held weakly, so it also identifies that."""
+
+    def is_about(self, error: BaseException) -> bool:
+        return any(note is self.note for note in getattr(error, "__notes__", ()))
+
+
+last: Failure | None = None
+
+
+def record(backward: Backward, node: GradNode, phase: str, error: Exception) -> None:
+    global last
+    # With a backward pass inside a hook or PyLayer, the innermost node is the one to blame.
+    if last is not None and last.is_about(error) and _is_inside(last.backward, backward.stack):
+        return
+    stale = stale_tensor(node) if phase == "stale" else None
+    senders = [sender for sender in backward.nodes() if node in sender.next_functions]
+    last = Failure(
+        node=weakref.ref(node),
+        name=node.name(),
+        phase=phase,
+        stack=node.stack,
+        layers=node.layers,
+        backward=backward.stack,
+        written_by=stale[1].written_by if stale else None,
+        freed_by=node.freed_by if phase == "freed" else None,
+        senders=tuple((sender.name(), sender.stack) for sender in reversed(senders)),
+        note=_note(node),
+    )
+    # What add_note does, which Python 3.10 lacks. A frozen exception refuses setattr.
+    vars(error).setdefault("__notes__", []).append(last.note)
+    if installed:
+        notify("failed", last, error)
+
+
+def _is_inside(inner: RawStack, outer: RawStack) -> bool:
+    return len(inner) > len(outer)
+
+
+def stale_tensor(node: GradNode) -> tuple[str, Storage] | None:
+    """The name and storage of a saved tensor that was written after it was saved."""
+    for name, tensor in node.saved().items():
+        if tensor._storage is not None and tensor._storage.written_at > node.sequence:
+            return name, tensor._storage
+    return None
+
+
+def stale_error(node: GradNode) -> RuntimeError:
+    stale = stale_tensor(node)
+    assert stale is not None
+    name, storage = stale
+    return RuntimeError(
+        f"{node.name()} needs its saved tensor {name!r} ({describe(node.saved()[name])}), "
+        f"which was changed in place{_at(storage.written_by)}"
+    )
+
+
+def freed_error(node: GradNode) -> RuntimeError:
+    assert node.freed_by is not None
+    return RuntimeError(
+        f"{node.name()} was freed by an earlier backward pass{_at(node.freed_by)}. Pass "
+        "retain_graph=True to that call, or detach() what is carried from one step to the next"
+    )
+
+
+def _at(stack: RawStack) -> str:
+    location = user_line(resolve(stack))
+    if location is None:
+        return ""
+    return f" at {location} (`{location.line}`)" if location.line else f" at {location}"
+
+
+def _note(node: GradNode) -> str:
+    ending = f"[GradNode < {node.name()} > error]"
+    if flags.value("call_stack_level") >= 3:
+        frames = format_stack(node.stack)
+        return f"Forward Traceback (most recent call last):\n{frames}{ending}"
+    where = _at(node.stack)
+    return f"{ending} It was recorded{where}" if where else ending

@@ -1,0 +1,189 @@
+"""One backward pass."""
+
+import heapq
+from collections.abc import Collection, Sequence
+
+from sot_notebook.engine.autograd import failures
+from sot_notebook.engine.nodes import AccumulationNode, Edge, Gradients, GradNode, reachable
+from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.ops.arithmetic import add, assign, cast
+from sot_notebook.engine.ops.reductions import sum_to
+from sot_notebook.engine.state import state, swap_amp, swap_grad_enabled
+from sot_notebook.engine.tensor import Tensor, describe
+from sot_notebook.engine.writes import overwrite
+from sot_notebook.trace.stacks import RawStack
+
+
+class Backward:
+    """Sends gradients from `roots` to the leaves or, for `grad()`, to `targets`."""
+
+    def __init__(
+        self,
+        roots: Sequence[Tensor],
+        stack: RawStack,
+        *,
+        retain_graph: bool,
+        create_graph: bool = False,
+        targets: Collection[Edge] | None = None,
+        blocked: Collection[Edge] = (),
+    ) -> None:
+        self.roots = roots
+        """What is being differentiated. One whose `stop_gradient` is set sends nothing."""
+        self.stack = stack
+        self.retain_graph = retain_graph
+        self.create_graph = create_graph
+        self.targets = targets
+        self.results: dict[Edge, Tensor] = {}
+        """The gradients that arrived at `targets`."""
+        self._root_nodes = [root._edge[0] for root in roots if root._edge is not None]
+        self._routes = None if targets is None else self._find_routes(targets, blocked)
+        self._pending: dict[GradNode, list[Tensor | None]] = {}
+        self._ready: list[tuple[int, GradNode]] = []
+        self._phase = ""
+
+    def nodes(self) -> list[GradNode]:
+        """The graph behind the roots, in forward order."""
+        return reachable(self._root_nodes)
+
+    def run(self, seeds: Sequence[Tensor]) -> None:
+        modes = swap_grad_enabled(self.create_graph), swap_amp(None), state.deriving
+        try:
+            if installed:
+                notify("backward_started", self)
+            state.deriving = True
+            for root, seed in zip(self.roots, seeds, strict=True):
+                if root._edge is not None:
+                    self._send(root._edge, _conform(seed, root._edge))
+            # Latest first: by then, all that consumed a node's outputs have sent their share.
+            while self._ready:
+                node = heapq.heappop(self._ready)[1]
+                try:
+                    self._visit(node, self._pending.pop(node))
+                except Exception as error:
+                    failures.record(self, node, self._phase, error)
+                    raise
+        finally:
+            state.grad_enabled, state.amp, state.deriving = modes
+            self._pending.clear()
+            if installed:
+                notify("backward_finished", self)
+
+    def _find_routes(
+        self, targets: Collection[Edge], blocked: Collection[Edge]
+    ) -> dict[GradNode, list[Edge | None]]:
+        """For each node on the way to a target, the edges that lead there."""
+        routes: dict[GradNode, list[Edge | None]] = {}
+        for node in self.nodes():
+            edges = [
+                edge
+                if edge is not None
+                and edge not in blocked
+                and (edge in targets or edge[0] in routes)
+                else None
+                for edge in node.edges
+            ]
+            if any(edges):
+                routes[node] = edges
+        return routes
+
+    def _visit(self, node: GradNode, received: list[Tensor | None]) -> None:
+        self._phase = node.phase
+        if installed:
+            notify("node_started", node, tuple(received))
+        if node.hooks:
+            self._phase = "hook"
+            _run_hooks(node, received)
+        self._phase = "accumulation"
+        self._deliver(node, received)
+        wanted = node.edges if self._routes is None else self._routes.get(node, ())
+        produced = self._derive(node, received, wanted) if wanted else ()
+        if installed:
+            notify("node_finished", node, received, produced or [None] * len(node.edges))
+        if wanted and not self.retain_graph:
+            node.release()
+            node.freed_by = self.stack
+        for edge, gradient in zip(wanted, produced, strict=True):
+            if edge is not None and gradient is not None:
+                self._send(edge, gradient)
+
+    def _derive(
+        self, node: GradNode, received: Gradients, wanted: Sequence[Edge | None]
+    ) -> Gradients:
+        if node.freed_by is not None:
+            self._phase = "freed"
+            raise failures.freed_error(node)
+        if failures.stale_tensor(node) is not None:
+            self._phase = "stale"
+            raise failures.stale_error(node)
+        self._phase = node.phase
+        return [
+            None if edge is None or gradient is None else _conform(gradient, edge)
+            for edge, gradient in zip(wanted, node.derive(received, wanted), strict=True)
+        ]
+
+    def _deliver(self, node: GradNode, received: Gradients) -> None:
+        """Hand gradients to whoever asked for them: `grad()`, a leaf, or `retain_grads`."""
+        for index, gradient in enumerate(received):
+            if gradient is None:
+                continue
+            if self.targets is not None:
+                if (node, index) in self.targets:
+                    self.results[node, index] = assign(gradient)
+            elif isinstance(node, AccumulationNode):
+                leaf = node.leaf()
+                if leaf is not None and not leaf.stop_gradient:
+                    _accumulate(leaf, gradient)
+                    if installed:
+                        notify("accumulated", leaf, gradient)
+            elif node.retained and index in node.retained:
+                tensor = node.retained[index]()
+                if tensor is not None:
+                    _accumulate(tensor, gradient)
+
+    def _send(self, edge: Edge, gradient: Tensor) -> None:
+        node, index = edge
+        slots = self._pending.get(node)
+        if slots is None:
+            slots = self._pending[node] = [None] * len(node.outputs)
+            heapq.heappush(self._ready, (-node.sequence, node))
+        earlier = slots[index]
+        slots[index] = gradient if earlier is None else add(earlier, gradient)
+
+
+def _conform(gradient: Tensor, edge: Edge) -> Tensor:
+    shape, dtype = edge[0].outputs[edge[1]]
+    if gradient._array.shape != shape:
+        gradient = sum_to(gradient, shape)
+    return gradient if gradient._dtype is dtype else cast(gradient, dtype=dtype)
+
+
+def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
+    total = tensor._grad
+    if total is None:
+        # One gradient may be on its way to several tensors, or be a broadcast view.
+        tensor._grad = assign(gradient)
+    elif total._dtype is gradient._dtype:
+        overwrite(total, add(total, gradient))
+    else:
+        tensor._grad = add(cast(total, dtype=gradient._dtype), gradient)
+
+
+def _run_hooks(node: GradNode, received: list[Tensor | None]) -> None:
+    assert node.hooks is not None
+    for index, hook in list(node.hooks.values()):
+        if (gradient := received[index]) is None:
+            continue
+        # A copy, because a hook may write to its argument.
+        gradient = assign(gradient)
+        state.deriving = False
+        result: object = hook(gradient)
+        state.deriving = True
+        if result is None:
+            result = gradient
+        if not isinstance(result, Tensor):
+            raise TypeError(f"A hook must return a Tensor or None, not {type(result).__name__}")
+        if result.shape != gradient.shape:
+            raise ValueError(
+                f"A hook was given {describe(gradient)} but returned {describe(result)}"
+            )
+        received[index] = _conform(result, (node, index))

@@ -1,0 +1,120 @@
+"""Runs one primitive: casts its inputs, computes, records a GradNode and tells the observers."""
+
+from collections.abc import Mapping, Sequence
+from sys import _getframe
+from typing import Any, NoReturn
+
+import numpy as np
+
+from sot_notebook.engine.nodes import OpNode
+from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.ops.arithmetic import cast
+from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, outranks, wider
+from sot_notebook.engine.ops.table import QUIET, Array, Op, floating
+from sot_notebook.engine.state import state
+from sot_notebook.engine.tensor import Tensor, describe
+from sot_notebook.trace.stacks import capture
+
+_OPERAND_ERRORS = IndexError, ValueError, TypeError, ZeroDivisionError, OverflowError
+_new = object.__new__
+_quiet = QUIET.copy
+
+
+def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
+    """Every op goes through here, so the usual case takes no further call but NumPy's."""
+    if state.amp is not None and op.primitive is not cast:
+        return _apply_auto_cast(op, inputs, attrs)
+    arrays, edges, wanted, dtype, unusual = [], [], 1, None, False
+    for tensor in inputs:
+        try:
+            arrays.append(tensor._array)
+        except AttributeError:
+            raise TypeError(f"{op.name} takes tensors, not {type(tensor).__name__}") from None
+        edge = tensor._edge
+        edges.append(edge)
+        wanted += wanted if edge is None else wanted + 1
+        if tensor._dtype is not dtype:
+            unusual = dtype is not None or not tensor._dtype.is_plain
+            dtype = tensor._dtype
+
+    if unusual and op.result is not None and (promoted := _promoted(op, inputs)):
+        return apply(op, *promoted, **attrs)
+    try:
+        if unusual and op.widens:
+            array = _quiet().run(_compute_widened, op, inputs, attrs)
+        else:
+            array = _quiet().run(op.forward, *arrays, **attrs)
+    except _OPERAND_ERRORS as error:
+        _reject(op, inputs, error)
+
+    output = _new(Tensor)
+    # NumPy gives a scalar, not an array, for a result with no axes.
+    output._array = array if type(array) is np.ndarray else np.asarray(array)
+    output._dtype = BY_NUMPY[array.dtype]
+    is_view = op.is_view and np.may_share_memory(array, arrays[0])
+    output._storage = inputs[0]._shared() if is_view else None
+    output._edge = node = None
+    if wanted & (wanted - 1) and state.grad_enabled and output._dtype.is_floating:
+        plan = op.plans.get(wanted) or op.plan(wanted)
+        if plan is not None:
+            for position in plan.blocked:
+                edges[position] = None
+            node = OpNode(op, plan, inputs, attrs, output, edges, capture(_getframe(1)))
+            output._edge = node, 0
+    if installed:
+        notify("op", op, inputs, attrs, output, node)
+    return output
+
+
+Op.__call__ = apply
+
+
+def common_dtype(action: str, tensors: Sequence[Tensor]) -> DType:
+    """Paddle's promotion. Floats mix; other types mix only with a tensor that has no axes."""
+    common, has_axes = tensors[0]._dtype, tensors[0].ndim > 0
+    for tensor in tensors[1:]:
+        other, other_has_axes = tensor._dtype, tensor.ndim > 0
+        if has_axes != other_has_axes:
+            strong, weak = (common, other) if has_axes else (other, common)
+            common = weak if outranks(weak, strong) else strong
+        elif other is common or not has_axes or (common.is_floating and other.is_floating):
+            common = wider(common, other)
+        else:
+            raise TypeError(
+                f"{action}({', '.join(map(describe, tensors))}): {common.name} and {other.name} "
+                "are not promoted to one type. Convert one of them with astype()"
+            )
+        has_axes |= other_has_axes
+    return common
+
+
+def _promoted(op: Op, inputs: Sequence[Tensor]) -> list[Tensor] | None:
+    """The inputs in the one type that `op` computes in, or None if they already are."""
+    dtype = common_dtype(op.name, inputs)
+    if op.result is floating:
+        dtype = floating(dtype)
+    if all(tensor._dtype is dtype for tensor in inputs):
+        return None
+    return [tensor if tensor._dtype is dtype else cast(tensor, dtype=dtype) for tensor in inputs]
+
+
+def _compute_widened(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Array:
+    arrays = [t._array.astype(np.float32) if t._dtype.is_half else t._array for t in inputs]
+    result = op.forward(*arrays, **attrs)
+    first = next((tensor._dtype for tensor in inputs if tensor._dtype.is_floating), None)
+    rounds = first is not None and first.is_half and result.dtype == np.float32
+    return result.astype(first.numpy) if first is not None and rounds else result
+
+
+def _apply_auto_cast(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor:
+    settings: Any = state.amp
+    state.amp = None
+    try:
+        return apply(op, *settings.cast_inputs(op, inputs), **attrs)
+    finally:
+        state.amp = settings
+
+
+def _reject(op: Op, inputs: Sequence[Tensor], error: Exception) -> NoReturn:
+    kind = next(kind for kind in _OPERAND_ERRORS if isinstance(error, kind))
+    raise kind(f"{op.name}({', '.join(map(describe, inputs))}): {str(error).strip()}") from None

@@ -1,0 +1,105 @@
+"""The observer behind unique names, the stack dumps and the checksum log."""
+
+import hashlib
+import os
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sot_notebook.engine.nodes import Gradients, GradNode
+from sot_notebook.engine.observers import Observer
+from sot_notebook.engine.ops.table import Op
+from sot_notebook.engine.tensor import Tensor
+from sot_notebook.trace.stacks import RawStack, capture, resolve
+
+
+def format_stack(stack: RawStack) -> str:
+    """The user's frames as a traceback shows them, outermost first."""
+    return "".join(
+        f'  File "{at.filename if at.cell is None else at.label}", line {at.lineno}, '
+        f"in {at.function}\n    {at.line}\n"
+        for at in resolve(stack)
+    )
+
+
+def for_this_process(path: str) -> str:
+    return f"{path}.{os.getpid()}"
+
+
+def append(path: str, text: str) -> None:
+    """Opens the file each time, so that it is whole after a crash and right after a fork."""
+    with open(path, "a", encoding="utf-8") as file:
+        file.write(text)
+
+
+class Dumper(Observer):
+    """Names each op, as in `add1`, and writes to whichever paths are set."""
+
+    def __init__(self) -> None:
+        self.api_stacks = ""
+        self.node_stacks = ""
+        self.checksums = ""
+        self.precision = 3
+        self.binary = False
+        self._calls: Counter[str] = Counter()
+
+    def restart_numbering(self) -> None:
+        self._calls.clear()
+
+    def op(
+        self,
+        op: Op,
+        inputs: Sequence[Tensor],
+        attrs: Mapping[str, Any],
+        output: Tensor,
+        node: GradNode | None,
+    ) -> None:
+        self._record(op.name, node, [output])
+
+    def pylayer(
+        self, node: GradNode | None, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> None:
+        if node is not None:
+            self._record("pylayer", node, outputs)
+
+    def _record(self, op: str, node: GradNode | None, outputs: Sequence[Tensor]) -> None:
+        self._calls[op] += 1
+        call = f"{op}{self._calls[op]}"
+        for output in outputs:
+            output.name = _tensor_name(call, output)
+            self._log(output.name, output)
+        if self.api_stacks:
+            stack = format_stack(capture(sys._getframe()))
+            append(for_this_process(self.api_stacks), f"{call} : \n{stack}\n")
+        if node is None:
+            return
+        node.unique_name = call
+        if self.node_stacks:
+            header = f"GradNodeBase {node.name()} ptr : {id(node):#x} call stack: \n"
+            append(for_this_process(self.node_stacks), f"{header}{format_stack(node.stack)}\n")
+
+    def node_finished(self, node: GradNode, received: Gradients, produced: Gradients) -> None:
+        for edge, gradient in zip(node.edges, produced, strict=True):
+            if edge is not None and gradient is not None:
+                source = edge[0].unique_name or "leaf"
+                self._log(f"{_tensor_name(source, gradient)}@Grad", gradient)
+
+    def _log(self, name: str, tensor: Tensor) -> None:
+        if self.checksums:
+            append(self.checksums, f"{name}:{self._md5(tensor)}\n")
+
+    def _md5(self, tensor: Tensor) -> str:
+        values = tensor._read()
+        if not self.binary and tensor.dtype.is_floating:
+            with np.errstate(all="ignore"):
+                # Adding zero, and the one NaN, keep equal values from differing in their bits.
+                values = values.astype(np.float64).round(self.precision) + 0.0
+            values = np.where(np.isnan(values), np.nan, values)
+        return hashlib.md5(values.tobytes(), usedforsecurity=False).hexdigest()
+
+
+def _tensor_name(call: str, tensor: Tensor) -> str:
+    return f"{call}_out_{tensor.dtype.name}_{'x'.join(map(str, tensor.shape))}"

@@ -1,0 +1,265 @@
+"""Gathering, scattering, sorting and searching."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sot_notebook.engine.functions.arguments import Name, axis_of, method
+from sot_notebook.engine.functions.creation import arange, as_values, cast, zeros
+from sot_notebook.engine.ops import indexing, ordering
+from sot_notebook.engine.ops.dtypes import bool_, int32, int64
+from sot_notebook.engine.ops.table import Op
+from sot_notebook.engine.ops.views import along, slice_
+from sot_notebook.engine.state import graph_op
+from sot_notebook.engine.tensor import Operand, Tensor, describe
+
+_index_select = indexing.gather.named("index_select")
+_gather_nd = indexing.gather.named("gather_nd")
+_take_along_axis = indexing.gather.named("take_along_axis")
+_sorted = indexing.gather.named("argsort")
+_topk = indexing.gather.named("topk")
+_repeat_interleave = indexing.gather.named("repeat_interleave")
+_put_along_axis = indexing.scatter.named("put_along_axis")
+_scatter_nd_add = indexing.scatter.named("scatter_nd_add")
+_index_add = indexing.scatter.named("index_add")
+_index_put = indexing.scatter.named("index_put")
+
+
+def _positions(action: str, index: Tensor) -> Tensor:
+    if not isinstance(index, Tensor) or index.dtype.kind != "integer":
+        given = describe(index) if isinstance(index, Tensor) else type(index).__name__
+        raise TypeError(f"{action} needs a tensor of integers as its index, not {given}")
+    return index
+
+
+def _rows(action: str, index: Tensor) -> Tensor:
+    """An index with at most one axis; Paddle also allows a column."""
+    if _positions(action, index).ndim == 2 and index.shape[1] == 1:
+        return index.flatten()
+    if index.ndim > 1:
+        raise ValueError(f"{action} needs an index with one axis, not {describe(index)}")
+    return index
+
+
+@method
+def gather(x: Tensor, index: Tensor, axis: int | None = None, name: Name = None) -> Tensor:
+    return indexing.gather(x, _rows("gather", index), axis=axis_of("gather", x, axis or 0))
+
+
+@method
+def index_select(x: Tensor, index: Tensor, axis: int = 0, name: Name = None) -> Tensor:
+    return _index_select(x, _rows("index_select", index), axis=axis_of("index_select", x, axis))
+
+
+@method
+def gather_nd(x: Tensor, index: Tensor, name: Name = None) -> Tensor:
+    return _gather_nd(x, *_positions("gather_nd", index).unbind(-1), axis=0)
+
+
+def _coordinates(action: str, x: Tensor, index: Tensor, axis: int, broadcast: bool) -> list[Tensor]:
+    """One index per axis of `x`: `index` for `axis`, and each element's own place for the rest."""
+    if _positions(action, index).ndim != x.ndim:
+        raise ValueError(f"{action}({describe(x)}, {describe(index)}): the numbers of axes differ")
+    axis = axis_of(action, x, axis)
+    return [
+        index if i == axis else arange(size).reshape([size] + [1] * (x.ndim - 1 - i))
+        for i, size in enumerate(x.shape if broadcast else index.shape)
+    ]
+
+
+def _take(op: Op, x: Tensor, index: Tensor, axis: int, broadcast: bool = True) -> Tensor:
+    return op(x, *_coordinates(op.name, x, index, axis, broadcast), axis=0)
+
+
+@method
+def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
+    return _take(_take_along_axis, arr, indices, axis, broadcast)
+
+
+@method
+def index_sample(x: Tensor, index: Tensor) -> Tensor:
+    return take_along_axis(x, index, 1)
+
+
+@method
+def put_along_axis(
+    arr: Tensor,
+    indices: Tensor,
+    values: Operand,
+    axis: int,
+    reduce: str = "assign",
+    *,
+    broadcast: bool = True,
+) -> Tensor:
+    if reduce not in ("assign", "add"):
+        raise ValueError(f"put_along_axis: reduce must be 'assign' or 'add', not {reduce!r}")
+    coordinates = _coordinates("put_along_axis", arr, indices, axis, broadcast)
+    return _put_along_axis(arr, as_values(values, arr), *coordinates, axis=0, add=reduce == "add")
+
+
+@method
+def scatter(
+    x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True, name: Name = None
+) -> Tensor:
+    """Replace rows of `x`. Without `overwrite`, the updates for a repeated row are summed."""
+    rows = _rows("scatter", index)
+    base = x if overwrite else indexing.scatter(x, as_values(0, x), rows, axis=0, add=False)
+    return indexing.scatter(base, as_values(updates, x), rows, axis=0, add=not overwrite)
+
+
+@method
+def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: Name = None) -> Tensor:
+    coordinates = _positions("scatter_nd_add", index).unbind(-1)
+    return _scatter_nd_add(x, as_values(updates, x), *coordinates, axis=0, add=True)
+
+
+@graph_op
+def scatter_nd(index: Tensor, updates: Tensor, shape: Sequence[int], name: Name = None) -> Tensor:
+    return scatter_nd_add(zeros(shape, updates.dtype), index, updates)
+
+
+@method
+def index_add(x: Tensor, index: Tensor, axis: int, value: Tensor, name: Name = None) -> Tensor:
+    rows, axis = _rows("index_add", index), axis_of("index_add", x, axis)
+    return _index_add(x, as_values(value, x), rows, axis=axis, add=True)
+
+
+@method
+def index_put(
+    x: Tensor, indices: Sequence[Tensor], value: Tensor, accumulate: bool = False, name: Name = None
+) -> Tensor:
+    coordinates = [
+        _positions("index_put", part)
+        for index in indices
+        for part in (nonzero(index).T if index.dtype is bool_ else [index])
+    ]
+    return _index_put(x, as_values(value, x), *coordinates, axis=0, add=accumulate)
+
+
+@method
+def masked_select(x: Tensor, mask: Tensor, name: Name = None) -> Tensor:
+    shape = (x.zeros_like(bool_) | cast(mask, bool_)).shape
+    return x.expand(shape)[cast(mask, bool_).expand(shape)]
+
+
+@method
+def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
+    rows = ordering.nonzero(x)
+    return tuple(rows.unbind(1)) if as_tuple else rows
+
+
+@method
+def repeat_interleave(
+    x: Tensor, repeats: int | Tensor, axis: int | None = None, name: Name = None
+) -> Tensor:
+    x = x.flatten() if axis is None else x
+    axis = axis_of("repeat_interleave", x, axis or 0)
+    counts = (repeats if isinstance(repeats, Tensor) else as_values(repeats, arange(0))).expand(
+        x.shape[axis]
+    )
+    if (counts < 0).any():
+        raise ValueError("repeat_interleave: repeats must not be negative")
+    source = ordering.searchsorted(counts.cumsum(), arange(counts.sum()), right=True)
+    return _repeat_interleave(x, source, axis=axis)
+
+
+@method
+def argsort(
+    x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: Name = None
+) -> Tensor:
+    """Always stable."""
+    return ordering.argsort(x, axis=axis_of("argsort", x, axis), descending=descending)
+
+
+@method
+def sort(
+    x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: Name = None
+) -> Tensor:
+    return _take(_sorted, x, argsort(x, axis, descending), axis)
+
+
+@method
+def topk(
+    x: Tensor,
+    k: int,
+    axis: int | None = None,
+    largest: bool = True,
+    sorted: bool = True,
+    name: Name = None,
+) -> tuple[Tensor, Tensor]:
+    axis = axis_of("topk", x, -1 if axis is None else axis)
+    if not 0 <= int(k) <= x.shape[axis]:
+        raise ValueError(f"topk({describe(x)}): axis {axis} does not have {int(k)} elements")
+    indices = slice_(argsort(x, axis, largest), region=along(axis, slice(int(k))))
+    return _take(_topk, x, indices, axis), indices
+
+
+@method
+def median(
+    x: Tensor, axis: int | None = None, keepdim: bool = False, *, name: Name = None
+) -> Tensor:
+    """With an even count, the mean of the two in the middle."""
+    if axis is None:
+        return median(x.flatten(), 0).reshape([1] * x.ndim if keepdim else [])
+    axis = axis_of("median", x, axis)
+    middle = slice((x.shape[axis] - 1) // 2, x.shape[axis] // 2 + 1)
+    centre = slice_(sort(x, axis), region=along(axis, middle)).mean(axis, keepdim)
+    return centre.masked_fill(x.isnan().any(axis, keepdim), float("nan"))
+
+
+@graph_op
+def searchsorted(
+    sorted_sequence: Tensor,
+    values: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    name: Name = None,
+) -> Tensor:
+    if sorted_sequence.ndim != 1:
+        raise ValueError(
+            f"searchsorted needs a sequence with one axis, not {describe(sorted_sequence)}"
+        )
+    found = ordering.searchsorted(sorted_sequence, values, right=right)
+    return cast(found, int32 if out_int32 else int64)
+
+
+@method
+def bucketize(
+    x: Tensor,
+    sorted_sequence: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    name: Name = None,
+) -> Tensor:
+    return searchsorted(sorted_sequence, x, out_int32, right)
+
+
+@method
+def unique(
+    x: Tensor,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    *,
+    name: Name = None,
+) -> Any:
+    """The distinct elements, sorted, then whichever of the three were asked for."""
+    flat = x.flatten()._alias()
+    order = argsort(flat)
+    ordered = flat[order]
+    starts = nonzero((ordered != ordered.roll(1)) | (arange(x.size) == 0)).flatten()
+    values = ordered[starts]
+    inverse = searchsorted(values, flat)
+    extras = [order[starts]] * return_index + [inverse] * return_inverse
+    extras += [bincount(inverse)] if return_counts else []
+    return (values, *extras) if extras else values
+
+
+@method
+def bincount(
+    x: Tensor, weights: Tensor | None = None, minlength: int = 0, name: Name = None
+) -> Tensor:
+    if (_rows("bincount", x) < 0).any():
+        raise ValueError("bincount: x must not hold negative numbers")
+    amounts = x.ones_like(int64) if weights is None else weights
+    bins = max(int(x.max()) + 1 if x.size else 0, minlength)
+    return index_add(zeros([bins], amounts.dtype), x, 0, amounts)

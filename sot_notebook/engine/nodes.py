@@ -1,0 +1,178 @@
+"""The backward graph. Nodes point at the nodes that made their inputs."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from sot_notebook.engine.ops.dtypes import DType
+from sot_notebook.engine.ops.table import Op, Plan, Shape
+from sot_notebook.engine.state import LayerChain, state
+from sot_notebook.trace.stacks import RawStack
+
+if TYPE_CHECKING:
+    from sot_notebook.engine.tensor import Tensor
+
+Edge: TypeAlias = tuple["GradNode", int]
+"""Where a tensor's gradient goes: the node that made it, and which of its outputs it is."""
+Gradients: TypeAlias = Sequence["Tensor | None"]
+Hook: TypeAlias = Callable[["Tensor"], "Tensor | None"]
+
+tick = itertools.count(1).__next__
+"""Orders nodes and in-place writes. Edges always lead to an earlier node, and a saved tensor is
+stale when it was written later than its node was made."""
+
+
+class GradNode:
+    """One step of the backward pass, and where in the forward pass it came from."""
+
+    edges: Sequence[Edge | None]
+    """One per input; None where no gradient is wanted."""
+    outputs: Sequence[tuple[Shape, DType]]
+    stack: RawStack
+    layers: LayerChain
+    sequence: int
+
+    phase = "derivative"
+    """What to call a failure in `derive`."""
+    hooks: dict[object, tuple[int, Hook]] | None = None
+    """By handle: which output each is on, and the function."""
+    retained: dict[int, weakref.ref[Tensor]] | None = None
+    """The outputs that asked to keep their gradient."""
+    freed_by: RawStack | None = None
+    """The backward call that released the saved tensors."""
+    unique_name = ""
+    """Such as `add1`, under `FLAGS_enable_unique_name`."""
+
+    def __init__(
+        self, edges: Sequence[Edge | None], outputs: Sequence[Tensor], stack: RawStack
+    ) -> None:
+        self.edges = edges
+        self.outputs = [(output._array.shape, output._dtype) for output in outputs]
+        self.stack = stack
+        self.layers = state.layers
+        self.sequence = tick()
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+    def name(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def next_functions(self) -> list[GradNode | None]:
+        return [edge and edge[0] for edge in self.edges]
+
+    def saved(self) -> dict[str, Tensor]:
+        """The tensors that `derive` will read, by name. Empty once freed."""
+        return {}
+
+    def derive(self, received: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
+        """The gradient for each of `wanted`, which is `edges` with some left out."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Drop the saved tensors."""
+
+
+class AccumulationNode(GradNode):
+    """The end of the graph at a leaf. Its stack is where the leaf began to want a gradient."""
+
+    phase = "accumulation"
+
+    def __init__(self, leaf: Tensor, stack: RawStack) -> None:
+        super().__init__((), (leaf,), stack)
+        self.leaf = weakref.ref(leaf)
+
+    def name(self) -> str:
+        return "GradNodeAccumulation"
+
+    def derive(self, received: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
+        return ()
+
+
+class OpNode(GradNode):
+    """The derivative of one primitive."""
+
+    result: Tensor | None = None
+    """The output, if saved. It has no edge, so that node and tensor form no cycle."""
+    shapes: Sequence[Shape] = ()
+
+    def __init__(
+        self,
+        op: Op,
+        plan: Plan,
+        inputs: Sequence[Tensor],
+        attrs: Mapping[str, Any],
+        output: Tensor,
+        edges: Sequence[Edge | None],
+        stack: RawStack,
+    ) -> None:
+        # Every op pays for this, so it does not go through the general constructor.
+        self.edges = edges
+        self.outputs = ((output._array.shape, output._dtype),)
+        self.stack = stack
+        self.layers = state.layers
+        self.sequence = tick()
+        self.op = op
+        self.attrs = attrs
+        self.operands: Sequence[Tensor | None] = inputs if plan.saves_all else plan.pick(inputs)
+        if plan.saves_output:
+            self.result = output._alias()
+        if plan.keeps_shapes:
+            self.shapes = [operand._array.shape for operand in inputs]
+
+    def name(self) -> str:
+        return f"{self.unique_name or self.op.name.title().replace('_', '')}GradNode"
+
+    def saved(self) -> dict[str, Tensor]:
+        op, saved = self.op, {}
+        for position, operand in enumerate(self.operands):
+            if operand is not None:
+                rest = position - len(op.inputs) + 1
+                name = op.input_name(position)
+                saved[f"{name}[{rest}]" if op.variadic and rest >= 0 else name] = operand
+        if self.result is not None:
+            saved["out"] = self.result
+        return saved
+
+    def derive(self, received: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
+        produced: list[Tensor | None] = [None] * len(wanted)
+        for position, edge in enumerate(wanted):
+            if edge is not None:
+                derivative = self.op.derivatives[self.op.input_name(position)]
+                needed = [self._supply(need, position) for need in derivative.needs]
+                produced[position] = derivative.function(received[0], *needed)
+        return produced
+
+    def _supply(self, need: str, position: int) -> object:
+        op = self.op
+        if need in self.attrs:
+            return self.attrs[need]
+        if need in op.inputs:
+            index = op.inputs.index(need)
+            rest = op.variadic and index == len(op.inputs) - 1
+            return tuple(self.operands[index:]) if rest else self.operands[index]
+        if need == "out":
+            assert self.result is not None
+            return self.result._alias((self, 0)) if state.grad_enabled else self.result
+        if need == "position":
+            return position - len(op.inputs) + 1
+        return self.shapes[op.inputs.index(need.removesuffix("_shape"))]
+
+    def release(self) -> None:
+        self.operands, self.result = (), None
+
+
+def reachable(roots: Iterable[GradNode], since: int = 0) -> list[GradNode]:
+    """The roots and all that they lead to, in forward order, leaving out any older than `since`."""
+    seen = {root for root in roots if root.sequence > since}
+    unexplored = list(seen)
+    while unexplored:
+        for edge in unexplored.pop().edges:
+            if edge is not None and edge[0] not in seen and edge[0].sequence > since:
+                seen.add(edge[0])
+                unexplored.append(edge[0])
+    return sorted(seen, key=lambda node: node.sequence)

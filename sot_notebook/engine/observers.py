@@ -1,0 +1,108 @@
+"""The one way to watch the engine: diagnosis, `amp.debugging` and the dump flags all use it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sot_notebook.engine.state import state
+
+if TYPE_CHECKING:
+    from sot_notebook.engine.autograd.failures import Failure
+    from sot_notebook.engine.autograd.passes import Backward
+    from sot_notebook.engine.nodes import Gradients, GradNode
+    from sot_notebook.engine.ops.table import Op
+    from sot_notebook.engine.tensor import Tensor
+
+
+class Observer:
+    """Override the events of interest. Ops that an observer runs itself are not reported."""
+
+    sees_derivatives = False
+    """Whether `op` also hears of the ops inside built-in derivatives. Those in a hook or in a
+    PyLayer's `backward` are the user's, and are always reported."""
+
+    def op(
+        self,
+        op: Op,
+        inputs: Sequence[Tensor],
+        attrs: Mapping[str, Any],
+        output: Tensor,
+        node: GradNode | None,
+    ) -> None:
+        """A primitive ran. Its inputs are as it received them, after any cast."""
+
+    def pylayer(
+        self, node: GradNode | None, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> None:
+        """A PyLayer's `forward` returned. The ops inside it ran without gradients."""
+
+    def write(self, target: Tensor, source: Tensor) -> None:
+        """`target`, and every view of its storage, now holds the values of `source`."""
+
+    def cut(self, tensor: Tensor, how: str, result: object) -> None:
+        """A value left the graph through `detach`, `numpy`, `item`, `float`, `tolist`, ..."""
+
+    def backward_started(self, backward: Backward) -> None:
+        """`backward()` or `grad()` was called."""
+
+    def node_started(self, node: GradNode, received: Gradients) -> None:
+        """A node is about to run. It has one gradient per output, before any hook."""
+
+    def node_finished(self, node: GradNode, received: Gradients, produced: Gradients) -> None:
+        """A node ran on `received`, after its hooks. It still has its saved tensors.
+
+        `produced` lines up with `node.edges`.
+        """
+
+    def accumulated(self, leaf: Tensor, gradient: Tensor) -> None:
+        """`gradient` was added to `leaf.grad`."""
+
+    def failed(self, failure: Failure, error: BaseException) -> None:
+        """A node raised. `backward_finished` follows."""
+
+    def backward_finished(self, backward: Backward) -> None:
+        """The pass ended, with or without an error."""
+
+
+_Observer = TypeVar("_Observer", bound=Observer)
+
+installed: list[tuple[Observer, int | None]] = []
+"""Each with the thread that it watches, or None for all. Test it before calling `notify`."""
+
+
+def install(observer: Observer, *, all_threads: bool = False) -> None:
+    installed.append((observer, None if all_threads else threading.get_ident()))
+
+
+def uninstall(observer: Observer) -> None:
+    for entry in tuple(installed):
+        if entry[0] is observer:
+            installed.remove(entry)
+
+
+@contextmanager
+def observing(observer: _Observer) -> Iterator[_Observer]:
+    """Report this thread's events to `observer`."""
+    install(observer)
+    try:
+        yield observer
+    finally:
+        uninstall(observer)
+
+
+def notify(event: str, *details: object) -> None:
+    if state.notifying:
+        return
+    audience = (None, threading.get_ident())
+    hidden = state.deriving and event in ("op", "write", "cut")
+    amp, state.amp = state.amp, None
+    state.notifying = True
+    try:
+        for observer, thread in tuple(installed):
+            if thread in audience and (observer.sees_derivatives or not hidden):
+                getattr(observer, event)(*details)
+    finally:
+        state.notifying, state.amp = False, amp

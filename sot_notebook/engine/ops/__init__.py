@@ -1,0 +1,1 @@
+"""The primitive ops, each written once: its NumPy form, kernel expression and derivatives."""

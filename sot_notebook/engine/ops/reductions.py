@@ -1,0 +1,129 @@
+"""Ops that collapse axes. `axes` is a sorted tuple of distinct, non-negative axes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sot_notebook.engine.ops.arithmetic import only_where, where
+from sot_notebook.engine.ops.table import Array, Shape, floating, primitive
+from sot_notebook.engine.ops.views import broadcast, reshape
+
+if TYPE_CHECKING:
+    from sot_notebook.engine.tensor import Tensor
+
+
+def kept_shape(shape: Shape, axes: Shape) -> Shape:
+    """The shape of a reduction's result with `keepdim`."""
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def _aligned(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
+    return reshape(reduced, shape=kept_shape(shape, axes))
+
+
+@primitive("reduction")
+def sum_(x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return np.add.reduce(x, axes, None if x.dtype.kind == "f" else np.int64, keepdims=keepdim)
+
+
+@sum_.derivative("x")
+def sum_grad(grad: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
+    return broadcast(_aligned(grad, x_shape, axes), shape=x_shape)
+
+
+@primitive("reduction", result=floating)
+def mean(x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return np.add.reduce(x, axes, keepdims=keepdim) / math.prod([x.shape[axis] for axis in axes])
+
+
+@mean.derivative("x")
+def mean_grad(grad: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
+    return sum_grad(grad / math.prod([x_shape[axis] for axis in axes]), x_shape, axes)
+
+
+@primitive("reduction")
+def prod(x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return np.multiply.reduce(x, axes, x.dtype, keepdims=keepdim)
+
+
+@prod.derivative("x")
+def prod_grad(grad: Tensor, x: Tensor, axes: Shape) -> Tensor:
+    # The product of the others, without dividing by a zero.
+    zero = x == 0
+    nonzero = where(zero, x.ones_like(), x)
+    other_zeros = sum_(zero, axes=axes, keepdim=True) - zero.astype("int64")
+    others = prod(nonzero, axes=axes, keepdim=True) / nonzero
+    return only_where(other_zeros == 0, _aligned(grad, tuple(x.shape), axes) * others)
+
+
+@primitive("reduction")
+def max_(x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return np.maximum.reduce(x, axes, keepdims=keepdim)
+
+
+@primitive("reduction")
+def min_(x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return np.minimum.reduce(x, axes, keepdims=keepdim)
+
+
+@max_.derivative("x")
+@min_.derivative("x")
+def extreme_grad(grad: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
+    shape = tuple(x.shape)
+    winners = (x == _aligned(out, shape, axes)) | x.isnan()
+    ties = sum_(winners, axes=axes, keepdim=True).astype(grad.dtype)
+    return only_where(winners, _aligned(grad, shape, axes) / ties)
+
+
+@primitive("reduction", result=floating)
+def logsumexp(x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    peak = np.maximum.reduce(x, axes, keepdims=True, initial=-np.inf)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    total = np.log(np.add.reduce(np.exp(x - peak), axes, keepdims=True)) + peak
+    return total if keepdim else total.squeeze(axes)
+
+
+@logsumexp.derivative("x")
+def logsumexp_grad(grad: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
+    shape = tuple(x.shape)
+    return _aligned(grad, shape, axes) * (x - _aligned(out, shape, axes)).exp()
+
+
+@primitive("reduction", result=floating)
+def p_norm(x: Array, *, axes: Shape, keepdim: bool, p: float) -> Array:
+    powers = x * x if p == 2 else np.abs(x) ** p
+    return np.add.reduce(powers, axes, keepdims=keepdim) ** (1 / p)
+
+
+@p_norm.derivative("x")
+def p_norm_grad(grad: Tensor, x: Tensor, out: Tensor, axes: Shape, p: float) -> Tensor:
+    shape = tuple(x.shape)
+    norm = _aligned(out, shape, axes)
+    # At the origin, where the norm has no slope, zero is the conventional subgradient.
+    ratio = x / where(norm == 0, norm.ones_like(), norm)
+    slope = ratio if p == 2 else only_where(x != 0, x.sign() * ratio.abs() ** (p - 1))
+    return _aligned(grad, shape, axes) * slope
+
+
+@primitive("reduction")
+def argmax(x: Array, *, axis: int, keepdim: bool) -> Array:
+    return x.argmax(axis, keepdims=keepdim).astype(np.int64, copy=False)
+
+
+@primitive("reduction")
+def argmin(x: Array, *, axis: int, keepdim: bool) -> Array:
+    return x.argmin(axis, keepdims=keepdim).astype(np.int64, copy=False)
+
+
+def sum_to(grad: Tensor, shape: Shape) -> Tensor:
+    """Undo the broadcasting of an operand that had `shape`."""
+    extra = grad.ndim - len(shape)
+    if extra < 0:
+        # An assigned value may have leading axes of size 1 that its destination lacks.
+        return reshape(sum_to(grad, shape[-extra:]), shape=shape)
+    stretched = [extra + axis for axis, size in enumerate(shape) if size == 1]
+    total = sum_(grad, axes=(*range(extra), *stretched), keepdim=False)
+    return reshape(total, shape=shape) if stretched else total

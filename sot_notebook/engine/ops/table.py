@@ -1,0 +1,171 @@
+"""How an op is declared.
+
+An op is a NumPy function with one result. Its positional parameters are tensors and its
+keyword-only parameters are attributes. A derivative takes `grad`, then names what it needs:
+
+    x          an input, which is therefore saved
+    out        the result, which is therefore saved
+    x_shape    an input's shape, which saves nothing
+    axis       an attribute
+    position   for a `*xs` input, which of them is being differentiated
+"""
+
+from __future__ import annotations
+
+import contextvars
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from sot_notebook.engine.ops.dtypes import DType, bool_, float32
+
+if TYPE_CHECKING:
+    from sot_notebook.engine.tensor import Tensor
+
+# Any, because NumPy's stubs give Any for most results, and a scalar where an array has no axes.
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+Family: TypeAlias = Literal[
+    "elementwise", "reduction", "matmul", "view", "gather", "sort", "scan", "creation", "random"
+]
+_Function = TypeVar("_Function", bound="Callable[..., Tensor]")
+
+OPS: dict[str, Op] = {}
+"""Every primitive, by name."""
+
+# NumPy keeps its error state in a context variable. Running an op in a copy of this context
+# silences it without touching the user's state, at a tenth of the cost of `np.errstate`.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+def same(common: DType) -> DType:
+    """The result has the operands' common type."""
+    return common
+
+
+def floating(common: DType) -> DType:
+    """Integer operands are converted to float32 first."""
+    return common if common.is_floating else float32
+
+
+def boolean(common: DType) -> DType:
+    """The result is a truth value."""
+    return bool_
+
+
+@dataclass(frozen=True, slots=True)
+class Derivative:
+    function: Callable[..., Tensor]
+    needs: tuple[str, ...]
+    """Its parameters after `grad`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a GradNode must keep, given which inputs want a gradient."""
+
+    blocked: tuple[int, ...]
+    """The inputs that want a gradient but have no derivative."""
+    saved: tuple[bool, ...]
+    saves_all: bool
+    saves_output: bool
+    keeps_shapes: bool
+
+    def pick(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
+        return [inputs[position] if kept else None for position, kept in enumerate(self.saved)]
+
+
+class Op:
+    """A primitive. Call it with tensors."""
+
+    __call__: ClassVar[Callable[..., Tensor]]
+    """Supplied by `dispatch`, so that derivatives can call ops and this package needs no Tensor."""
+
+    def __init__(
+        self,
+        forward: Callable[..., Array],
+        family: Family,
+        *,
+        kernel: str | None = None,
+        result: Callable[[DType], DType] | None = None,
+        widens: bool = True,
+    ) -> None:
+        self.name = forward.__name__.rstrip("_")
+        self.primitive = self
+        """The op that this one is another name for, or itself."""
+        self.forward = forward
+        self.family = family
+        self.kernel = kernel
+        """For an elementwise op: one element as a Python expression over inputs and attributes."""
+        self.result = result
+        """The result's type from the operands' common type. With None, nothing is promoted."""
+        self.widens = widens
+        """Whether float16 and bfloat16 are computed in float32 and rounded once, as on a GPU."""
+        self.is_view = family == "view"
+        parameters = inspect.signature(forward).parameters.values()
+        self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
+        self.attributes = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        self.derivatives: dict[str, Derivative] = {}
+        self.plans: dict[int, Plan | None] = {}
+        OPS[self.name] = self
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def named(self, name: str) -> Op:
+        """The same primitive under the name that Paddle gives one use of it."""
+        alias = copy.copy(self)
+        alias.name = name
+        return alias
+
+    def derivative(self, of: str) -> Callable[[_Function], _Function]:
+        """Declare the gradient of one input. Dispatch undoes broadcasting and casts for it."""
+
+        def register(function: _Function) -> _Function:
+            _, *needs = inspect.signature(function).parameters
+            known = {*self.inputs, *self.attributes, "out", "position"}
+            known.update(f"{name}_shape" for name in self.inputs)
+            if unknown := {of, *needs} - known:
+                raise TypeError(f"{self.name} has no {', '.join(sorted(unknown))}")
+            self.derivatives[of] = Derivative(function, tuple(needs))
+            return function
+
+        return register
+
+    def input_name(self, position: int) -> str:
+        return self.inputs[min(position, len(self.inputs) - 1)]
+
+    def plan(self, wanted: int) -> Plan | None:
+        """`wanted` is a 1 followed by one bit per input. None when no gradient can flow."""
+        names = [self.input_name(position) for position in range(wanted.bit_length() - 1)]
+        wanting = [position for position, bit in enumerate(f"{wanted:b}"[1:]) if bit == "1"]
+        blocked = tuple(position for position in wanting if names[position] not in self.derivatives)
+        used = [
+            self.derivatives[names[position]] for position in wanting if position not in blocked
+        ]
+        needs = {need for derivative in used for need in derivative.needs}
+        saved = tuple(name in needs for name in names)
+        shapes = any(f"{name}_shape" in needs for name in names)
+        plan = Plan(blocked, saved, all(saved), "out" in needs, shapes) if used else None
+        self.plans[wanted] = plan
+        return plan
+
+
+def primitive(
+    family: Family, *, result: Callable[[DType], DType] | None = None, widens: bool = True
+) -> Callable[[Callable[..., Array]], Op]:
+    """Declare an op. Only one of the `view` family may return its input's memory."""
+    return lambda forward: Op(forward, family, result=result, widens=widens and family != "view")
+
+
+def elementwise(
+    kernel: str, result: Callable[[DType], DType] | None = same, *, widens: bool = True
+) -> Callable[[Callable[..., Array]], Op]:
+    """Declare an op that broadcasts its inputs and treats each element alone."""
+    return lambda forward: Op(forward, "elementwise", kernel=kernel, result=result, widens=widens)

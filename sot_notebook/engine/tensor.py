@@ -1,0 +1,361 @@
+"""The Tensor: its data, its place in the backward graph, and the reads that leave the graph.
+
+Its operators and most methods are the functions in `functions/`, which attach themselves.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+
+from sot_notebook.engine.devices import CPU, Place
+from sot_notebook.engine.nodes import AccumulationNode, Edge, GradNode, Hook
+from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, bfloat16
+from sot_notebook.engine.ops.table import Array
+from sot_notebook.engine.state import graph_op, state
+from sot_notebook.trace.stacks import RawStack, capture
+
+Operand: TypeAlias = "Tensor | float | np.ndarray[Any, Any] | np.generic"
+_Binary: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
+_Result = TypeVar("_Result")
+
+
+class Storage:
+    """What the views of one buffer know about writes to it."""
+
+    __slots__ = ("version", "written_at", "written_by")
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.written_at = 0
+        """The `nodes.tick` of the last write."""
+        self.written_by: RawStack = []
+
+
+class HookHandle:
+    def __init__(self, node: GradNode) -> None:
+        self._node = weakref.ref(node)
+
+    def remove(self) -> bool:
+        """Remove the hook, and say whether it was still there."""
+        node = self._node()
+        return bool(node and node.hooks and node.hooks.pop(self, None))
+
+
+class Tensor:
+    """An array that records how it was computed. Make one with `to_tensor`."""
+
+    __slots__ = ("__dict__", "__weakref__", "_array", "_dtype", "_edge", "_storage")
+    _array: Array
+    _dtype: DType
+    _edge: Edge | None
+    """None exactly when `stop_gradient` is set."""
+    _storage: Storage | None
+    """Made at the first view or write, which most tensors never see."""
+    _parked: Edge | None = None
+    """The edge to go back to when `stop_gradient` is cleared."""
+    _grad: Tensor | None = None
+
+    name = ""
+    persistable = False
+    # Makes `array * tensor` call our reflected operator.
+    __array_priority__ = 1000
+
+    if TYPE_CHECKING:
+        __add__: ClassVar[_Binary]
+        __radd__: ClassVar[_Binary]
+        __sub__: ClassVar[_Binary]
+        __rsub__: ClassVar[_Binary]
+        __mul__: ClassVar[_Binary]
+        __rmul__: ClassVar[_Binary]
+        __truediv__: ClassVar[_Binary]
+        __rtruediv__: ClassVar[_Binary]
+        __floordiv__: ClassVar[_Binary]
+        __mod__: ClassVar[_Binary]
+        __pow__: ClassVar[_Binary]
+        __rpow__: ClassVar[_Binary]
+        __matmul__: ClassVar[_Binary]
+        __and__: ClassVar[_Binary]
+        __or__: ClassVar[_Binary]
+        __xor__: ClassVar[_Binary]
+        __lt__: ClassVar[_Binary]
+        __le__: ClassVar[_Binary]
+        __gt__: ClassVar[_Binary]
+        __ge__: ClassVar[_Binary]
+        __neg__: ClassVar[Callable[[Tensor], Tensor]]
+        __invert__: ClassVar[Callable[[Tensor], Tensor]]
+        __getitem__: ClassVar[Callable[[Tensor, Any], Tensor]]
+        __setitem__: ClassVar[Callable[[Tensor, Any, Any], None]]
+        T: Tensor
+        mT: Tensor
+
+        def __eq__(self, other: object) -> Tensor: ...  # type: ignore[override]
+        def __ne__(self, other: object) -> Tensor: ...  # type: ignore[override]
+        def __hash__(self) -> int: ...
+        def __getattr__(self, method: str) -> Callable[..., Tensor]: ...
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("Make a tensor with to_tensor(data), not with Tensor(data)")
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._array.shape)
+
+    @property
+    def size(self) -> int:
+        count: int = self._array.size
+        return count
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def place(self) -> Place:
+        return CPU
+
+    @property
+    def inplace_version(self) -> int:
+        return self._storage.version if self._storage else 0
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def element_size(self) -> int:
+        return self._dtype.numpy.itemsize
+
+    def is_floating_point(self) -> bool:
+        return self._dtype.is_floating
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("A tensor with no axes has no len() and cannot be iterated")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    # The backward graph
+
+    @property
+    def stop_gradient(self) -> bool:
+        return self._edge is None
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        self._before_change()
+        if stop:
+            if not self.is_leaf:
+                self._cut("stop_gradient", self)
+            self._edge, self._parked = None, self._edge or self._parked
+        elif self._edge is None:
+            self._edge = self._parked or (AccumulationNode(self, capture(sys._getframe(1))), 0)
+
+    @property
+    def grad_fn(self) -> GradNode | None:
+        return self._edge[0] if self._edge else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return self._edge is None or isinstance(self._edge[0], AccumulationNode)
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            if not isinstance(gradient, Tensor):
+                raise TypeError(f"grad must be a Tensor or None, not {type(gradient).__name__}")
+            if gradient.shape != self.shape:
+                raise ValueError(f"A grad of shape {gradient.shape} does not fit {self.shape}")
+        self._before_change()
+        self._grad = gradient
+
+    def register_hook(self, hook: Hook) -> HookHandle:
+        """Call `hook` with this tensor's gradient. A tensor that it returns replaces that."""
+        node, index = self._needs_gradient("register_hook")
+        if not callable(hook):
+            raise TypeError(f"A hook must be callable, not {type(hook).__name__}")
+        handle = HookHandle(node)
+        node.hooks = {**(node.hooks or {}), handle: (index, hook)}
+        return handle
+
+    def retain_grads(self) -> None:
+        """Keep `grad` for a tensor that is not a leaf."""
+        node, index = self._needs_gradient("retain_grads")
+        if not self.is_leaf:
+            node.retained = {**(node.retained or {}), index: weakref.ref(self)}
+
+    def _needs_gradient(self, action: str) -> Edge:
+        if self._edge is None:
+            raise RuntimeError(f"{action} needs a tensor whose stop_gradient is False")
+        return self._edge
+
+    @graph_op
+    def detach(self) -> Tensor:
+        """The same storage, outside the graph."""
+        return self._cut("detach", self._alias())
+
+    @property
+    def data(self) -> Tensor:
+        return self._cut("data", self._alias())
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        """Take over `other`'s storage, shape and dtype."""
+        self._before_change()
+        self._array, self._dtype, self._storage = other._array, other._dtype, other._shared()
+        self._refit_leaf()
+
+    def _refit_leaf(self) -> None:
+        edge = self._edge or self._parked
+        if edge is not None and isinstance(edge[0], AccumulationNode):
+            edge[0].outputs = [(self._array.shape, self._dtype)]
+
+    def _shared(self) -> Storage:
+        if self._storage is None:
+            self._storage = Storage()
+        return self._storage
+
+    def _alias(self, edge: Edge | None = None) -> Tensor:
+        alias = object.__new__(Tensor)
+        alias._array, alias._dtype = self._array, self._dtype
+        alias._edge, alias._storage = edge, self._shared()
+        return alias
+
+    def _before_change(self) -> None:
+        """Let `state.undo` restore everything about this tensor but its elements."""
+        if state.undo is None:
+            return
+        data = self._array, self._dtype, self._shared()
+        graph = self._edge, self._parked, self._grad
+
+        def restore() -> None:
+            self._array, self._dtype, self._storage = data
+            self._edge, self._parked, self._grad = graph
+            self._refit_leaf()
+
+        state.undo.append(restore)
+
+    # Reading the data
+
+    def _read(self) -> Array:
+        """The elements on the host, for the engine's own use: no copy, and no cut is reported."""
+        return self._array
+
+    def _cut(self, how: str, result: _Result) -> _Result:
+        if installed:
+            notify("cut", self, how, result)
+        return result
+
+    def _only_element(self, action: str) -> Any:
+        if self._array.size != 1:
+            raise ValueError(f"{action} needs a tensor with one element, not shape {self.shape}")
+        return self._read().item()
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy of the elements."""
+        copied: np.ndarray[Any, Any] = self._read().copy()
+        return self._cut("numpy", copied)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("A tensor's elements cannot be had as an array without a copy")
+        return self._cut("numpy", np.array(self._read(), dtype, order="C"))
+
+    def item(self, *index: int) -> Any:
+        value = self._read().item(*index) if index else self._only_element("item()")
+        return self._cut("item", value)
+
+    def tolist(self) -> Any:
+        return self._cut("tolist", self._read().tolist())
+
+    def __float__(self) -> float:
+        return self._cut("float", float(self._only_element("float()")))
+
+    def __int__(self) -> int:
+        return int(self._only_element("int()"))
+
+    def __index__(self) -> int:
+        if self._dtype.is_floating:
+            raise TypeError(f"A {self._dtype.name} tensor cannot be used as an integer")
+        return int(self._only_element("Use as an integer"))
+
+    def __bool__(self) -> bool:
+        return bool(self._only_element("A truth value"))
+
+    def __format__(self, spec: str) -> str:
+        if self.ndim == 0 or (spec and self.size == 1):
+            return format(self._read().item(), spec)
+        return super().__format__(spec)
+
+    def __repr__(self) -> str:
+        shown = self._read().astype(np.float32) if self._dtype is bfloat16 else self._read()
+        margin = " " * len("Tensor(")
+        return (
+            f"Tensor(shape={self.shape}, dtype={self._dtype.name}, place={self.place}, "
+            f"stop_gradient={self.stop_gradient},\n"
+            f"{margin}{np.array2string(shown, separator=', ', prefix=margin)})"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles are leaves with their own storage and no gradient."""
+        graph = ("_parked", "_grad")
+        extras = {name: value for name, value in vars(self).items() if name not in graph}
+        return _rebuild, (type(self), self._read(), self.stop_gradient), extras
+
+
+def wrap(array: Array, kind: type[Tensor] = Tensor) -> Tensor:
+    """A tensor that takes ownership of `array`."""
+    tensor = object.__new__(kind)
+    tensor._array, tensor._dtype = array, BY_NUMPY[array.dtype]
+    tensor._edge = tensor._storage = None
+    return tensor
+
+
+def _rebuild(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
+    tensor = wrap(array.copy(), kind)
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+class Parameter(Tensor):
+    """A leaf that a layer owns and an optimizer updates. It shares the storage of `data`."""
+
+    __slots__ = ()
+    persistable = True
+    _numbers = itertools.count()
+
+    def __init__(self, data: Tensor, trainable: bool = True, name: str | None = None) -> None:
+        self._array, self._dtype, self._storage = data._array, data._dtype, data._shared()
+        self._edge = None
+        self.name = name or f"param_{next(self._numbers)}"
+        self.trainable = trainable
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+
+def describe(tensor: Tensor) -> str:
+    """Like `float32[2, 3]`."""
+    return f"{tensor._dtype.name}{tensor.shape}"

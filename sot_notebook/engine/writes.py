@@ -1,0 +1,92 @@
+"""In-place writes: the data, the version counter, the graph, and their undo."""
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from sot_notebook.engine.nodes import AccumulationNode, OpNode, reachable, tick
+from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.ops.table import QUIET
+from sot_notebook.engine.state import state
+from sot_notebook.engine.tensor import Tensor, describe, wrap
+from sot_notebook.trace.stacks import capture
+
+
+def overwrite(target: Tensor, source: Tensor) -> None:
+    """Store `source`, broadcast and converted, in `target`'s memory. The graph is left alone."""
+    array, storage = target._array, target._shared()
+    if state.undo is not None:
+        elements = array.copy()
+        history = storage.version, storage.written_at, storage.written_by
+
+        def restore() -> None:
+            array[...] = elements
+            storage.version, storage.written_at, storage.written_by = history
+
+        state.undo.append(restore)
+    try:
+        QUIET.copy().run(np.copyto, array, source._array, "unsafe")
+    except ValueError as error:
+        raise ValueError(f"Writing {describe(source)} to {describe(target)}: {error}") from None
+    storage.version += 1
+    storage.written_at, storage.written_by = tick(), capture(sys._getframe(1))
+    if installed:
+        notify("write", target, source)
+
+
+def update(action: str, target: Tensor, compute: Callable[[], Tensor]) -> Tensor:
+    """Make `target` the result of `compute`, in its memory and in the graph."""
+    _refuse_leaf(action, target)
+    start = tick()
+    result = compute()
+    if result._array.shape != target._array.shape or result._dtype.kind != target._dtype.kind:
+        raise ValueError(f"{action}: the result, {describe(result)}, is not {describe(target)}")
+    if result._edge is not None:
+        result = result.astype(target._dtype)
+        _keep_old_values(result, target, start)
+    overwrite(target, result)
+    if state.grad_enabled:
+        target._before_change()
+        target._edge, target._parked = result._edge, None
+    return target
+
+
+def reinterpret(action: str, target: Tensor, compute: Callable[[], Tensor]) -> Tensor:
+    """Make `target` the view of itself that `compute` returns."""
+    _refuse_leaf(action, target)
+    result = compute()
+    # Nodes that saved `target` would now read another shape, so this counts as a write.
+    overwrite(target, target)
+    target.data = result
+    if state.grad_enabled:
+        target._edge, target._parked = result._edge, None
+    return target
+
+
+def _refuse_leaf(action: str, target: Tensor) -> None:
+    if state.grad_enabled and isinstance(target.grad_fn, AccumulationNode):
+        raise ValueError(
+            f"{action} cannot change a leaf tensor whose stop_gradient is False. "
+            "Change a clone(), or write under no_grad()"
+        )
+
+
+def _keep_old_values(result: Tensor, target: Tensor, since: int) -> None:
+    """Give the nodes that computed `result` their own copy of what is about to be overwritten."""
+    assert result._edge is not None
+    storage = target._shared()
+    for node in reachable([result._edge[0]], since):
+        if isinstance(node, OpNode):
+            node.operands = [
+                _snapshot(operand)
+                if operand is not None and operand._storage is storage
+                else operand
+                for operand in node.operands
+            ]
+
+
+def _snapshot(tensor: Tensor) -> Tensor:
+    copied = wrap(tensor._array.copy())
+    copied._edge = tensor._edge
+    return copied
