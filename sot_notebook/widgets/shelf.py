@@ -7,6 +7,7 @@ from traitlets.config import Configurable
 
 from sot_notebook.trace.run import Run
 from sot_notebook.widgets.parcel import Parcel, fit, pack
+from sot_notebook.widgets.text import render
 
 
 class SotViews(Configurable):
@@ -30,7 +31,7 @@ class SotViews(Configurable):
 
     def keep(self, run: Run) -> Parcel:
         """Keep the whole run, and give the part of it that may be embedded in a cell."""
-        whole = pack(run)
+        whole = pack(run, headline=render(run).partition("\n")[0])
         self._parcels.pop(whole["key"], None)
         self._parcels[whole["key"]] = whole
         self._drop_oldest()
@@ -41,7 +42,7 @@ class SotViews(Configurable):
         if "key" in request:
             return {"parcel": self._parcels.get(request["key"])}
         runs = [
-            {"key": parcel["key"], "kind": parcel["kind"], "title": parcel["title"]}
+            {"key": parcel["key"], "kind": parcel["kind"], "headline": parcel["headline"]}
             for parcel in list(self._parcels.values())
         ]
         return {"runs": runs, "dropped": self._dropped, "limit": self.max_runs}

@@ -1,0 +1,85 @@
+/** The JupyterLab extension: cell outputs, the sidebar, and their commands. */
+import {
+  ILayoutRestorer,
+  type JupyterFrontEnd,
+  type JupyterFrontEndPlugin,
+} from "@jupyterlab/application";
+import { ICommandPalette } from "@jupyterlab/apputils";
+import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
+import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { savedIn } from "./notebook";
+import { outputFactory } from "./output";
+import { Sidebar } from "./sidebar";
+
+// The lower rank wins, and ipywidgets has -10. In a notebook we go first, to stand in for a
+// widget whose kernel is gone.
+const BEFORE_WIDGETS = -20;
+const AFTER_WIDGETS = 0;
+
+const outputs: JupyterFrontEndPlugin<void> = {
+  id: "sot-notebook:outputs",
+  description: "Draws sot_notebook runs in cell outputs.",
+  autoStart: true,
+  requires: [IRenderMimeRegistry],
+  activate(app: JupyterFrontEnd, rendermime: IRenderMimeRegistry) {
+    rendermime.addFactory(outputFactory(null), AFTER_WIDGETS);
+    app.docRegistry.addWidgetExtension("Notebook", {
+      createNew(panel: NotebookPanel) {
+        panel.content.rendermime.addFactory(outputFactory(panel), BEFORE_WIDGETS);
+      },
+    });
+  },
+};
+
+const sidebar: JupyterFrontEndPlugin<void> = {
+  id: "sot-notebook:sidebar",
+  description: "Lists the active notebook's sot_notebook runs.",
+  autoStart: true,
+  requires: [INotebookTracker],
+  optional: [ICommandPalette, ILayoutRestorer],
+  activate(
+    app: JupyterFrontEnd,
+    notebooks: INotebookTracker,
+    palette: ICommandPalette | null,
+    restorer: ILayoutRestorer | null,
+  ) {
+    const widget = new Sidebar(notebooks);
+    app.shell.add(widget, "right", { rank: 900 });
+    restorer?.add(widget, widget.id);
+
+    const add = (name: string, label: string, execute: () => void, isEnabled = () => true) => {
+      const command = `sot-notebook:${name}`;
+      app.commands.addCommand(command, { label, execute, isEnabled });
+      palette?.addItem({ command, category: "sot_notebook" });
+    };
+    const open = (key?: string) => {
+      if (notebooks.currentWidget) widget.pick(notebooks.currentWidget, key);
+      app.shell.activateById(widget.id);
+    };
+    const cellRun = () => (notebooks.activeCell ? savedIn(notebooks.activeCell).at(-1) : undefined);
+    add("show-runs", "Show the Newest Run in the Sidebar", () => open());
+    add(
+      "show-cell-run",
+      "Show This Cell's Run in the Sidebar",
+      () => open(cellRun()?.parcel.key),
+      () => cellRun() !== undefined,
+    );
+    for (const magic of ["sot", "backward_debug"]) {
+      add(
+        `toggle-${magic}`,
+        `Toggle %%${magic} on This Cell`,
+        () => toggleMagic(notebooks, magic),
+        () => notebooks.activeCell?.model.type === "code",
+      );
+    }
+  },
+};
+
+function toggleMagic(notebooks: INotebookTracker, magic: string) {
+  const cell = notebooks.activeCell?.model.sharedModel;
+  const found = cell?.getSource().match(new RegExp(`^%%${magic}\\b.*\\n?`, "m"));
+  if (found?.index === undefined) cell?.updateSource(0, 0, `%%${magic}\n`);
+  else cell?.updateSource(found.index, found.index + found[0].length, "");
+}
+
+export default [outputs, sidebar];

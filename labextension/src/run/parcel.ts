@@ -1,0 +1,74 @@
+/** Unpacks what `sot_notebook.widgets.parcel` packs. docs/trace-format.md describes the tables. */
+import type { Diagnosis, Numerics, Translation } from "./records";
+
+export const MIME_TYPE = "application/vnd.sot-notebook.run+json";
+const VERSION = 1;
+
+export type Run =
+  | (Translation & { readonly kind: "Translation" })
+  | (Diagnosis & { readonly kind: "Diagnosis" })
+  | (Numerics & { readonly kind: "Numerics" });
+
+export interface Label {
+  readonly key: string;
+  readonly kind: Run["kind"];
+  readonly headline: string;
+}
+
+export interface Parcel extends Label {
+  readonly data: string;
+  /** The limit in bytes that the run was cut down to meet; null when it is whole. */
+  readonly limit: number | null;
+}
+
+interface Table {
+  readonly names?: string[];
+  readonly types: string[];
+  readonly rows: unknown[][];
+}
+
+interface Stored {
+  readonly version: number;
+  readonly kind: string;
+  readonly text: string[];
+  readonly tables: Record<string, Table>;
+}
+
+export async function unpack(parcel: Parcel): Promise<Run> {
+  const binary = atob(parcel.data);
+  const bytes = new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
+  const inflated = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return decode(await new Response(inflated).json());
+}
+
+/** Equal records are stored once, so in the result they are the same object. */
+function decode(stored: Stored): Run {
+  if (stored.version > VERSION) {
+    throw new Error(`it is in format version ${stored.version}. Upgrade sot_notebook`);
+  }
+  const decoded = new Map<string, unknown[]>([["text", stored.text]]);
+
+  function reader(type: string): (cell: unknown) => unknown {
+    if (type === "int" || type === "bool") return (cell) => cell;
+    if (type === "float") return (cell) => (cell === null ? null : Number(cell));
+    const rows = decoded.get(type) ?? read(stored.tables[type]);
+    decoded.set(type, rows);
+    return (cell) => (cell === null ? null : rows[cell as number]);
+  }
+
+  function read({ names, types, rows }: Table = { types: [], rows: [] }): unknown[] {
+    const readers = types.map(reader);
+    // A sequence has one type, which all its cells share.
+    const cell = (value: unknown, index: number) => readers[index % readers.length]?.(value);
+    if (!names) return rows.map((row) => row.map(cell));
+    return rows.map((row) => {
+      const record: Record<string, unknown> = {};
+      names.forEach((name, index) => {
+        record[name] = cell(row[index], index);
+      });
+      return record;
+    });
+  }
+
+  return { ...(reader(stored.kind)(0) as object), kind: stored.kind } as Run;
+}

@@ -1,0 +1,100 @@
+/** Highlighted Python, and the places that it comes from. */
+import { useMemo } from "preact/hooks";
+import type { Location } from "../../run/records";
+import { classes, counted, placeName } from "../format";
+import { stretches } from "../grouping";
+import { useSession } from "../session";
+import { highlight, slice, type Token } from "./highlight";
+import { NotObserved } from "./Pane";
+import { Rows } from "./Rows";
+
+type Columns = Location["columns"];
+
+export function Tokens({ line, marked }: { line: readonly Token[]; marked?: Columns }) {
+  const spans = (tokens: readonly Token[]) =>
+    tokens.map((token) => (
+      <span key={token.start} class={token.style}>
+        {token.text}
+      </span>
+    ));
+  if (!marked) return <code>{spans(line)}</code>;
+  return (
+    <code>
+      {spans(slice(line, 0, marked[0]))}
+      <mark>{spans(slice(line, ...marked))}</mark>
+      {spans(slice(line, marked[1]))}
+    </code>
+  );
+}
+
+export function Snippet({ text, marked }: { text: string; marked?: Columns }) {
+  const line = useMemo(() => highlight(text.replaceAll("\n", " ")).flat(), [text]);
+  return <Tokens line={line} marked={marked ?? null} />;
+}
+
+export function Listing({ source }: { source: string }) {
+  const lines = useMemo(() => highlight(source.trimEnd()), [source]);
+  return (
+    <Rows items={lines} current={0}>
+      {(line, index) => (
+        <div class="sot-row">
+          <span class="sot-gutter">{index + 1}</span>
+          <Tokens line={line} />
+        </div>
+      )}
+    </Rows>
+  );
+}
+
+/** `In [3] line 6`: a link to the cell, where the host can show it. */
+export function Place({ at }: { at: Location | null }) {
+  const { reveal } = useSession().host;
+  if (!at) return <span class="sot-unobserved">line not observed</span>;
+  if (!reveal || at.cell === null) return <span class="sot-place">{placeName(at)}</span>;
+  return (
+    <button
+      type="button"
+      class="sot-place sot-link"
+      title="Show this line in its cell"
+      onClick={() => reveal(at)}
+    >
+      {placeName(at)}
+    </button>
+  );
+}
+
+/** A place with its source line. `culprit` underlines the sub-expression. */
+export function Frame({ at, culprit }: { at: Location | null; culprit?: boolean }) {
+  return (
+    <div class={classes("sot-frame", at?.library && "sot-library")}>
+      <span>
+        <Place at={at} />
+        {at?.function && <span class="sot-muted"> in {at.function}</span>}
+      </span>
+      {at && <Snippet text={at.line} marked={culprit ? at.columns : null} />}
+    </div>
+  );
+}
+
+/** Frames, outermost first, with the library's folded. The user's innermost is underlined. */
+export function Stack({ frames }: { frames: readonly Location[] }) {
+  if (!frames.length) return <NotObserved />;
+  const innermost = frames.findLastIndex((frame) => !frame.library);
+  const frame = ([index, at]: [number, Location]) => (
+    <Frame key={index} at={at} culprit={index === innermost} />
+  );
+  return (
+    <div class="sot-stack">
+      {stretches([...frames.entries()], ([, at]) => at.library).map((stretch) =>
+        stretch[0][1].library ? (
+          <details key={stretch[0][0]}>
+            <summary>{counted(stretch.length, "library frame")}</summary>
+            {stretch.map(frame)}
+          </details>
+        ) : (
+          stretch.map(frame)
+        ),
+      )}
+    </div>
+  );
+}

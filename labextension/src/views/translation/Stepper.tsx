@@ -1,0 +1,154 @@
+/** Steps through the recorded instructions, forwards and backwards. */
+import { useMemo, useState } from "preact/hooks";
+import type { Event, Step, Translation } from "../../run/records";
+import { counted, whole } from "../format";
+import { Stack } from "../parts/Code";
+import { Empty, Pane, Tag, Toggle, type Tone } from "../parts/Pane";
+import { useSession } from "../session";
+import { ExceptionStack } from "./ExceptionStack";
+import { Bytecode, Source } from "./Listings";
+import {
+  BUTTONS,
+  breaks,
+  KEYS,
+  landing,
+  type Position,
+  previousInFrame,
+  raises,
+  search,
+} from "./moves";
+import { explain } from "./opcodes";
+import { Locals, ValueStack } from "./Values";
+
+const EVENT_TONES: Record<Event["kind"], Tone> = {
+  guard: "info",
+  op: "good",
+  effect: "quiet",
+  break: "warn",
+  fallback: "bad",
+  raise: "bad",
+};
+const MARK_SLOTS = 200;
+
+export function Stepper({ run }: { run: Translation }) {
+  const { selection, select } = useSession();
+  const [library, setLibrary] = useState(false);
+  const { steps } = run;
+  const index = Math.min(selection.step, steps.length - 1);
+  const step = steps[index];
+  if (!step) {
+    const why = run.cache_hits ? " A call that hits the cache runs its graph and has none." : "";
+    return <Empty>No steps were observed in this run.{why}</Empty>;
+  }
+  const position = { steps, index, step, library };
+  const before = previousInFrame(position);
+  const go = (to: number | undefined) => to !== undefined && select({ step: to });
+  const goTo = (wanted: (step: Step) => boolean) =>
+    go(search(steps, index, 1, wanted) ?? search(steps, -1, 1, wanted));
+
+  const onKeyDown = (event: KeyboardEvent) => {
+    const move = KEYS.get(event.key);
+    if (!move || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    go(move(position));
+  };
+
+  return (
+    // biome-ignore lint/a11y/useSemanticElements: a fieldset is for forms
+    <div class="sot-stepper" role="group" data-home="steps" tabIndex={-1} onKeyDown={onKeyDown}>
+      <Controls position={position} go={go} onLibrary={setLibrary} />
+      <Instruction step={step} skipped={step.number - (steps[index - 1]?.number ?? -1) - 1} />
+      <div class="sot-grid">
+        <Source codes={run.codes} step={step} goTo={goTo} />
+        <Bytecode code={run.codes[step.code]} step={step} goTo={goTo} />
+        <ValueStack stack={step.stack} before={before?.stack} />
+        <Locals locals={step.locals} before={before?.locals} />
+        <ExceptionStack step={step} />
+        <Pane title="Call stack" class="sot-calls">
+          <Stack frames={[...step.callers, step.location]} />
+        </Pane>
+      </div>
+    </div>
+  );
+}
+
+interface ControlsProps {
+  readonly position: Position;
+  readonly go: (index: number | undefined) => void;
+  readonly onLibrary: (on: boolean) => void;
+}
+
+function Controls({ position, go, onLibrary }: ControlsProps) {
+  const { steps, index, library } = position;
+  const marks = useMemo(() => <Marks steps={steps} />, [steps]);
+  return (
+    <div class="sot-toolbar">
+      {BUTTONS.map(({ label, help, to }) => {
+        const target = to(position);
+        // Not `disabled`, which would take the focus and so the keys away.
+        return (
+          <button
+            key={label}
+            type="button"
+            title={help}
+            aria-disabled={target === undefined}
+            onClick={() => go(target)}
+          >
+            {label}
+          </button>
+        );
+      })}
+      <Toggle on={library} onChange={onLibrary}>
+        Library code
+      </Toggle>
+      <div class="sot-slider">
+        <input
+          type="range"
+          aria-label="Step"
+          max={steps.length - 1}
+          value={index}
+          onInput={(event) => go(landing(position, event.currentTarget.valueAsNumber))}
+        />
+        {marks}
+      </div>
+      <output style={{ minWidth: `${2 * whole(steps.length).length + 4}ch` }}>
+        {whole(index + 1)} of {whole(steps.length)}
+      </output>
+    </div>
+  );
+}
+
+/** Where the breaks and exceptions lie along the slider. */
+function Marks({ steps }: { steps: readonly Step[] }) {
+  const slots = new Map<number, Tone>();
+  steps.forEach((step, index) => {
+    const slot = Math.round((index / Math.max(steps.length - 1, 1)) * MARK_SLOTS);
+    if (raises(step)) slots.set(slot, "bad");
+    else if (breaks(step) && !slots.has(slot)) slots.set(slot, "warn");
+  });
+  return (
+    <div class="sot-marks">
+      {[...slots].map(([slot, tone]) => (
+        <i key={slot} class={`sot-${tone}`} style={{ left: `${(100 * slot) / MARK_SLOTS}%` }} />
+      ))}
+    </div>
+  );
+}
+
+function Instruction({ step, skipped }: { step: Step; skipped: number }) {
+  return (
+    <div class="sot-instruction" aria-live="polite">
+      <p>
+        <code>{step.opname}</code> {explain(step.opname)}
+      </p>
+      {skipped > 0 && (
+        <p class="sot-muted">{counted(skipped, "step")} before this one went unrecorded.</p>
+      )}
+      {step.events.map(({ kind, text }) => (
+        <p key={kind + text}>
+          <Tag tone={EVENT_TONES[kind]}>{kind}</Tag> <code>{text}</code>
+        </p>
+      ))}
+    </div>
+  );
+}

@@ -1,0 +1,147 @@
+/** The verdicts of a translation, each on a line of the user's source. */
+import type { Event, Recompile, Step, Stop, Translation } from "../../run/records";
+import { counted, placeName, whole } from "../format";
+import { groupBy } from "../grouping";
+import { Frame } from "../parts/Code";
+import { type Tone, usePaged } from "../parts/Pane";
+import { Footnotes, type Opens, Verdict } from "../parts/Verdict";
+import { indexOfStep } from "./moves";
+
+const MOST_CHANGES = 4;
+
+export function Summary({ run, cut }: { run: Translation; cut: boolean }) {
+  const stops = (tag: string, tone: Tone, found: readonly Stop[]) =>
+    found.map((stop, index) => (
+      <StopVerdict key={`${tag}${index}`} run={run} stop={stop} tag={tag} tone={tone} />
+    ));
+  const toFix = (stop: Stop) => !stop.expected;
+  const expected = [...run.breaks, ...run.fallbacks].filter((stop) => stop.expected);
+  const [verdicts, more] = usePaged(
+    [
+      ...stops("break", "warn", run.breaks.filter(toFix)),
+      ...stops("fallback", "bad", run.fallbacks.filter(toFix)),
+      ...[...groupBy(run.recompiles, causeOf)].map(([cause, group]) => (
+        <Recompiles key={cause} run={run} group={group} />
+      )),
+      ...[...groupBy(raises(run.steps), ({ key }) => key)].map(([key, [first]]) => (
+        <Raise key={key} run={run} step={first.step} event={first.event} />
+      )),
+    ],
+    12,
+  );
+  return (
+    <>
+      {verdicts}
+      {more}
+      {!verdicts.length && !run.error && !cut && <Clean run={run} />}
+      {expected.length > 0 && (
+        <details class="sot-expected">
+          <summary>
+            {counted(expected.length, "expected break")}, as in any training loop: nothing to fix
+          </summary>
+          {stops("expected", "quiet", expected)}
+        </details>
+      )}
+      <Footnotes notes={run.notes} error={run.error} />
+    </>
+  );
+}
+
+function Clean({ run }: { run: Translation }) {
+  if (!run.graphs.length) {
+    return (
+      <Verdict tag="no graph" tone="quiet">
+        No tensor op was captured.
+      </Verdict>
+    );
+  }
+  const opens = { label: "Graph", selection: { view: "graph" } };
+  return (
+    <Verdict tag="compiled" tone="good" opens={opens}>
+      No break to fix, no fallback and no recompile.
+    </Verdict>
+  );
+}
+
+function opensStep(run: Translation, number: number | null): Opens | undefined {
+  const step = indexOfStep(run.steps, number);
+  return step === undefined ? undefined : { label: "Step", selection: { view: "steps", step } };
+}
+
+function StopVerdict(props: { run: Translation; stop: Stop; tag: string; tone: Tone }) {
+  const { location, reason, hint, layer, count, step } = props.stop;
+  const details = [layer, count > 1 && `${whole(count)} times`].filter(Boolean).join(" · ");
+  return (
+    <Verdict tag={props.tag} tone={props.tone} opens={opensStep(props.run, step)}>
+      <Frame at={location} culprit />
+      <p>
+        {reason} {details && <span class="sot-muted">{details}</span>}
+      </p>
+      {hint && <p class="sot-hint">{hint}</p>}
+    </Verdict>
+  );
+}
+
+function causeOf({ location, failed }: Recompile): string {
+  return JSON.stringify([placeName(location), failed.map((guard) => guard.subject)]);
+}
+
+/** The recompiles of one place that the same things caused. */
+function Recompiles({ run, group }: { run: Translation; group: [Recompile, ...Recompile[]] }) {
+  const [first] = group;
+  const last = group.at(-1) ?? first;
+  const hidden = first.failed.length - MOST_CHANGES;
+  // The line that read the changed value says more than the first line of the function.
+  const read = first.failed.find((guard) => guard.location)?.location;
+  return (
+    <Verdict tag="recompile" tone="info" opens={opensGuards(run, first)}>
+      <Frame at={read ?? first.location} culprit={Boolean(read)} />
+      {first.failed.slice(0, MOST_CHANGES).map(({ expression, subject, expected, actual }, i) => (
+        <p key={expression}>
+          <code>{subject}</code> was <code class="sot-value">{expected}</code>,{" "}
+          {group.length > 1 && (
+            <>
+              then <code class="sot-value">{actual}</code>, {group.length > 2 && "…, "}
+            </>
+          )}
+          now <code class="sot-value">{last.failed[i]?.actual}</code>
+        </p>
+      ))}
+      {hidden > 0 && <p class="sot-muted">and {counted(hidden, "more guard")}</p>}
+      {!first.failed.length && <p class="sot-unobserved">The failed guard was not observed.</p>}
+      {group.length > 1 && <p class="sot-muted">{whole(group.length)} times</p>}
+    </Verdict>
+  );
+}
+
+function opensGuards(run: Translation, { failed, graph }: Recompile): Opens | undefined {
+  const found = run.lookups.findIndex(({ attempts }) =>
+    attempts.some(
+      (attempt) =>
+        attempt.graph === graph && attempt.failed.some(([, guard]) => failed.includes(guard)),
+    ),
+  );
+  const lookup = found < 0 ? null : found;
+  if (lookup === null && graph === null) return undefined;
+  return { label: "Guards", selection: { view: "guards", lookup, graph } };
+}
+
+/** The exceptions that the user's own lines raised. */
+function raises(steps: readonly Step[]) {
+  return steps.flatMap((step) =>
+    step.events
+      .filter((event) => event.kind === "raise" && !step.location.library)
+      .map((event) => ({ step, event, key: placeName(step.location) + event.text })),
+  );
+}
+
+function Raise({ run, step, event }: { run: Translation; step: Step; event: Event }) {
+  return (
+    <Verdict tag="exception" tone="quiet" opens={opensStep(run, step.number)}>
+      <Frame at={step.location} culprit />
+      <p>
+        Raised <code>{event.text}</code>
+      </p>
+    </Verdict>
+  );
+}
