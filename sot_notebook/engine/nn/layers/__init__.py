@@ -1,0 +1,1 @@
+"""The built-in layers. Each `forward` only reads attributes and calls graph ops or layers."""

@@ -1,0 +1,127 @@
+"""Normalisation layers."""
+
+import math
+from collections.abc import Sequence
+
+from sot_notebook.engine.nn import functional as F
+from sot_notebook.engine.nn.arguments import Size
+from sot_notebook.engine.nn.initializer import Constant
+from sot_notebook.engine.nn.layer import Layer
+from sot_notebook.engine.nn.parameter import Attr, ParamAttr
+from sot_notebook.engine.tensor import Tensor
+
+
+class Norm(Layer):
+    """A scale that starts at one and a shift that starts at zero. AMP leaves them in float32."""
+
+    def __init__(self, size: int, epsilon: float, weight_attr: Attr, bias_attr: Attr) -> None:
+        super().__init__()
+        self._size, self._epsilon = size, epsilon
+        self.weight = self.create_parameter([size], weight_attr, default_initializer=Constant(1))
+        self.bias = self.create_parameter([size], bias_attr, is_bias=True)
+
+    def extra_repr(self) -> str:
+        return f"{self._size}, epsilon={self._epsilon}"
+
+
+class LayerNorm(Norm):
+    def __init__(
+        self,
+        normalized_shape: Size,
+        epsilon: float = 1e-5,
+        *,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        shape = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+        super().__init__(
+            math.prod(shape),
+            epsilon,
+            elementwise_affine and weight_attr,
+            elementwise_affine and bias and bias_attr,
+        )
+        self._normalized_shape = tuple(shape)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
+
+
+class RMSNorm(Norm):
+    """Divides the last axis by its root mean square."""
+
+    def __init__(self, hidden_size: int, epsilon: float = 1e-5, weight_attr: Attr = None) -> None:
+        super().__init__(hidden_size, epsilon, weight_attr, False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rms_norm(input, self._size, self.weight, self._epsilon)
+
+
+class GroupNorm(Norm):
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-5,
+        *,
+        affine: bool = True,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(num_channels, epsilon, affine and weight_attr, affine and bias_attr)
+        self._num_groups, self._data_format = num_groups, data_format
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(
+            input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format
+        )
+
+
+class _BatchNorm(Norm):
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(num_features, epsilon, weight_attr, bias_attr)
+        self._settings = momentum, epsilon, data_format, use_global_stats
+        # Frozen parameters rather than buffers, as they are in Paddle's `parameters()`.
+        self._mean, self._variance = (
+            self.create_parameter([num_features], ParamAttr(None, Constant(start), trainable=False))
+            for start in (0, 1)
+        )
+
+    def _normalize(self, input: Tensor) -> Tensor:
+        return F.batch_norm(
+            input,
+            self._mean,
+            self._variance,
+            self.weight,
+            self.bias,
+            self.training,
+            *self._settings,
+        )
+
+
+class BatchNorm1D(_BatchNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim != 2 and input.ndim != 3:
+            raise ValueError(f"BatchNorm1D expects 2 or 3 axes, but got shape {input.shape}.")
+        return self._normalize(input)
+
+
+class BatchNorm2D(_BatchNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim != 4:
+            raise ValueError(f"BatchNorm2D expects 4 axes, but got shape {input.shape}.")
+        return self._normalize(input)

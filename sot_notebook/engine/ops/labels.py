@@ -1,0 +1,71 @@
+"""Ops that take class labels or token ids. Unlike an index, a label may not be negative."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sot_notebook.engine.ops.activations import where_positive
+from sot_notebook.engine.ops.indexing import gather_grad
+from sot_notebook.engine.ops.normalizing import log_softmax, softmax
+from sot_notebook.engine.ops.table import Array, Shape, primitive
+from sot_notebook.engine.ops.views import reshape
+
+if TYPE_CHECKING:
+    from sot_notebook.engine.tensor import Tensor
+
+
+@primitive("gather", widens=False)
+def embedding(weight: Array, ids: Array) -> Array:
+    return weight.take(_checked(ids, len(weight)), 0)
+
+
+@embedding.derivative("weight")
+def embedding_grad(grad: Tensor, ids: Tensor, weight_shape: Shape) -> Tensor:
+    return gather_grad(grad, (ids,), weight_shape, 0)
+
+
+@primitive("gather")
+def one_hot(labels: Array, *, classes: int, ignored: int | None) -> Array:
+    """Truth values on a new last axis, none of them set for the `ignored` label."""
+    kept = labels != ignored
+    _checked(labels * kept, classes)
+    return (labels[..., None] == np.arange(classes)) & kept[..., None]
+
+
+@primitive("gather")
+def nll_loss(x: Array, labels: Array, *, ignored: int) -> Array:
+    """Minus the labelled entry of each row of a matrix; zero for the `ignored` label."""
+    kept = labels != ignored
+    return np.where(kept, -x[np.arange(len(x)), _checked(labels * kept, x.shape[1])], 0)
+
+
+@nll_loss.derivative("x")
+def nll_loss_grad(grad: Tensor, labels: Tensor, x_shape: Shape, ignored: int) -> Tensor:
+    return where_positive(-_column(grad), one_hot(labels, classes=x_shape[1], ignored=ignored))
+
+
+@primitive("reduction")
+def cross_entropy_with_softmax(x: Array, labels: Array, *, ignored: int) -> Array:
+    return nll_loss.forward(log_softmax.forward(x, axis=1), labels, ignored=ignored)
+
+
+@cross_entropy_with_softmax.derivative("x")
+def cross_entropy_grad(grad: Tensor, x: Tensor, labels: Tensor, ignored: int) -> Tensor:
+    target = one_hot(labels, classes=x.shape[1], ignored=ignored).astype(x.dtype)
+    slope = (softmax(x, axis=1) - target) * _column(grad)
+    return where_positive(slope, _column(labels != ignored))
+
+
+def _column(vector: Tensor) -> Tensor:
+    return reshape(vector, shape=(vector.shape[0], 1))
+
+
+def _checked(labels: Array, count: int) -> Array:
+    if labels.dtype.kind not in "iu":
+        raise TypeError(f"labels and ids must be integers, not {labels.dtype}")
+    outside = (labels < 0) | (labels >= count)
+    if outside.any():
+        raise IndexError(f"{labels[outside].flat[0]} is not between 0 and {count - 1}")
+    return labels

@@ -1,0 +1,25 @@
+"""Tells backward diagnosis what the training loop does between backward passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sot_notebook.engine.tensor import Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class ScalerEvent:
+    """A GradScaler scaled a loss, or decided whether an optimizer may step."""
+
+    kind: Literal["scaled", "skipped", "stepped"]
+    scale: float
+    loss: Tensor | None = None
+    """For "scaled": the scaled loss, before its backward pass."""
+    parameters: Sequence[Tensor] = ()
+    """For "skipped" and "stepped": the optimizer's."""
+
+
+step_listeners: list[Callable[[Sequence[Tensor]], None]] = []
+"""Each is given an optimizer's parameters just before they are updated."""
+
+scaler_listeners: list[Callable[[ScalerEvent], None]] = []
