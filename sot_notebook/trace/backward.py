@@ -5,10 +5,16 @@ from typing import Literal
 
 from sot_notebook.trace.location import Location
 
+DEFAULT_DETAILED_PASSES = 20
+"""For how many passes of a run gradients are measured in full, and not by norm alone."""
+
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
-    """A tensor in figures. The extremes, mean and norm are over its finite elements."""
+    """A tensor in figures. The extremes, mean and norm are over its finite elements.
+
+    Late in a long run only the norm of a finite gradient is taken, and the other three are `None`.
+    """
 
     shape: tuple[int, ...]
     dtype: str
