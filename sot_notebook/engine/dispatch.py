@@ -1,10 +1,11 @@
 """Runs one primitive: casts its inputs, computes, records a GradNode and tells the observers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from sys import _getframe
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from sot_notebook.engine.nodes import OpNode
 from sot_notebook.engine.observers import installed, notify
@@ -15,6 +16,7 @@ from sot_notebook.engine.state import state
 from sot_notebook.engine.tensor import Tensor, describe
 from sot_notebook.trace.stacks import capture
 
+_Operator: TypeAlias = Callable[[Tensor, Any], Any]
 _OPERAND_ERRORS = IndexError, ValueError, TypeError, ZeroDivisionError, OverflowError
 _new = object.__new__
 _quiet = QUIET.copy
@@ -49,10 +51,9 @@ def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
 
     output = _new(Tensor)
     # NumPy gives a scalar, not an array, for a result with no axes.
-    output._array = array if type(array) is np.ndarray else np.asarray(array)
+    output._array = array if type(array) is ndarray else np.asarray(array)
     output._dtype = BY_NUMPY[array.dtype]
-    is_view = op.is_view and np.may_share_memory(array, arrays[0])
-    output._storage = inputs[0]._shared() if is_view else None
+    output._storage = inputs[0]._shared() if op.is_view and _is_view(array, arrays[0]) else None
     output._edge = node = None
     if wanted & (wanted - 1) and state.grad_enabled and output._dtype.is_floating:
         plan = op.plans.get(wanted) or op.plan(wanted)
@@ -67,6 +68,46 @@ def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
 
 
 Op.__call__ = apply
+
+
+def with_shortcut(op: Op, general: _Operator) -> _Operator:
+    """`general`, made quicker where `apply(op, x, y)` would have nothing unusual to do.
+
+    Operators on two tensors are most of what a model runs, and on small tensors the loop and
+    the argument packing in `apply` cost more than the arithmetic.
+    """
+    forward = op.forward
+    only_y, only_x, both = op.plan(0b101), op.plan(0b110), op.plan(0b111)
+    no_attrs: dict[str, Any] = {}
+
+    def operate(x: Tensor, y: Any) -> Any:
+        dtype = x._dtype
+        usual = isinstance(y, Tensor) and y._dtype is dtype and dtype.is_plain
+        if not usual or installed or state.amp is not None:
+            return general(x, y)
+        try:
+            array = _quiet().run(forward, x._array, y._array)
+        except ValueError as error:
+            _reject(op, (x, y), error)
+        output = _new(Tensor)
+        output._array = array if type(array) is ndarray else np.asarray(array)
+        output._dtype = dtype
+        output._edge = output._storage = None
+        edges = left, right = x._edge, y._edge
+        plan = (both if right else only_x) if left else right and only_y
+        if plan and state.grad_enabled:
+            output._edge = (
+                OpNode(op, plan, (x, y), no_attrs, output, edges, capture(_getframe(1))),
+                0,
+            )
+        return output
+
+    return operate
+
+
+def _is_view(result: Array, source: Array) -> bool:
+    """A reshape may have had to copy."""
+    return result.base is source or np.may_share_memory(result, source)
 
 
 def common_dtype(action: str, tensors: Sequence[Tensor]) -> DType:

@@ -62,7 +62,7 @@ def set_flags(flags: Mapping[str, Any]) -> None:
     if not isinstance(flags, Mapping):
         raise TypeError(f"set_flags needs a dict, not {type(flags).__name__}")
     chosen = _chosen | {_known(name): _checked(name, given) for name, given in flags.items()}
-    in_force = dict(chosen)
+    in_force: dict[str, Any] = dict(chosen)
     for name, flag in _FLAGS.items():
         if not (setting := in_force[name]):
             continue

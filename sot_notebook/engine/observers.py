@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sot_notebook.engine.state import state
@@ -74,7 +74,7 @@ installed: list[tuple[Observer, int | None]] = []
 
 
 def install(observer: Observer, *, all_threads: bool = False) -> None:
-    installed.append((observer, None if all_threads else threading.get_ident()))
+    installed.append((observer, None if all_threads else get_ident()))
 
 
 def uninstall(observer: Observer) -> None:
@@ -94,15 +94,17 @@ def observing(observer: _Observer) -> Iterator[_Observer]:
 
 
 def notify(event: str, *details: object) -> None:
-    if state.notifying:
+    # One look-up of the thread's own dictionary is quicker than one for each attribute.
+    modes = state.__dict__
+    if modes.get("notifying"):
         return
-    audience = (None, threading.get_ident())
-    hidden = state.deriving and event in ("op", "write", "cut")
-    amp, state.amp = state.amp, None
-    state.notifying = True
-    try:
-        for observer, thread in tuple(installed):
-            if thread in audience and (observer.sees_derivatives or not hidden):
-                getattr(observer, event)(*details)
-    finally:
-        state.notifying, state.amp = False, amp
+    hidden = modes.get("deriving") and event in ("op", "write", "cut")
+    for observer, thread in tuple(installed):
+        if (hidden and not observer.sees_derivatives) or thread not in (None, get_ident()):
+            continue
+        amp = modes.get("amp")
+        modes["notifying"], modes["amp"] = True, None
+        try:
+            getattr(observer, event)(*details)
+        finally:
+            modes["notifying"], modes["amp"] = False, amp

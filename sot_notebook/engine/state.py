@@ -1,8 +1,11 @@
 """The engine's modes. They belong to a thread, as Paddle's do, and so outlive a notebook cell."""
 
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias, TypeVar
+
+from sot_notebook.trace.stacks import RawStack, capture
 
 LayerChain: TypeAlias = "tuple[Any, LayerChain] | None"
 """The innermost running layer, and the chain of those that called it."""
@@ -12,6 +15,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class State(threading.local):
     grad_enabled: bool = True
+    grad_switch: RawStack | None = None
+    """Where gradients were switched off, so that a cut can be laid to that function. None while
+    they are on, and while they are off only for the engine's own bookkeeping."""
     amp: Hashable = None
     """The `auto_cast` settings in force: an immutable value that compares by content."""
     layers: LayerChain = None
@@ -30,6 +36,8 @@ state = State()
 def swap_grad_enabled(enabled: bool) -> bool:
     """Set the grad mode and return the one before."""
     previous, state.grad_enabled = state.grad_enabled, enabled
+    if previous != enabled:
+        state.grad_switch = None if enabled else capture(sys._getframe(1))
     return previous
 
 

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
+import numpy as np
+
 from sot_notebook.engine.ops.table import Shape
 from sot_notebook.engine.state import graph_op
 from sot_notebook.engine.tensor import Tensor, describe
@@ -30,16 +32,16 @@ def renamed(name: str, function: _Function) -> _Function:
 
 def integers(values: Integers, *more: SupportsIndex) -> Shape:
     """One integer, several, a sequence or an integer tensor, as a tuple."""
-    if isinstance(values, Tensor) and values.ndim:
-        values = values._read().tolist()
-    if isinstance(values, list | tuple) or getattr(values, "ndim", 0) or isinstance(values, range):
-        return tuple(map(operator.index, (*values, *more)))  # type: ignore[misc]
-    return tuple(map(operator.index, (values, *more)))  # type: ignore[arg-type]
+    given: Any = values._read().tolist() if isinstance(values, Tensor) else values
+    if type(given) is int and not more:
+        return (given,)
+    several = isinstance(given, (list, tuple, range)) or np.ndim(given) > 0
+    return tuple(map(operator.index, (*given, *more) if several else (given, *more)))
 
 
 def axis_of(action: str, x: Tensor, axis: SupportsIndex, extra: int = 0) -> int:
     """A non-negative axis of `x`, or of a result that has `extra` more axes."""
-    position, count = operator.index(axis), max(x.ndim + extra, 1)
+    position, count = operator.index(axis), (x.ndim + extra) or 1
     if not -count <= position < count:
         raise ValueError(f"{action}({describe(x)}): there is no axis {position}")
     return position % count
@@ -47,7 +49,11 @@ def axis_of(action: str, x: Tensor, axis: SupportsIndex, extra: int = 0) -> int:
 
 def axes_of(action: str, x: Tensor, axis: Axes) -> Shape:
     """Sorted non-negative axes. None and an empty list both mean all of them."""
-    given = () if axis is None else integers(axis)
+    if axis is None:
+        return tuple(range(x.ndim))
+    if type(axis) is int and x.ndim:
+        return (axis_of(action, x, axis),)
+    given = integers(axis)
     axes = sorted([axis_of(action, x, position) for position in given])
     if len(set(axes)) < len(axes):
         raise ValueError(f"{action}({describe(x)}): an axis is repeated in {list(given)}")

@@ -23,7 +23,7 @@ def _in_place(function: Callable[..., Tensor], write: Callable[..., Tensor]) -> 
 
 
 _ELEMENTWISE = """
-    abs add ceil clip cos divide erf exp floor lerp log masked_fill multiply neg pow reciprocal
+    abs add ceil clip cos divide exp floor lerp log masked_fill multiply neg pow reciprocal
     remainder round rsqrt scale sigmoid sin sqrt square subtract tanh
 """
 for _function in (
@@ -60,7 +60,7 @@ def zero_(x: Tensor) -> Tensor:
 
 @method
 def uniform_(
-    x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: Name = None
+    x: Tensor, min: float = 0.0, max: float = 1.0, seed: int = 0, name: Name = None
 ) -> Tensor:
     return _replace("uniform_", x, random.uniform(x.shape, x.dtype, min, max, seed))
 

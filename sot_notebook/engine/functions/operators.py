@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sot_notebook.engine.dispatch import apply
-from sot_notebook.engine.functions.arguments import method, number, renamed
+from sot_notebook.engine.dispatch import apply, with_shortcut
+from sot_notebook.engine.functions.arguments import method, renamed
 from sot_notebook.engine.functions.creation import as_operand, cast, dtype_or_default
 from sot_notebook.engine.ops import arithmetic, logic
 from sot_notebook.engine.ops.arithmetic import scale
@@ -35,11 +35,20 @@ def _operator(
             y = as_operand(y, x)
         return apply(op, y, x) if reflected else apply(op, x, y)
 
-    method(renamed(f"__{name}__", operate))
+    quick = name in ("add", "sub", "mul")
+    method(renamed(f"__{name}__", with_shortcut(op, operate) if quick else operate))
 
 
 def _plus(x: Tensor, y: float) -> Tensor:
     return apply(scale, x, scale=1.0, bias=y)
+
+
+def _minus(x: Tensor, y: float) -> Tensor:
+    return apply(scale, x, scale=1.0, bias=-y)
+
+
+def _taken_from(x: Tensor, y: float) -> Tensor:
+    return apply(scale, x, scale=-1.0, bias=y)
 
 
 def _times(x: Tensor, y: float) -> Tensor:
@@ -48,10 +57,8 @@ def _times(x: Tensor, y: float) -> Tensor:
 
 _operator("add", arithmetic.add, _plus)
 _operator("radd", arithmetic.add, _plus, reflected=True)
-_operator("sub", arithmetic.subtract, lambda x, y: apply(scale, x, scale=1.0, bias=-y))
-_operator(
-    "rsub", arithmetic.subtract, lambda x, y: apply(scale, x, scale=-1.0, bias=y), reflected=True
-)
+_operator("sub", arithmetic.subtract, _minus)
+_operator("rsub", arithmetic.subtract, _taken_from, reflected=True)
 _operator("mul", arithmetic.multiply, _times)
 _operator("rmul", arithmetic.multiply, _times, reflected=True)
 _operator("rtruediv", arithmetic.divide, reflected=True)
@@ -74,15 +81,17 @@ _operator("gt", logic.greater_than)
 _operator("ge", logic.greater_equal)
 
 
-@method
-def __truediv__(x: Tensor, y: Any) -> Any:
+def _divided(x: Tensor, y: Any) -> Any:
     if isinstance(y, _NUMBERS):
         # An integer tensor is converted first: 256 must be able to divide a uint8.
         x = x if x._dtype.is_floating else cast(x, dtype_or_default(None))
-        return apply(arithmetic.div_scale, x, divisor=float(number(y)))
+        return apply(arithmetic.div_scale, x, divisor=float(y))
     if not isinstance(y, (Tensor, *_OPERANDS)):
         return NotImplemented
     return apply(arithmetic.divide, x, as_operand(y, x))
+
+
+method(renamed("__truediv__", with_shortcut(arithmetic.divide, _divided)))
 
 
 @method

@@ -55,7 +55,7 @@ def _floating(action: str, dtype: DTypeLike | None) -> DType:
 def uniform(
     shape: Integers,
     dtype: DTypeLike | None = None,
-    min: float = -1.0,
+    min: float = 0.0,
     max: float = 1.0,
     seed: int = 0,
     name: Name = None,
@@ -70,7 +70,7 @@ def uniform(
 
 @graph_op
 def rand(shape: Integers, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
-    return uniform(shape, dtype, 0.0, 1.0)
+    return uniform(shape, dtype)
 
 
 @graph_op

@@ -220,9 +220,7 @@ def concat(x: Sequence[Tensor], axis: SupportsIndex = 0, name: Name = None) -> T
     parts = _joinable("concat", x)
     position = axis_of("concat", parts[0], axis)
     if not parts[0].ndim or any(part.ndim != parts[0].ndim for part in parts):
-        raise ValueError(
-            f"concat({', '.join(map(describe, parts))}): the numbers of axes differ, or are 0"
-        )
+        raise ValueError(f"concat({', '.join(map(describe, parts))}): each needs the same axes")
     starts = tuple(itertools.accumulate([part.shape[position] for part in parts], initial=0))
     return views.concat(*parts, axis=position, starts=starts)
 
@@ -249,7 +247,7 @@ def split(x: Tensor, num_or_sections: Integers, axis: int = 0, name: Name = None
         sizes = [total - sum(given) - 1 if size == -1 else size for size in given]
     if sum(sizes) != total or min(sizes, default=-1) < 0:
         raise ValueError(
-            f"split({describe(x)}): axis {axis} of size {total} cannot be split by {num_or_sections}"
+            f"split({describe(x)}): axis {axis} has size {total}, unfit for {num_or_sections}"
         )
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [_split(x, region=along(axis, builtins.slice(*bound))) for bound in bounds]

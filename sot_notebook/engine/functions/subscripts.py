@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from sot_notebook.engine.writes import overwrite, update
 _get = indexing.gather.named("index_elementwise_get")
 _put = indexing.scatter.named("index_elementwise_put")
 _ALL = slice(None)
+_BASIC = {int, slice, NoneType, EllipsisType}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Key:
     region: Region
     indices: dict[int, Tensor]
@@ -50,10 +52,11 @@ class _Key:
 
 
 def _parse(x: Tensor, key: Any) -> _Key:
-    items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
-    if not any(item is ... for item in items):
+    items = list(map(_item, key)) if isinstance(key, tuple) else [_item(key)]
+    kinds = set(map(type, items))
+    if EllipsisType not in kinds:
         items.append(...)
-    if not any(isinstance(item, Tensor) for item in items):
+    if kinds <= _BASIC:
         return _Key(tuple(items), {})
     spare = x.ndim - sum(map(_axes_used, items))
     if spare < 0:

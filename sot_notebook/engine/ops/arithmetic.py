@@ -26,12 +26,12 @@ def cast(x: Array, *, dtype: DType) -> Array:
 
 @elementwise(kernel="{x} + {y}")
 def add(x: Array, y: Array) -> Array:
-    return np.add(x, y)
+    return x + y
 
 
 @elementwise(kernel="{x} - {y}")
 def subtract(x: Array, y: Array) -> Array:
-    return np.subtract(x, y)
+    return x - y
 
 
 @elementwise(kernel="{x} % {y}")
@@ -94,7 +94,7 @@ def div_scale_grad(grad: Tensor, divisor: float) -> Tensor:
 
 @elementwise(kernel="{x} * {y}")
 def multiply(x: Array, y: Array) -> Array:
-    return np.multiply(x, y)
+    return x * y
 
 
 @multiply.derivative("x")
@@ -109,7 +109,7 @@ def multiply_right_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @elementwise(kernel="{x} / {y}", result=floating)
 def divide(x: Array, y: Array) -> Array:
-    return np.true_divide(x, y)
+    return x / y
 
 
 @divide.derivative("x")

@@ -26,7 +26,7 @@ def _aligned(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
 
 @primitive("reduction")
 def sum_(x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return np.add.reduce(x, axes, None if x.dtype.kind == "f" else np.int64, keepdims=keepdim)
+    return x.sum(axes, None if x.dtype.kind == "f" else np.int64, keepdims=keepdim)
 
 
 @sum_.derivative("x")
@@ -36,7 +36,7 @@ def sum_grad(grad: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
 
 @primitive("reduction", result=floating)
 def mean(x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return np.add.reduce(x, axes, keepdims=keepdim) / math.prod([x.shape[axis] for axis in axes])
+    return x.sum(axes, keepdims=keepdim) / math.prod([x.shape[axis] for axis in axes])
 
 
 @mean.derivative("x")
@@ -46,7 +46,7 @@ def mean_grad(grad: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
 
 @primitive("reduction")
 def prod(x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return np.multiply.reduce(x, axes, x.dtype, keepdims=keepdim)
+    return x.prod(axes, x.dtype, keepdims=keepdim)
 
 
 @prod.derivative("x")
@@ -61,12 +61,12 @@ def prod_grad(grad: Tensor, x: Tensor, axes: Shape) -> Tensor:
 
 @primitive("reduction")
 def max_(x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return np.maximum.reduce(x, axes, keepdims=keepdim)
+    return x.max(axes, keepdims=keepdim)
 
 
 @primitive("reduction")
 def min_(x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return np.minimum.reduce(x, axes, keepdims=keepdim)
+    return x.min(axes, keepdims=keepdim)
 
 
 @max_.derivative("x")
@@ -80,9 +80,9 @@ def extreme_grad(grad: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
 
 @primitive("reduction", result=floating)
 def logsumexp(x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    peak = np.maximum.reduce(x, axes, keepdims=True, initial=-np.inf)
+    peak = x.max(axes, keepdims=True, initial=-np.inf)
     peak = np.where(np.isfinite(peak), peak, 0)
-    total = np.log(np.add.reduce(np.exp(x - peak), axes, keepdims=True)) + peak
+    total = np.log(np.exp(x - peak).sum(axes, keepdims=True)) + peak
     return total if keepdim else total.squeeze(axes)
 
 
@@ -95,7 +95,7 @@ def logsumexp_grad(grad: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
 @primitive("reduction", result=floating)
 def p_norm(x: Array, *, axes: Shape, keepdim: bool, p: float) -> Array:
     powers = x * x if p == 2 else np.abs(x) ** p
-    return np.add.reduce(powers, axes, keepdims=keepdim) ** (1 / p)
+    return powers.sum(axes, keepdims=keepdim) ** (1 / p)
 
 
 @p_norm.derivative("x")
