@@ -10,15 +10,10 @@ from typing import Any, TypeVar
 
 from sot_notebook.jobs import load_job
 from sot_notebook.observing.choice import Producer, choose
-from sot_notebook.observing.observation import (
-    DEFAULT_DETAILED_PASSES,
-    Diagnosing,
-    Observation,
-    Translating,
-)
+from sot_notebook.observing.observation import Diagnosing, Observation, Translating
 from sot_notebook.results import Measurements, Recording, Report, Trace
 from sot_notebook.trace import files
-from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 from sot_notebook.trace.numerics import Numerics
 from sot_notebook.trace.script import Script

@@ -125,7 +125,8 @@ class Recording:
         parts: list[Trace | Report] = [self.trace, self.report]
         if self.report.findings:
             parts.reverse()
-        return [part for part in parts if saw_any(part._run)] or [self.trace]
+        seen = [part for part in parts if saw_any(part._run)]
+        return seen or [self.report if self.report.error else self.trace]
 
     def __getattr__(self, name: str) -> Any:
         if name in Trace._fields():

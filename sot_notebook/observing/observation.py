@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING, Any
 from sot_notebook.observing.choice import MODULES, Choice, Producer
 from sot_notebook.observing.imports import after_import
 from sot_notebook.results import Report, Trace, saw_any
-from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
 
 if TYPE_CHECKING:
     from sot_notebook.diagnosis import Diagnoser
-
-DEFAULT_DETAILED_PASSES = 20
 
 _MAX_ERROR_TEXT = 200
 _NOTHING_TRANSLATED = (
@@ -191,6 +189,5 @@ def _describe(error: BaseException) -> str:
         repr(part) if type(part) in (str, int, float, bool) else f"<{type(part).__name__}>"
         for part in error.args
     )
-    if len(text) > _MAX_ERROR_TEXT:
-        text = text[:_MAX_ERROR_TEXT] + "..."
-    return f"{type(error).__name__}({text})"
+    first_line = text.partition("\\n")[0][:_MAX_ERROR_TEXT]
+    return f"{type(error).__name__}({text if text == first_line else first_line + '...'})"

@@ -11,7 +11,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic_arguments import argument, magic_arguments
 
 from sot_notebook.observing.choice import MODULES
-from sot_notebook.observing.observation import DEFAULT_DETAILED_PASSES
+from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 
 _Magic = TypeVar("_Magic", bound=Callable[..., Any])
