@@ -1,0 +1,172 @@
+"""The working record of one frame while a framework translates it."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from sot_notebook.adapters.compiler.listing import Listing
+from sot_notebook.adapters.patches import Patches
+from sot_notebook.trace.location import Location
+from sot_notebook.trace.translation import Event, ExceptionEntry, Handler, Local, Value
+
+
+class Reader(Protocol):
+    """Looks into a framework's executors, one for each inlined call, and never changes them."""
+
+    def listing(self, executor: Any) -> Listing: ...
+
+    def layer(self, executor: Any) -> object | None:
+        """The layer whose method the executor is in, if any."""
+
+    def stack(self, executor: Any) -> tuple[Value, ...]: ...
+
+    def locals(self, executor: Any) -> tuple[Local, ...]: ...
+
+    def exceptions(self, executor: Any) -> tuple[ExceptionEntry, ...]: ...
+
+    def blocks(self, executor: Any) -> Sequence[int]:
+        """The offsets of the handlers on the block stack."""
+
+    def newest_ops(self, executor: Any) -> Iterable[tuple[object, str]]:
+        """The ops of the graph so far with their names, newest first."""
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """The translated frame, or a call inlined into it."""
+
+    listing: Listing
+    layer: object | None
+    caller: "Draft | None"
+    callers: tuple[Location, ...]
+    latest: "Draft | None" = None
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    """A step that can still gain events."""
+
+    number: int
+    call: Call
+    offset: int
+    location: Location
+    stack: tuple[Value, ...] | None
+    locals: tuple[Local, ...] | None
+    exceptions: tuple[ExceptionEntry, ...] | None
+    handlers: tuple[Handler, ...] | None
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def opname(self) -> str:
+        return self.call.listing.instructions[self.offset].opname
+
+    def outwards(self) -> Iterator["Draft"]:
+        """This step, then each call that it is inlined into."""
+        draft: Draft | None = self
+        while draft is not None:
+            yield draft
+            draft = draft.call.caller
+
+
+class Capture:
+    """Steps, and the step behind each op and each value read from outside.
+
+    It refers to the user's objects, so it must not outlive the translation.
+    """
+
+    def __init__(
+        self, start: Location, reader: Reader, patches: Patches, number: Callable[[], int]
+    ) -> None:
+        self.start = start
+        self.steps: list[Draft] = []
+        self.first_reads: dict[str, Draft] = {}
+        self.failed_step: Draft | None = None
+        """The innermost step that the error now propagating came out of."""
+        self._reader = reader
+        self._attempt = patches.attempt
+        self._number = number
+        self._open: list[Draft] = []
+        self._calls: list[tuple[weakref.ref[object], Call]] = []
+        self._ops: dict[int, tuple[object, Draft]] = {}
+
+    @property
+    def current(self) -> Draft | None:
+        return self._open[-1] if self._open else None
+
+    def step_of(self, op: object) -> Draft | None:
+        return self._ops[id(op)][1] if id(op) in self._ops else None
+
+    def begin_step(self, executor: object, offset: int) -> None:
+        call, reader = self._call(executor), self._reader
+        stack = self._attempt("Stack values", reader.stack, executor)
+        names = self._attempt("Locals", reader.locals, executor)
+        if call.latest is not None:
+            if names == call.latest.locals:
+                names = call.latest.locals
+            self._note_reads(stack or (), call.latest)
+        draft = Draft(
+            self._number(),
+            call,
+            offset,
+            call.listing.location(offset),
+            stack,
+            names,
+            self._attempt("Exception stacks", reader.exceptions, executor),
+            self._attempt("Handlers", self._handlers, executor, call.listing, offset),
+        )
+        if self.steps:
+            _note_raise(self.steps[-1], draft)
+        call.latest, self.failed_step = draft, None
+        self.steps.append(draft)
+        self._open.append(draft)
+
+    def end_step(self, executor: object, failed: bool) -> None:
+        draft = self._open.pop()
+        self.failed_step = (self.failed_step or draft) if failed else None
+        if failed and draft.opname == "RAISE_VARARGS":
+            _note_escape(draft)
+        self._attempt("The lines of ops", self._claim_ops, executor, draft)
+
+    def _call(self, executor: object) -> Call:
+        depth, caller = len(self._open), self.current
+        if depth < len(self._calls):
+            known, call = self._calls[depth]
+            if known() is executor and call.caller is caller:
+                return call
+        callers = (*caller.call.callers, caller.location) if caller else ()
+        layer = self._attempt("Layer paths", self._reader.layer, executor)
+        call = Call(self._reader.listing(executor), layer, caller, callers)
+        self._calls[depth:] = [(weakref.ref(executor), call)]
+        return call
+
+    def _handlers(self, executor: object, listing: Listing, offset: int) -> tuple[Handler, ...]:
+        return listing.handlers(offset, self._reader.blocks(executor))
+
+    def _note_reads(self, stack: tuple[Value, ...], pushed_by: Draft) -> None:
+        # A method lookup pushes two values.
+        for value in stack[-2:]:
+            if value.origin:
+                self.first_reads.setdefault(value.origin, pushed_by)
+
+    def _claim_ops(self, executor: object, draft: Draft) -> None:
+        for op, name in self._reader.newest_ops(executor):
+            if id(op) in self._ops:
+                break
+            self._ops[id(op)] = op, draft
+            draft.events.insert(0, Event("op", name))
+
+
+def _note_escape(step: Draft) -> None:
+    """A `raise` that no handler of its own frame takes, so perhaps no step will show it."""
+    operands = int(step.call.listing.instructions[step.offset].argument)
+    if operands and step.stack:
+        step.events.append(Event("raise", step.stack[-operands].text))
+
+
+def _note_raise(step: Draft, following: Draft) -> None:
+    is_noted = any(event.kind == "raise" for event in step.events)
+    if following.exceptions and step.exceptions is not None and not is_noted:
+        newest = following.exceptions[-1].text
+        if step.opname == "RAISE_VARARGS" or all(newest != old.text for old in step.exceptions):
+            step.events.append(Event("raise", newest))

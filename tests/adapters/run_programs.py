@@ -1,0 +1,95 @@
+"""Runs the translator's sample programs on a real framework and writes down all they did.
+
+python -m tests.adapters.run_programs {paddle,torch} {on,off} OUTPUT
+"""
+
+import contextlib
+import gc
+import io
+import json
+import runpy
+import sys
+from pathlib import Path
+
+from tests.adapters.frameworks import Framework, faults
+
+PROGRAMS = Path(__file__).parents[1] / "cases" / "translator"
+
+
+class Shim:
+    """The `fw` that the programs take. Its float tensors lead back to leaves with gradients."""
+
+    def __init__(self, framework):
+        self.module, self.tensor = framework.module, framework.tensor
+        self.matmul, self.no_grad = self.module.matmul, self.module.no_grad
+        self.ones, self.zeros = self.module.ones, self.module.zeros
+        self.leaves = []
+
+    def to_tensor(self, values):
+        leaf = self.tensor(values)
+        if not leaf.is_floating_point():
+            return leaf
+        leaf.requires_grad = True
+        self.leaves.append(leaf)
+        return leaf * 1
+
+    def plain(self, value, tensors):
+        if isinstance(value, self.module.Tensor):
+            tensors.append(value)
+            return f"{value.dtype} {value.tolist()}"
+        if isinstance(value, dict):
+            return self.plain(list(value.items()), tensors)
+        if isinstance(value, list | tuple):
+            return [self.plain(item, tensors) for item in value]
+        return repr(value)
+
+    def gradients(self, tensors):
+        total = sum(tensor.sum() for tensor in tensors if tensor.requires_grad)
+        if isinstance(total, self.module.Tensor):
+            total.backward()
+        return [str(leaf.grad.tolist()) for leaf in self.leaves if leaf.grad is not None]
+
+
+def compile_counts(framework):
+    """Translations, and graphs or cache entries, by the framework's own counters."""
+    if framework.name == "torch":
+        counters = framework.module._dynamo.utils.counters
+        counts = [counters["frames"]["total"], counters["stats"]["unique_graphs"]]
+        counters.clear()
+        return counts
+    executor = framework.module.jit.sot.opcode_translator.executor
+    cache = executor.executor_cache.OpcodeExecutorCache()
+    return [cache.translate_count, sum(len(entries) for entries, _ in cache.cache.values())]
+
+
+def observe(framework, program, recorded):
+    framework.adapter.forget()
+    gc.freeze()
+    shim, seen, tensors = Shim(framework), {}, []
+    recording = framework.recording() if recorded else contextlib.nullcontext()
+    with contextlib.redirect_stdout(io.StringIO()) as printed, recording as finish:
+        try:
+            seen["result"] = shim.plain(program(shim, framework.jit), tensors)
+            seen["gradients"] = shim.gradients(tensors)
+        except Exception as error:
+            seen["error"] = type(error).__name__
+    seen |= {"printed": printed.getvalue(), "compiles": compile_counts(framework)}
+    if not recorded:
+        return {"behaviour": seen}
+    trace = finish()
+    return {"behaviour": seen, "faults": faults(trace), "graphs": len(trace.graphs)}
+
+
+def main(name, recorder, output):
+    framework = Framework(name)
+    outcomes = {
+        f"{path.stem}.{key}": observe(framework, program, recorder == "on")
+        for path in sorted(PROGRAMS.glob("*.py"))
+        for key, program in runpy.run_path(str(path)).items()
+        if key.startswith("case_")
+    }
+    Path(output).write_text(json.dumps(outcomes, indent=1))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
