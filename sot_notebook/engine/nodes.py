@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.ops.table import Op, Plan, Shape
@@ -19,6 +19,8 @@ Edge: TypeAlias = tuple["GradNode", int]
 """Where a tensor's gradient goes: the node that made it, and which of its outputs it is."""
 Gradients: TypeAlias = Sequence["Tensor | None"]
 Hook: TypeAlias = Callable[["Tensor"], "Tensor | None"]
+Phase: TypeAlias = Literal["hook", "derivative", "PyLayer", "accumulation", "stale", "freed"]
+Mismatch: TypeAlias = Literal["count", "shape", ""]
 
 tick = itertools.count(1).__next__
 """Orders nodes and in-place writes. Edges always lead to an earlier node, and a saved tensor is
@@ -35,8 +37,10 @@ class GradNode:
     layers: LayerChain
     sequence: int
 
-    phase = "derivative"
+    phase: Phase = "derivative"
     """What to call a failure in `derive`."""
+    mismatch: Mismatch = ""
+    """What was wrong with the gradients from the user's code, while that error is in flight."""
     hooks: dict[object, tuple[int, Hook]] | None = None
     """By handle: which output each is on, and the function."""
     retained: dict[int, weakref.ref[Tensor]] | None = None
@@ -60,6 +64,10 @@ class GradNode:
 
     def name(self) -> str:
         raise NotImplementedError
+
+    def op_name(self) -> str:
+        """The forward op; empty for a leaf."""
+        return ""
 
     @property
     def next_functions(self) -> list[GradNode | None]:
@@ -126,6 +134,9 @@ class OpNode(GradNode):
 
     def name(self) -> str:
         return f"{self.unique_name or self.op.name.title().replace('_', '')}GradNode"
+
+    def op_name(self) -> str:
+        return self.op.name
 
     def saved(self) -> dict[str, Tensor]:
         op, saved = self.op, {}

@@ -94,17 +94,14 @@ def observing(observer: _Observer) -> Iterator[_Observer]:
 
 
 def notify(event: str, *details: object) -> None:
-    # One look-up of the thread's own dictionary is quicker than one for each attribute.
-    modes = state.__dict__
-    if modes.get("notifying"):
-        return
-    hidden = modes.get("deriving") and event in ("op", "write", "cut")
+    hidden = state.deriving and event in ("op", "write", "cut")
     for observer, thread in tuple(installed):
-        if (hidden and not observer.sees_derivatives) or thread not in (None, get_ident()):
+        if hidden and not observer.sees_derivatives:
             continue
-        amp = modes.get("amp")
-        modes["notifying"], modes["amp"] = True, None
+        if state.notifying or thread not in (None, get_ident()):
+            continue
+        amp, state.amp, state.notifying = state.amp, None, True
         try:
             getattr(observer, event)(*details)
         finally:
-            modes["notifying"], modes["amp"] = False, amp
+            state.notifying, state.amp = False, amp

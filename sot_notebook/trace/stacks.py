@@ -49,7 +49,7 @@ def stands_for(code: CodeType, lines: Mapping[int, RawStack]) -> None:
 
 def resolve(stack: RawStack) -> tuple[Location, ...]:
     """Format a stack, outermost first, from the user's first frame and without our own."""
-    sites = [site for site in _expand(stack) if not is_own(site[0].co_filename)]
+    sites = [site for site in expand(stack) if not is_own(site[0].co_filename)]
     locations = (locate(*site) for site in reversed(sites))
     return tuple(itertools.dropwhile(lambda location: location.library, locations))
 
@@ -121,7 +121,8 @@ def is_library(filename: str) -> bool:
     )
 
 
-def _expand(stack: RawStack) -> Iterator[Site]:
+def expand(stack: RawStack) -> Iterator[Site]:
+    """The sites of a stack, innermost first, with generated code replaced by its source's."""
     for code, offset in stack:
         lines = _generated.get(id(code))
         sites = [(code, offset)] if lines is None else lines.get(line_number(code, offset), [])

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from sot_notebook.engine.autograd.dot import dumping_graph
 from sot_notebook.engine.autograd.passes import Backward
@@ -77,7 +77,7 @@ def grad(
 
 
 def _listed(argument: str, tensors: Tensors) -> list[Tensor]:
-    listed = list(tensors) if isinstance(tensors, list | tuple) else [tensors]
+    listed: list[Any] = list(tensors) if isinstance(tensors, list | tuple) else [tensors]
     for tensor in listed:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{argument} must hold tensors, not {type(tensor).__name__}")

@@ -21,7 +21,8 @@ def dumping_graph(backward: Backward, folder: str | os.PathLike[str]) -> Iterato
     try:
         yield
     finally:
-        failed = failures.last.node() if failures.last and failures.last is not before else None
+        failure = failures.last if failures.last is not before else None
+        failed = failure.graph[failure.failed].node() if failure else None
         nodes = backward.nodes()
         stacks = (
             f"{_identity(node)} : {node.name()}\n{format_stack(node.stack)}" for node in nodes

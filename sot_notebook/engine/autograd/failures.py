@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 from sot_notebook.engine import flags
+from sot_notebook.engine.autograd.sketches import Sketch, sketch
 from sot_notebook.engine.dumps import format_stack
-from sot_notebook.engine.nodes import GradNode
+from sot_notebook.engine.nodes import AccumulationNode, GradNode, Mismatch, Phase
 from sot_notebook.engine.observers import installed, notify
-from sot_notebook.engine.state import LayerChain
 from sot_notebook.engine.tensor import Storage, describe
 from sot_notebook.trace.stacks import RawStack, resolve, user_line
 
@@ -20,20 +21,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Enough for a post-mortem after the graph has gone."""
+    """Enough for a post-mortem after the graph has gone. It holds no tensor, layer or frame."""
 
-    node: weakref.ref[GradNode]
-    name: str
-    phase: str
-    """`hook`, `derivative`, `PyLayer`, `accumulation`, `stale` or `freed`."""
-    stack: RawStack
-    """The node's forward stack."""
-    layers: LayerChain
+    graph: tuple[Sketch, ...]
+    """In forward order. The pass went through it from the end, as far as `failed`."""
+    roots: tuple[int, ...]
+    failed: int
+    phase: Phase
+    error: str
+    """Like `KeyError('k')`."""
+    raised: RawStack
+    """The frames between the backward pass and the raise."""
+    mismatch: Mismatch
     backward: RawStack
+    stale: str
+    """The name of the saved tensor that was overwritten."""
+    parameter: int | None
+    """The leaf of that tensor, if it is one."""
     written_by: RawStack | None
     freed_by: RawStack | None
-    senders: tuple[tuple[str, RawStack], ...]
-    """The name and forward stack of each node with an edge to this one, latest first."""
     note: str
     """Added to the exception. Exceptions cannot be held weakly, so it also identifies that."""
 
@@ -44,29 +50,49 @@ class Failure:
 last: Failure | None = None
 
 
-def record(backward: Backward, node: GradNode, phase: str, error: Exception) -> None:
+def record(backward: Backward, node: GradNode, phase: Phase, error: Exception) -> None:
     global last
     # With a backward pass inside a hook or PyLayer, the innermost node is the one to blame.
     if last is not None and last.is_about(error) and _is_inside(last.backward, backward.stack):
         return
     stale = stale_tensor(node) if phase == "stale" else None
-    senders = [sender for sender in backward.nodes() if node in sender.next_functions]
+    nodes = backward.nodes()
+    frames = [(entry.tb_frame.f_code, entry.tb_lasti) for entry in _entries(error.__traceback__)]
+    leaf = node.saved()[stale[0]].grad_fn if stale else None
     last = Failure(
-        node=weakref.ref(node),
-        name=node.name(),
+        graph=sketch(nodes),
+        roots=tuple(map(nodes.index, backward.root_nodes)),
+        failed=nodes.index(node),
         phase=phase,
-        stack=node.stack,
-        layers=node.layers,
+        error=_text(error),
+        raised=frames[::-1],
+        mismatch=node.mismatch,
         backward=backward.stack,
+        stale=stale[0] if stale else "",
+        parameter=nodes.index(leaf)
+        if isinstance(leaf, AccumulationNode) and leaf in nodes
+        else None,
         written_by=stale[1].written_by if stale else None,
         freed_by=node.freed_by if phase == "freed" else None,
-        senders=tuple((sender.name(), sender.stack) for sender in reversed(senders)),
         note=_note(node),
     )
+    node.mismatch = ""
     # What add_note does, which Python 3.10 lacks. A frozen exception refuses setattr.
     vars(error).setdefault("__notes__", []).append(last.note)
     if installed:
         notify("failed", last, error)
+
+
+def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
+    while entry is not None:
+        yield entry
+        entry = entry.tb_next
+
+
+def _text(error: Exception) -> str:
+    """What repr() gives, without calling one that the user wrote."""
+    shown = (repr(arg) if type(arg) in (str, int, float) else "..." for arg in error.args)
+    return f"{type(error).__name__}({', '.join(shown)})"
 
 
 def _is_inside(inner: RawStack, outer: RawStack) -> bool:

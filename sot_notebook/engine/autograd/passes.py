@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Collection, Sequence
 
 from sot_notebook.engine.autograd import failures
-from sot_notebook.engine.nodes import AccumulationNode, Edge, Gradients, GradNode, reachable
+from sot_notebook.engine.nodes import AccumulationNode, Edge, Gradients, GradNode, Phase, reachable
 from sot_notebook.engine.observers import installed, notify
 from sot_notebook.engine.ops.arithmetic import add, assign, cast
 from sot_notebook.engine.ops.reductions import sum_to
@@ -35,25 +35,30 @@ class Backward:
         self.targets = targets
         self.results: dict[Edge, Tensor] = {}
         """The gradients that arrived at `targets`."""
-        self._root_nodes = [root._edge[0] for root in roots if root._edge is not None]
+        self.root_nodes = [root._edge[0] for root in roots if root._edge is not None]
         self._routes = None if targets is None else self._find_routes(targets, blocked)
         self._pending: dict[GradNode, list[Tensor | None]] = {}
         self._ready: list[tuple[int, GradNode]] = []
-        self._phase = ""
+        self._phase: Phase = "derivative"
 
     def nodes(self) -> list[GradNode]:
         """The graph behind the roots, in forward order."""
-        return reachable(self._root_nodes)
+        return reachable(self.root_nodes)
 
     def run(self, seeds: Sequence[Tensor]) -> None:
-        modes = swap_grad_enabled(self.create_graph), swap_amp(None), state.deriving
+        modes = (
+            state.grad_switch,
+            swap_grad_enabled(self.create_graph),
+            swap_amp(None),
+            state.deriving,
+        )
         try:
             if installed:
                 notify("backward_started", self)
             state.deriving = True
             for root, seed in zip(self.roots, seeds, strict=True):
                 if root._edge is not None:
-                    self._send(root._edge, _conform(seed, root._edge))
+                    self._send(root._edge, conform(seed, root._edge))
             # Latest first: by then, all that consumed a node's outputs have sent their share.
             while self._ready:
                 node = heapq.heappop(self._ready)[1]
@@ -63,7 +68,7 @@ class Backward:
                     failures.record(self, node, self._phase, error)
                     raise
         finally:
-            state.grad_enabled, state.amp, state.deriving = modes
+            state.grad_switch, state.grad_enabled, state.amp, state.deriving = modes
             self._pending.clear()
             if installed:
                 notify("backward_finished", self)
@@ -117,7 +122,7 @@ class Backward:
             raise failures.stale_error(node)
         self._phase = node.phase
         return [
-            None if edge is None or gradient is None else _conform(gradient, edge)
+            None if edge is None or gradient is None else conform(gradient, edge)
             for edge, gradient in zip(wanted, node.derive(received, wanted), strict=True)
         ]
 
@@ -150,7 +155,8 @@ class Backward:
         slots[index] = gradient if earlier is None else add(earlier, gradient)
 
 
-def _conform(gradient: Tensor, edge: Edge) -> Tensor:
+def conform(gradient: Tensor, edge: Edge) -> Tensor:
+    """Undo the broadcast and the cast that the forward op applied to an input."""
     shape, dtype = edge[0].outputs[edge[1]]
     if gradient._array.shape != shape:
         gradient = sum_to(gradient, shape)
@@ -181,9 +187,11 @@ def _run_hooks(node: GradNode, received: list[Tensor | None]) -> None:
         if result is None:
             result = gradient
         if not isinstance(result, Tensor):
+            node.mismatch = "shape"
             raise TypeError(f"A hook must return a Tensor or None, not {type(result).__name__}")
         if result.shape != gradient.shape:
+            node.mismatch = "shape"
             raise ValueError(
                 f"A hook was given {describe(gradient)} but returned {describe(result)}"
             )
-        received[index] = _conform(result, (node, index))
+        received[index] = conform(result, (node, index))

@@ -102,6 +102,9 @@ class PyLayerNode(GradNode):
     def name(self) -> str:
         return f"GradNodePyLayer_{self.layer.__name__}"
 
+    def op_name(self) -> str:
+        return self.layer.__name__
+
     def saved(self) -> dict[str, Tensor]:
         tensors = _tensors_in(self.context._saved)
         return {f"saved_tensor()[{index}]": tensor for index, tensor in enumerate(tensors)}
@@ -121,6 +124,7 @@ class PyLayerNode(GradNode):
     def _check(self, produced: Sequence[Any]) -> None:
         method = f"{self.layer.__name__}.backward"
         if len(produced) != len(self.edges):
+            self.mismatch = "count"
             raise ValueError(
                 f"{method} must return one gradient for each of forward's {len(self.edges)} "
                 f"tensor inputs, but returned {len(produced)}"
@@ -129,10 +133,12 @@ class PyLayerNode(GradNode):
             if gradient is None:
                 continue
             if not isinstance(gradient, Tensor):
+                self.mismatch = "shape"
                 raise TypeError(
                     f"{method} must return tensors or None, not {type(gradient).__name__}"
                 )
             if edge is not None and gradient.shape != (shape := list(edge[0].outputs[edge[1]][0])):
+                self.mismatch = "shape"
                 raise ValueError(
                     f"{method} returned {describe(gradient)} for input {position}, "
                     f"whose shape is {shape}"

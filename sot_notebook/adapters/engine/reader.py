@@ -1,0 +1,155 @@
+"""The engine's tensors and nodes, as the diagnosis reads them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from sot_notebook import diagnosis
+from sot_notebook.diagnosis.events import Array, Layout
+from sot_notebook.diagnosis.identity import Notes
+from sot_notebook.engine.autograd.sketches import saved_layouts
+from sot_notebook.engine.nn.layer import Layer
+from sot_notebook.engine.nn.paths import layer_path
+from sot_notebook.engine.nodes import AccumulationNode, GradNode, OpNode
+from sot_notebook.engine.ops.table import Op
+from sot_notebook.engine.state import LayerChain
+from sot_notebook.engine.tensor import Tensor, describe
+from sot_notebook.trace.stacks import RawStack
+
+# These save their result alone, but it is their input that a user wants to be told.
+_SHOWS_INPUT = frozenset({"sqrt", "rsqrt", "exp", "reciprocal"})
+_ARITHMETIC = ("exponent", "divisor", "scale", "bias")
+# Arithmetic with a number is all one op, `scale`. Its caller tells which the user wrote.
+_SCALINGS = {
+    "_plus": ("add", "bias"),
+    "_minus": ("subtract", "bias"),
+    "_taken_from": ("subtract", "bias"),
+    "_times": ("multiply", "scale"),
+}
+
+
+class Reader:
+    """The engine's `diagnosis.Framework`, for one run."""
+
+    def __init__(self) -> None:
+        self.running: GradNode | None = None
+        """The node whose gradients are being reported."""
+        self._records: Notes[diagnosis.GradNode] = Notes()
+        self._inputs: Notes[Tensor] = Notes()
+        self._paths: Notes[tuple[list[int], str]] = Notes()
+
+    def norm(self, tensor: Tensor) -> float:
+        if not tensor._dtype.is_floating:
+            return 0.0
+        flat = self.array(tensor).ravel("K")
+        return math.sqrt(np.vdot(flat, flat))
+
+    def array(self, tensor: Tensor) -> Array:
+        values: Array = tensor._read()
+        return values.astype(np.float32) if tensor._dtype.is_half else values
+
+    def layout(self, tensor: Tensor) -> Layout:
+        return tensor._array.shape, tensor._dtype.name
+
+    def node(self, tensor: Tensor) -> diagnosis.GradNode | None:
+        return None if tensor._edge is None else self.record(tensor._edge[0])
+
+    def operands(self, node: diagnosis.GradNode) -> Mapping[str, Tensor | float]:
+        running = self.running
+        assert running is not None
+        kept = self._inputs.get(running)
+        intact = kept is not None and kept._shared().written_at < running.sequence
+        operands: dict[str, Tensor | float] = {"x": kept} if kept is not None and intact else {}
+        operands.update(running.saved())
+        if isinstance(running, OpNode):
+            operands.update(spelled(running.op, running.attrs, running.stack)[1])
+        return operands
+
+    def last_write(self, tensor: Tensor) -> RawStack | None:
+        return tensor._storage.written_by or None if tensor._storage is not None else None
+
+    def parameters(self, holder: Any) -> Iterator[tuple[str, Tensor]]:
+        # Not isinstance(), which would read the holder's __class__ property.
+        if issubclass(type(holder), Tensor):
+            yield "", holder
+        elif issubclass(type(holder), Layer):
+            yield from ((path.removeprefix("."), held) for path, held in _tensors_of(holder))
+
+    def record(self, node: GradNode) -> diagnosis.GradNode:
+        """The stand-in for `node`, made on first sight, as are those of the nodes behind it."""
+        known = self._records.get(node)
+        if known is not None:
+            return known
+        unfinished = [node]
+        while unfinished:
+            behind = [edge[0] for edge in unfinished[-1].edges if edge is not None]
+            records = [record for record in map(self._records.get, behind) if record is not None]
+            if len(records) < len(behind):
+                unfinished += (other for other in behind if self._records.get(other) is None)
+            elif self._records.get(current := unfinished.pop()) is None:
+                known = self._describe(current, records)
+                self._records.set(current, known)
+        assert known is not None
+        return known
+
+    def keep_input(self, node: OpNode, tensor: Tensor) -> None:
+        if node.op.name in _SHOWS_INPUT:
+            self._inputs.set(node, tensor._alias())
+
+    def drop_input(self, node: GradNode) -> None:
+        self._inputs.discard(node)
+
+    def close(self) -> None:
+        for notes in (self._records, self._inputs, self._paths):
+            notes.clear()
+
+    def _describe(self, node: GradNode, behind: list[diagnosis.GradNode]) -> diagnosis.GradNode:
+        if isinstance(node, AccumulationNode):
+            label = leaf_label(node.leaf())
+            return diagnosis.GradNode(node.name(), "", node.stack, leaf=node.leaf, label=label)
+        saved = None if node.freed_by is not None else saved_layouts(node)
+        layer, custom = self._path(node.layers), not isinstance(node, OpNode)
+        return diagnosis.GradNode(
+            node.name(), node.op_name(), node.stack, behind, layer, saved, custom=custom
+        )
+
+    def _path(self, chain: LayerChain) -> str:
+        if chain is None:
+            return ""
+        callers, outer = [], chain[1]
+        while outer is not None:
+            callers.append(id(outer[0]))
+            outer = outer[1]
+        known = self._paths.get(chain[0])
+        if known is None or known[0] != callers:
+            known = callers, layer_path(chain)
+            self._paths.set(chain[0], known)
+        return known[1]
+
+
+def spelled(op: Op, attrs: Mapping[str, Any], stack: RawStack) -> tuple[str, dict[str, float]]:
+    """An op's name, and the attributes that take part in its arithmetic."""
+    if not attrs:
+        return op.name, {}
+    if op.name == "scale" and (scaling := _SCALINGS.get(stack[0][0].co_name)):
+        return scaling[0], {scaling[1]: attrs[scaling[1]]}
+    return op.name, {k: v for k, v in attrs.items() if isinstance(v, float) or k in _ARITHMETIC}
+
+
+def leaf_label(leaf: Tensor | None) -> str:
+    """What to call a parameter that no variable holds."""
+    return "a deleted tensor" if leaf is None else leaf.name or f"<{describe(leaf)}>"
+
+
+def _tensors_of(root: Layer) -> Iterator[tuple[str, Tensor]]:
+    queue, seen = [(root, "")], {id(root)}
+    for layer, path in queue:
+        for name, member in layer._members().items():
+            held: Any = member
+            if issubclass(type(held), Tensor):
+                yield path + layer._step(name), held
+            elif issubclass(type(held), Layer) and id(held) not in seen:
+                seen.add(id(held))
+                queue.append((held, path + layer._step(name)))

@@ -1,0 +1,211 @@
+"""Follows values that left the graph, to see whether they come back as part of a prediction."""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor, reachable
+from sot_notebook.diagnosis.identity import Notes
+from sot_notebook.diagnosis.vocabulary import (
+    PRODUCTS,
+    REARRANGEMENTS,
+    SHAPE_ONLY,
+    canonical,
+    compares,
+    enclosing,
+)
+from sot_notebook.trace.location import Location
+from sot_notebook.trace.stacks import RawStack, Site, resolve
+
+_MOST_LEAVES = 4096
+_FACTORS = PRODUCTS | {"multiply", "divide", "maximum", "minimum"}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cut:
+    """A line at which values leave the graph: one object, however often the line runs."""
+
+    how: How
+    stack: tuple[Location, ...]
+    node: str
+    """The node whose result was cut off, or whose inputs were."""
+    order: int
+
+    @property
+    def explicit(self) -> bool:
+        """Whether the user wrote something whose only purpose is to stop gradients."""
+        return self.how in ("detach", "stop_gradient", "no_grad")
+
+
+class Role(enum.IntEnum):
+    """What a cut value is to the loss, as far as the ops on it so far show."""
+
+    LOOSE = 0
+    """It has not met the graph again."""
+    TARGET = 1
+    """It met the graph by being compared with it."""
+    WEIGHT = 2
+    """It was detached on purpose, and met the graph as a factor would."""
+    MAIN = 3
+    """It is part of a prediction, or a term of the loss."""
+
+    @property
+    def needs_gradient(self) -> bool:
+        return self in (Role.LOOSE, Role.MAIN)
+
+
+class Trail(NamedTuple):
+    leaves: frozenset[GradNode]
+    """The parameters behind the cut that have had no gradient."""
+    role: Role
+
+
+Trails: TypeAlias = dict[Cut, Trail]
+
+
+def merge(into: Trails, trails: Trails) -> None:
+    for cut, trail in trails.items():
+        other = into.get(cut, trail)
+        leaves = trail.leaves if other.leaves is trail.leaves else trail.leaves | other.leaves
+        if len(leaves) > _MOST_LEAVES:  # A loop that makes new leaves must not fill the memory.
+            leaves = frozenset(leaf for leaf in leaves if leaf.leaf and leaf.leaf() is not None)
+        into[cut] = Trail(leaves, max(trail.role, other.role))
+
+
+def pending(trails: Trails | None) -> Trails:
+    """The trails behind which some parameter still has had no gradient."""
+    items = trails.items() if trails else ()
+    return {cut: trail for cut, trail in items if not all(leaf.fed for leaf in trail.leaves)}
+
+
+def stack_key(stack: RawStack) -> tuple[tuple[int, int], ...]:
+    """Tells stacks apart for as long as their code objects live. Equal code is not enough."""
+    return tuple((id(code), offset) for code, offset in stack)
+
+
+class Cuts:
+    """Keeps, for each live tensor computed from a cut value, the cuts behind it."""
+
+    def __init__(self, framework: Framework) -> None:
+        self._framework = framework
+        self._trails: Notes[Trails] = Notes()
+        self._by_stack: dict[object, tuple[Cut, list[Site]]] = {}
+        self._by_line: dict[object, Cut] = {}
+        self._walked: tuple[GradNode, list[GradNode]] | None = None
+
+    def on(self, tensor: Tensor) -> Trails:
+        return pending(self._trails.get(tensor))
+
+    def leaving(
+        self, tensor: Tensor, how: How, stack: RawStack, switch: RawStack | None = None
+    ) -> Trails:
+        """The trails of a value that is taken from `tensor` without its history.
+
+        `switch` is where gradients were switched off.
+        """
+        trails = {cut: Trail(trail.leaves, Role.LOOSE) for cut, trail in self.on(tensor).items()}
+        node = self._framework.node(tensor)
+        leaves = node and frozenset(leaf for leaf in self._leaves(node) if not leaf.fed)
+        if node and leaves:
+            merge(trails, {self._cut(how, stack, switch or [], node): Trail(leaves, Role.LOOSE)})
+        return trails
+
+    def attach(self, tensor: Tensor, trails: Trails) -> None:
+        if trails:
+            merge(trails, self.on(tensor))
+            self._trails.set(tensor, trails)
+
+    def forward(self, call: Call, numbers: Trails) -> None:
+        """Carry trails through an op. `numbers` are those of its Python operands."""
+        if call.no_grad is None and not self._trails and not numbers:
+            return
+        trails: Trails = {}
+        for tensor in _tensors(call) if canonical(call.op) not in SHAPE_ONLY else ():
+            if call.no_grad is not None:
+                merge(trails, self.leaving(tensor, "no_grad", call.stack, call.no_grad))
+            else:
+                merge(trails, self._through(call, self.on(tensor), tensor))
+        # A number from the same cut as a tensor beside it tells nothing new.
+        numbers = {cut: trail for cut, trail in numbers.items() if cut not in trails}
+        merge(trails, self._through(call, numbers, None))
+        for output in call.outputs if trails else ():
+            differentiable = "float" in self._framework.layout(output)[1]
+            if differentiable and (call.nodes or self._framework.node(output) is None):
+                self._trails.set(output, trails)
+
+    def _through(self, call: Call, trails: Trails, carrier: Tensor | None) -> Trails:
+        if not call.nodes or not trails:
+            return trails
+        others = [tensor for tensor in _tensors(call) if tensor is not carrier]
+        return {
+            cut: Trail(trail.leaves, self._role(cut, trail.role, call, others))
+            for cut, trail in trails.items()
+        }
+
+    def _role(self, cut: Cut, role: Role, call: Call, others: list[Tensor]) -> Role:
+        """A value's role after a differentiable op that takes it together with `others`."""
+        if role is Role.MAIN:
+            return role
+        op = canonical(call.op)
+        weighted = any(_is_parameter(self._framework.node(tensor)) for tensor in others)
+        in_loss = any(map(compares, enclosing(call.stack)))
+        if role is Role.LOOSE:
+            if compares(op) or in_loss:
+                return Role.TARGET
+            factor = cut.explicit and not weighted and op in _FACTORS
+            return Role.WEIGHT if factor else Role.MAIN
+        if weighted and op in PRODUCTS:
+            return Role.MAIN
+        beside_data = any(self._is_data(tensor, cut) for tensor in others)
+        if role is Role.TARGET:
+            return Role.MAIN if compares(op) and beside_data and not in_loss else role
+        # What is squared on its way to the loss is an error, so its factors are a prediction.
+        judged = op in ("square", "pow", "abs") or ((compares(op) or in_loss) and beside_data)
+        return Role.MAIN if judged else role
+
+    def _is_data(self, tensor: Tensor, cut: Cut) -> bool:
+        constant = self._framework.node(tensor) is None and cut not in self.on(tensor)
+        return constant and self._framework.layout(tensor)[0] != ()
+
+    def _leaves(self, node: GradNode) -> list[GradNode]:
+        if node.leaf is not None:
+            return [node]
+        if self._walked is None or self._walked[0] is not node:
+            self._walked = node, [found for found in reachable([node]) if found.leaf is not None]
+        return self._walked[1]
+
+    def _cut(self, how: How, stack: RawStack, switch: RawStack, node: GradNode) -> Cut:
+        key = how, stack_key(stack), stack_key(switch)
+        if key not in self._by_stack:
+            lines = _within(resolve(switch), resolve(stack))
+            cut = Cut(how, lines, node.name, len(self._by_line))
+            same_line = how, tuple((line.filename, line.lineno) for line in lines)
+            self._by_stack[key] = self._by_line.setdefault(same_line, cut), [*stack, *switch]
+        return self._by_stack[key][0]
+
+
+def _tensors(call: Call) -> list[Tensor]:
+    return [value for value in call.inputs.values() if not isinstance(value, int | float)]
+
+
+def _is_parameter(node: GradNode | None) -> bool:
+    while node is not None and len(node.next) == 1 and canonical(node.op) in REARRANGEMENTS:
+        node = node.next[0]
+    return node is not None and node.leaf is not None
+
+
+def _within(switch: Iterable[Location], stack: tuple[Location, ...]) -> tuple[Location, ...]:
+    """End a stack in the function that switched gradients off: its callees did no wrong."""
+    ours = [line for line in switch if not line.library]
+    depths = [depth for depth, line in enumerate(stack) if not line.library]
+    if not ours or len(ours) > len(depths):
+        return stack
+    mine = [stack[depth] for depth in depths]
+    last = len(ours) - 1
+    place = mine[last].filename, mine[last].function
+    if mine[:last] != ours[:last] or place != (ours[last].filename, ours[last].function):
+        return stack
+    # A decorator switches during the very call that leads to the op: end in the callee.
+    last += mine[last] == ours[last] and last + 1 < len(mine)
+    return stack[: depths[last] + 1]

@@ -1,0 +1,184 @@
+"""Puts each verdict into words."""
+
+from sot_notebook.diagnosis import hints
+from sot_notebook.diagnosis.cuts import Cut, Trail
+from sot_notebook.diagnosis.events import Failure, GradNode, How
+from sot_notebook.diagnosis.origins import Origin, Sample
+from sot_notebook.diagnosis.passes import PassRecord
+from sot_notebook.diagnosis.records import Recorder
+from sot_notebook.trace.backward import Finding
+from sot_notebook.trace.location import Location
+from sot_notebook.trace.stacks import RawStack, resolve, user_line
+
+_MOST_ORIGINS = 3
+
+_CUTS: dict[How, str] = {
+    "detach": "was detached",
+    "stop_gradient": "was marked stop_gradient",
+    "no_grad": "was computed with gradients off",
+    "copy": "was copied into a new tensor",
+    "numpy": "left the graph as a NumPy array",
+    "item": "left the graph as a Python number",
+}
+
+
+def raised(record: PassRecord, failure: Failure, recorder: Recorder) -> Finding:
+    node = failure.node
+    # A leaf has no forward op of its own. The op that sent the gradient is the nearest line.
+    blamed = failure.sender if node.leaf is not None and failure.sender is not None else node
+    stack = resolve(blamed.stack)
+    freed = _line(failure.freed)
+    return Finding(
+        kind="raises",
+        node=node.name,
+        message=_failure_message(failure),
+        origin=user_line(stack),
+        stack=stack,
+        hint=hints.for_failure(failure, freed is not None and freed == _line(record.stack)),
+        write=_line(failure.write),
+        freed=freed,
+        phase=failure.phase,
+        layer=blamed.layer,
+        pass_number=record.number,
+        node_id=recorder.node_id(record, node),
+    )
+
+
+def nonfinite(record: PassRecord, recorder: Recorder) -> list[Finding]:
+    """One finding for each line that spoiled the pass, the earliest first."""
+    by_line: dict[object, list[Origin]] = {}
+    for origin in record.culprits():
+        line = _line(origin.stack)
+        by_line.setdefault(line and (line.filename, line.lineno), []).append(origin)
+    groups = list(by_line.values())[:_MOST_ORIGINS]
+    return [_spoiled(record, origins, recorder) for origins in groups]
+
+
+def starved(record: PassRecord, cut: Cut, trail: Trail) -> Finding:
+    names = sorted(leaf.label for leaf in trail.leaves)
+    whose = "a trainable parameter" if len(names) == 1 else f"{len(names)} trainable parameters"
+    return Finding(
+        kind="nograd",
+        node=cut.node,
+        message=f"A value that depends on {whose} {_CUTS[cut.how]}, and then fed the loss.",
+        origin=user_line(cut.stack),
+        stack=cut.stack,
+        hint=hints.for_cut(cut.how),
+        phase="forward",
+        reached=tuple(names),
+        pass_number=record.number,
+    )
+
+
+def place(stack: RawStack | None) -> str:
+    """A line, for use inside a sentence."""
+    return str(_line(stack) or "a line that was not observed")
+
+
+def _spoiled(record: PassRecord, origins: list[Origin], recorder: Recorder) -> Finding:
+    origin, stack = origins[0], resolve(origins[0].stack)
+    carriers = [
+        node for node, found in record.carried.items() if not set(found).isdisjoint(origins)
+    ]
+    # A NaN loss spoils gradients by so many ways that the ways are not told apart.
+    if record.loss:
+        carriers = list(record.carried)
+    reached = [node for node in record.harmed if node in carriers]
+    ids = (recorder.node_id(record, node) for node in dict.fromkeys([origin.node, *carriers]))
+    came_back = origin.discarded and not record.loss
+    return Finding(
+        kind="nonfinite",
+        node=origin.node.name if origin.node else origin.op,
+        message=_origin_message(origin, ", and that reached the loss" if record.loss else ""),
+        origin=user_line(stack),
+        stack=stack,
+        hint=hints.DISCARDED if came_back else origin.hint,
+        phase=origin.phase,
+        layer=origin.node.layer if origin.node else "",
+        reached=tuple(sorted(f"{recorder.call_name(node)}.grad" for node in reached)),
+        pass_number=record.number,
+        node_id=recorder.node_id(record, origin.node),
+        path=tuple(number for number in ids if number is not None),
+    )
+
+
+def _origin_message(origin: Origin, outcome: str) -> str:
+    return f"{_event(origin)} ({_figures(origin.sample)}){outcome}."
+
+
+def _event(origin: Origin) -> str:
+    word, node, cause = origin.sample.word, origin.node, origin.cause
+    op = f"In the forward pass, {origin.op}" + (f" ({node.name})" if node else "")
+    if origin.kind in ("written", "earlier"):
+        holder = origin.parameter.label if origin.parameter else "a tensor"
+        if origin.kind == "written":
+            return f"After this write, {holder} held {word}"
+        return f"When it was first used here, {holder} already held {word}"
+    if origin.kind in ("mask", "data"):
+        return f"{word} came in with the values given here"
+    if origin.kind == "unmasked" and cause is not None:
+        source = f"the {cause.sample.word} {_source(cause)}"
+        if node and origin.phase != "forward":
+            return f"{node.name} made a {word} gradient from {source}"
+        return f"{op} " + (f"turned {source} into NaN" if word == "NaN" else f"took in {source}")
+    if node is None or origin.phase == "forward":
+        return f"{op} made {word} from finite values"
+    return _backward_event(origin, node)
+
+
+def _backward_event(origin: Origin, node: GradNode) -> str:
+    word = origin.sample.word
+    if origin.suspects:
+        uses = ", ".join(f"{suspect.name} at {place(suspect.stack)}" for suspect in origin.suspects)
+        return f"{_subject(node)} received {word} from an op that uses its result: one of {uses}"
+    if origin.phase == "accumulation":
+        return f"The gradients given to {_subject(node)} came to {word}"
+    inside = f", at {place(origin.cause.stack)}" if origin.cause else ""
+    actor = f"A hook on {_subject(node)}" if origin.phase == "hook" else node.name
+    return f"{actor} turned a finite gradient into {word}{inside}"
+
+
+def _source(cause: Origin) -> str:
+    if cause.kind == "earlier":
+        return "that it was given"
+    return f"from {place(cause.stack)}"
+
+
+def _figures(sample: Sample) -> str:
+    parts = []
+    if sample.size > 1:
+        parts += [f"{sample.count:,} of {sample.size:,} elements", f"first at {list(sample.index)}"]
+    inputs = {name: value for name, value in sample.inputs.items() if name != "out"}
+    for name, value in (inputs or sample.inputs).items():
+        label = "result" if name == "out" else "input" if [*inputs] == ["x"] else f"{name} ="
+        parts.append(f"{label} {value:.6g}")
+    if sample.gradient is not None:
+        parts.append(f"gradient {sample.gradient:.6g}")
+    if sample.dtype in ("float16", "bfloat16"):
+        parts.append(f"in {sample.dtype}")
+    return ", ".join(parts) or "1 element"
+
+
+def _failure_message(failure: Failure) -> str:
+    node, error = failure.node, failure.error
+    inside = f" at {line}" if (line := _line(failure.raised)) else ""
+    if failure.phase == "stale":
+        what = f"its input {failure.stale}" if failure.stale != "out" else "its result"
+        what = failure.parameter.label if failure.parameter else what
+        what = what if failure.stale or failure.parameter else "a saved tensor"
+        return f"{node.name} needs {what} as it was in the forward pass, but it was overwritten."
+    if failure.phase == "freed":
+        return f"{node.name} was reached again after an earlier backward pass had freed it."
+    subject = f"A hook on {_subject(node)}" if failure.phase == "hook" else _subject(node)
+    sender = failure.sender if node.leaf is not None else None
+    sent = f"; the gradient came from {sender.name}" if sender else ""
+    verb = "failed with" if failure.mismatch else "raised"
+    return f"{subject} {verb} {error}{inside}{sent}."
+
+
+def _subject(node: GradNode) -> str:
+    return f"{node.name} of {node.label}" if node.leaf is not None else node.name
+
+
+def _line(stack: RawStack | None) -> Location | None:
+    return user_line(resolve(stack or []))

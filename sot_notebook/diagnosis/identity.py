@@ -1,0 +1,30 @@
+"""Notes on objects that neither keep them alive nor call their `__eq__` or `__hash__`."""
+
+import weakref
+from typing import Generic, TypeVar
+
+_Note = TypeVar("_Note")
+
+
+class Notes(Generic[_Note]):
+    """A weak dictionary keyed by identity. Tensors compare elementwise, so none other will do."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[object], _Note]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def get(self, subject: object) -> _Note | None:
+        entry = self._entries.get(id(subject))
+        return None if entry is None else entry[1]
+
+    def set(self, subject: object, note: _Note) -> None:
+        entries, key = self._entries, id(subject)
+        entries[key] = weakref.ref(subject, lambda _: entries.pop(key, None)), note
+
+    def discard(self, subject: object) -> None:
+        self._entries.pop(id(subject), None)
+
+    def clear(self) -> None:
+        self._entries.clear()

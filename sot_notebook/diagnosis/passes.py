@@ -1,0 +1,230 @@
+"""One backward pass: measures each gradient, and follows the non-finite ones from node to node."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from sot_notebook.diagnosis.blame import Step, blame_backward
+from sot_notebook.diagnosis.cuts import Trails
+from sot_notebook.diagnosis.events import (
+    Array,
+    Failure,
+    Framework,
+    GradNode,
+    Layout,
+    Replay,
+    Tensor,
+    reachable,
+)
+from sot_notebook.diagnosis.origins import Operand, Origin, Taints, add_taint, covered, nonfinite
+from sot_notebook.diagnosis.shield import shielded
+from sot_notebook.diagnosis.statistics import measure
+from sot_notebook.diagnosis.values import Values
+from sot_notebook.diagnosis.vocabulary import TAME, canonical
+from sot_notebook.trace.backward import Statistics
+from sot_notebook.trace.stacks import RawStack
+
+# Below this the squares in a float32 norm underflow, and a vanishing gradient would read as 0.
+_SMALLEST_NORM = 1e-15
+
+Port: TypeAlias = tuple[GradNode, int]
+"""A node, and which of its op's outputs a gradient belongs to."""
+
+Figures: TypeAlias = Statistics | tuple[float, Layout] | None
+"""What a node received: all its figures, only its norm, or nothing that was seen."""
+
+
+@dataclass(slots=True, eq=False)
+class PassRecord:
+    """What is kept of a pass. It holds no tensor and no array."""
+
+    number: int
+    stack: RawStack
+    roots: Sequence[GradNode]
+    gradients: dict[GradNode, Figures] = field(default_factory=dict)
+    carried: dict[GradNode, list[Origin]] = field(default_factory=dict)
+    """For each node that received a non-finite gradient, the origins of that."""
+    loss: list[Origin] = field(default_factory=list)
+    """The origins of a non-finite loss."""
+    harmed: list[GradNode] = field(default_factory=list)
+    """The parameters that got a non-finite gradient."""
+    cuts: Trails = field(default_factory=dict)
+    """The cuts that the loss depends on, other than through a target."""
+    failure: Failure | None = None
+
+    def culprits(self) -> list[Origin]:
+        """The origins that did harm, earliest first. A bad loss accounts for bad gradients."""
+        origins = self.loss or {origin for node in self.harmed for origin in self.carried[node]}
+        return sorted(origins, key=lambda origin: origin.order)
+
+
+class BackwardPass:
+    """Takes the events of one pass. Only `received` is required; the others sharpen verdicts."""
+
+    def __init__(
+        self,
+        record: PassRecord,
+        framework: Framework,
+        values: Values | None,
+        detailed: bool,
+        faults: list[Exception],
+    ) -> None:
+        self.record = record
+        self.faults = faults
+        self._framework = framework
+        self._values = values
+        self._detailed = detailed
+        self._senders: set[GradNode] = set()
+        self._checked: dict[Port, tuple[Tensor, float] | None] = {}
+        self._arriving: dict[Port, Taints] = {}
+        self._spoiled: dict[Port, Operand] = {}
+
+    @shielded
+    def received(self, node: GradNode, gradient: Tensor, output: int = 0) -> None:
+        """The sum of all gradients for one output of `node`, or for a parameter, before hooks."""
+        port = node, output
+        sent = self._checked.pop(port, None)
+        norm = sent[1] if sent and sent[0] is gradient else self._framework.norm(gradient)
+        values = self._measure(node, gradient, norm)
+        if values is not None:
+            self._spoil(port, values, self._explain_sum(port, gradient, values))
+
+    @shielded
+    def hooked(self, node: GradNode, gradient: Tensor, output: int = 0) -> None:
+        """A hook replaced, or may have changed, the gradient that `received` reported."""
+        port = node, output
+        before = self._spoiled.pop(port, None)
+        self.record.carried.pop(node, None)
+        values = self._measure(node, gradient, self._framework.norm(gradient))
+        if values is not None:
+            step = self._step("hook", node, gradient, values, [before] if before else [])
+            self._spoil(port, values, self._blame_user_code(step, gradient))
+
+    @shielded
+    def sent(
+        self,
+        node: GradNode,
+        received: Sequence[Tensor | None],
+        target: Port,
+        gradient: Tensor,
+        replay: Replay | None = None,
+    ) -> None:
+        """`node` turned the gradients that it `received` into one for `target`.
+
+        Report every gradient of a node, or none. `replay` takes the gradients received.
+        """
+        self._senders.add(node)
+        norm = self._framework.norm(gradient)
+        # If this stays the only gradient for the target, it need not be checked twice.
+        self._checked[target] = None if target in self._checked else (gradient, norm)
+        if math.isfinite(norm) or self._values is None:
+            return
+        values = self._framework.array(gradient)
+        if np.isfinite(values).all():
+            return
+        incoming = [
+            self._spoiled.get((node, output)) or Operand("grad", self._framework.array(tensor))
+            for output, tensor in enumerate(received)
+            if tensor is not None
+        ]
+        if node.custom:
+            step = self._step("PyLayer", node, gradient, values, incoming)
+            taints = self._blame_user_code(step, gradient)
+        else:
+            taints = blame_backward(self._derivative(node, gradient, values, incoming, replay))
+        arriving = self._arriving.setdefault(target, {})
+        for origin, mask in taints.items():
+            add_taint(arriving, origin, mask)
+
+    def ran(self, node: GradNode) -> None:
+        """`node` is known to have run, though its gradient was not seen."""
+        self.record.gradients.setdefault(node, None)
+
+    def close(self, results: Sequence[GradNode]) -> None:
+        """Note the harm done, and let go of the gradients."""
+        spoiled = {node: None for node, _ in self._spoiled}
+        self.record.harmed = [node for node in spoiled if node.leaf is not None or node in results]
+        for table in (self._checked, self._arriving, self._spoiled):
+            table.clear()
+
+    def _measure(self, node: GradNode, gradient: Tensor, norm: float) -> Array | None:
+        """Record a gradient's figures. Return its values if any is not finite."""
+        layout = self._framework.layout(gradient)
+        if _SMALLEST_NORM < norm < math.inf and not self._detailed:
+            self.record.gradients[node] = norm, layout
+            return None
+        values = self._framework.array(gradient)
+        figures = self.record.gradients[node] = measure(values, layout)
+        return values if figures.nans or figures.infs else None
+
+    def _spoil(self, port: Port, values: Array, taints: Taints) -> None:
+        self._spoiled[port] = Operand("grad", values.copy(), taints)
+        self.record.carried.setdefault(port[0], []).extend(taints)
+
+    def _explain_sum(self, port: Port, gradient: Tensor, values: Array) -> Taints:
+        if self._values is None:
+            return {}
+        bad, taints = nonfinite(values), Taints()
+        for origin, mask in self._arriving.pop(port, {}).items():
+            add_taint(taints, origin, mask & bad if mask.shape == bad.shape else bad)
+        rest = bad & ~covered(taints.values(), bad.shape)
+        if rest.any():
+            unexplained = np.where(rest, values, 0)
+            for origin, mask in self._blame_unseen(port[0], gradient, unexplained).items():
+                add_taint(taints, origin, mask)
+        return taints
+
+    def _blame_unseen(self, node: GradNode, gradient: Tensor, values: Array) -> Taints:
+        """No reported gradient explains these elements: a silent node sent them, or the sum."""
+        silent = [
+            sender
+            for sender in reachable(self.record.roots)
+            if node in sender.next and sender not in self._senders
+        ]
+        verdicts = {}
+        for sender in silent:
+            incoming = [operand for port, operand in self._spoiled.items() if port[0] is sender]
+            if incoming or canonical(sender.op) not in TAME:
+                step = self._derivative(sender, gradient, values, incoming, None)
+                verdicts[sender] = blame_backward(step)
+        carriers = [sender for sender in verdicts if sender in self.record.carried]
+        # A hint is given only when the values show its cause, so it is evidence.
+        shown = [s for s, taints in verdicts.items() if any(o.singular or o.cause for o in taints)]
+        suspects = carriers[:1] or shown or list(verdicts)
+        if len(suspects) == 1:
+            return verdicts[suspects[0]]
+        taints = blame_backward(self._step("accumulation", node, gradient, values, []))
+        return {replace(origin, suspects=tuple(suspects)): mask for origin, mask in taints.items()}
+
+    def _blame_user_code(self, step: Step, gradient: Tensor) -> Taints:
+        """Blame a hook or a custom derivative, and name the op inside it if that was seen."""
+        if self._values is None:
+            return {}
+        taints = blame_backward(step)
+        inner = [o for o in self._values.taints(gradient, step.stack) if o.kind == "made"]
+        for origin in taints:
+            if inner and origin.node is step.node and origin.phase == step.phase:
+                origin.cause, origin.hint = inner[0], inner[0].hint
+        return taints
+
+    def _derivative(
+        self,
+        node: GradNode,
+        gradient: Tensor,
+        values: Array,
+        incoming: Sequence[Operand],
+        replay: Replay | None,
+    ) -> Step:
+        assert self._values is not None
+        step = self._step("derivative", node, gradient, values, incoming)
+        operands = self._values.operands_of(node)
+        return replace(step, op=canonical(node.op), operands=operands, replay=replay)
+
+    def _step(
+        self, phase: str, node: GradNode, gradient: Tensor, values: Array, given: Sequence[Operand]
+    ) -> Step:
+        dtype = self._framework.layout(gradient)[1]
+        return Step(phase, "", node.stack, node, values, dtype, gradients=given)
