@@ -16,7 +16,14 @@ from sot_notebook.engine.autograd import (
     no_grad,
     set_grad_enabled,
 )
-from sot_notebook.engine.devices import CPUPlace, get_device, is_compiled_with_cuda, set_device
+from sot_notebook.engine.checkpoints import load, save
+from sot_notebook.engine.devices import (
+    CPUPlace,
+    get_device,
+    in_dynamic_mode,
+    is_compiled_with_cuda,
+    set_device,
+)
 from sot_notebook.engine.flags import get_flags, set_flags
 from sot_notebook.engine.functions import inplace as _inplace
 from sot_notebook.engine.functions import operators as _operators
@@ -32,6 +39,7 @@ from sot_notebook.engine.functions.creation import (
     full,
     full_like,
     get_default_dtype,
+    is_floating_point,
     is_tensor,
     linspace,
     numel,
@@ -72,6 +80,7 @@ from sot_notebook.engine.functions.elementwise import (
     expm1,
     floor,
     floor_divide,
+    floor_mod,
     frac,
     greater_equal,
     greater_than,
@@ -146,6 +155,7 @@ from sot_notebook.engine.functions.matrices import (
     addmm,
     bmm,
     cdist,
+    cross,
     diag,
     diag_embed,
     diagonal,
@@ -203,12 +213,14 @@ from sot_notebook.engine.functions.shapes import (
     broadcast_to,
     chunk,
     concat,
+    diff,
     expand,
     expand_as,
     flatten,
     flip,
     meshgrid,
     moveaxis,
+    permute,
     reshape,
     roll,
     slice,

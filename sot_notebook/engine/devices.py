@@ -40,3 +40,8 @@ def get_device() -> str:
 
 def is_compiled_with_cuda() -> bool:
     return False
+
+
+def in_dynamic_mode() -> bool:
+    """The engine has no static-graph mode."""
+    return True

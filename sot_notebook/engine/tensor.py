@@ -16,7 +16,7 @@ import numpy as np
 from sot_notebook.engine.devices import CPU, Place
 from sot_notebook.engine.nodes import AccumulationNode, Edge, GradNode, Hook
 from sot_notebook.engine.observers import installed, notify
-from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, bfloat16
+from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, as_dtype, bfloat16
 from sot_notebook.engine.ops.table import Array
 from sot_notebook.engine.state import graph_op, state
 from sot_notebook.trace.stacks import RawStack, capture
@@ -132,7 +132,7 @@ class Tensor:
         return self.ndim
 
     def element_size(self) -> int:
-        return self._dtype.numpy.itemsize
+        return self._dtype.itemsize
 
     def is_floating_point(self) -> bool:
         return self._dtype.is_floating
@@ -326,7 +326,7 @@ def wrap(array: Array, kind: type[Tensor] = Tensor) -> Tensor:
 
 
 def _rebuild(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
-    tensor = wrap(array.copy(), kind)
+    tensor = wrap(array.astype(as_dtype(array.dtype).numpy), kind)
     tensor.stop_gradient = stop_gradient
     return tensor
 

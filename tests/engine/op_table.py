@@ -50,6 +50,7 @@ ELEMENTWISE = _rows("""
     P.sinh(x) ¦ P.cosh(x) ¦ P.tanh(x) ¦ P.asinh(x) ¦ P.acosh(positive + 1) ¦ P.atanh(unit)
     x.sigmoid() ¦ P.erf(x) ¦ P.erf(odd) ¦ P.abs(x) ¦ abs(i) ¦ P.sign(x) ¦ P.neg(x) ¦ P.square(x)
     P.floor(x) ¦ P.ceil(x) ¦ P.trunc(x) ¦ P.round(x) ¦ P.round(halves) ¦ P.floor(i) ¦ P.frac(x)
+    P.round(x, 2) ¦ P.floor_mod(i, j)
     P.logit(unit) ¦ P.logaddexp(x, y) ¦ P.lerp(x, y, 0.3) ¦ P.lerp(x, y, unit) ¦ P.sqrt(small)
     P.add(x, v) ¦ P.subtract(column, v) ¦ P.multiply(x, s) ¦ P.divide(x, positive)
     P.pow(positive, y) ¦ P.pow(x, 3) ¦ P.maximum(x, v) ¦ P.minimum(x, column) ¦ P.add_n([x, y, x])
@@ -91,6 +92,7 @@ PRODUCTS = _rows("""
     P.matmul(tall, x, True, True) ¦ v @ w ¦ x @ v ¦ v @ tall ¦ cube @ x ¦ x @ cube ¦ v @ cube
     P.matmul(cube, tall, transpose_x=True) ¦ P.matmul(cube, tall, transpose_y=True)
     P.matmul(cube, cube, transpose_y=True) ¦ P.mm(x, m) ¦ P.bmm(cube, cube.mT) ¦ P.mv(x, v)
+    P.cross(x, y) ¦ P.cross(m, m.T, 1)
     P.addmm(y, x, m, 0.5, 2.0) ¦ P.dot(v, w) ¦ P.dot(x, y) ¦ P.outer(v, w)
     P.einsum("ij,jk->ik", x, tall) ¦ P.einsum("ij,kj", x, y) ¦ P.einsum("ij->", x)
     P.einsum("bik,bjk->bij", cube, cube) ¦ P.einsum("...i,...i->...", x, y) ¦ P.einsum("ii->i", m)
@@ -109,6 +111,7 @@ SHAPES = _rows("""
     x.roll(1, 1) ¦ x.roll(-2) ¦ x.roll([1, 4], [0, 1]) ¦ P.slice(cube, [1], [1], [9])
     P.strided_slice(cube, [1], [0], [3], [2]) ¦ P.concat([x, y, x]) ¦ P.concat([x, column], -1)
     P.stack([x, y], -1) ¦ P.stack([s, s]) ¦ x.split(3, 1) ¦ x.split([1, -1], 1) ¦ x.chunk(2)
+    cube.permute(2, 0, 1) ¦ P.diff(x) ¦ P.diff(m, 2, 0)
     x.unbind(1) ¦ P.unstack(x) ¦ list(x) ¦ P.shape(x) ¦ x.numel() ¦ P.assign(x) ¦ x.detach()
     P.cast(x, "float64") ¦ halves.astype("int32") ¦ i.astype("bool") ¦ i.type_as(halves)
     i.to("float32") ¦ x.cpu()

@@ -17,8 +17,9 @@ from sot_notebook.engine.state import state
 from sot_notebook.engine.tensor import Parameter
 
 
-def test_importing_loads_neither_ipython_nor_numba():
-    code = "import sys, sot_notebook.engine; print({'IPython', 'numba'} & set(sys.modules))"
+def test_importing_loads_nothing_slow():
+    slow = {"IPython", "numba", "ml_dtypes"}
+    code = f"import sys, sot_notebook.engine; print({slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -68,7 +68,7 @@ def _as_array(data: Any) -> Any:
         array = np.asarray(_unwrapped(data))
     except ValueError as error:
         raise ValueError(f"to_tensor: the data is ragged. {error}") from None
-    if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16.numpy:
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise TypeError(f"to_tensor needs real numbers, not {type(data).__name__} of {array.dtype}")
     return array
 
@@ -108,6 +108,10 @@ def as_values(value: Any, like: Tensor) -> Tensor:
 
 def is_tensor(x: object) -> bool:
     return isinstance(x, Tensor)
+
+
+def is_floating_point(x: Tensor) -> bool:
+    return x.dtype.is_floating
 
 
 @method

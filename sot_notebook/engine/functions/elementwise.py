@@ -78,7 +78,6 @@ sign = _unary(unary.sign)
 floor = _rounding(unary.floor)
 ceil = _rounding(unary.ceil)
 trunc = _rounding(unary.trunc)
-round = _rounding(unary.round_)
 
 add = _binary(arithmetic.add)
 subtract = _binary(arithmetic.subtract)
@@ -90,6 +89,7 @@ maximum = _binary(arithmetic.maximum)
 minimum = _binary(arithmetic.minimum)
 atan2 = _binary(arithmetic.atan2)
 mod = _binary(arithmetic.remainder, "mod")
+floor_mod = _binary(arithmetic.remainder, "floor_mod")
 
 isnan = _unary(logic.isnan)
 isinf = _unary(logic.isinf)
@@ -130,6 +130,14 @@ def square(x: Tensor, name: Name = None) -> Tensor:
 @method
 def pow(x: Tensor, y: Operand, name: Name = None) -> Tensor:
     return x**y
+
+
+@method
+def round(x: Tensor, decimals: int = 0, name: Name = None) -> Tensor:
+    """A half goes to the even neighbour."""
+    if not x.dtype.is_floating:
+        return x.clone()
+    return unary.round_(x * 10**decimals) / 10**decimals if decimals else unary.round_(x)
 
 
 @method

@@ -76,6 +76,18 @@ def outer(x: Tensor, y: Tensor, name: Name = None) -> Tensor:
 
 
 @method
+def cross(x: Tensor, y: Tensor, axis: int = 9, name: Name = None) -> Tensor:
+    """Paddle's default axis, 9, stands for the first one of size 3."""
+    if axis == 9 and 3 in x.shape:
+        axis = x.shape.index(3)
+    if x.shape != y.shape or axis == 9 or x.shape[axis_of("cross", x, axis)] != 3:
+        raise ValueError(
+            f"cross({describe(x)}, {describe(y)}): both need one shape, with 3 along axis"
+        )
+    return (x * y.roll(-1, axis) - x.roll(-1, axis) * y).roll(-1, axis)
+
+
+@method
 def norm(
     x: Tensor,
     p: float | str | None = None,

@@ -165,6 +165,6 @@ def cumsum(
 
 @method
 def cumprod(
-    x: Tensor, dim: int | None = None, dtype: DTypeLike | None = None, name: Name = None
+    x: Tensor, dim: int | None = None, *, dtype: DTypeLike | None = None, name: Name = None
 ) -> Tensor:
     return _scan(ordering.cumprod, x, dim, dtype)

@@ -97,6 +97,11 @@ def transpose(x: Tensor, perm: Integers, *more: SupportsIndex, name: Name = None
 
 
 @method
+def permute(input: Tensor, dims: Integers, *more: SupportsIndex) -> Tensor:
+    return transpose(input, integers(dims, *more))
+
+
+@method
 def t(input: Tensor, name: Name = None) -> Tensor:
     if input.ndim > 2:
         raise ValueError(f"t({describe(input)}): there are more than two axes. Use transpose")
@@ -206,6 +211,14 @@ def strided_slice(
     for axis, *bounds in zip(*map(integers, (axes, starts, ends, strides)), strict=True):
         region[axis_of("slice", x, axis)] = builtins.slice(*bounds)
     return views.slice_(x, region=(*region, ...))
+
+
+@method
+def diff(x: Tensor, n: int = 1, axis: int = -1, *, name: Name = None) -> Tensor:
+    for _ in range(n):
+        size = x.shape[axis_of("diff", x, axis)]
+        x = slice(x, axis, 1, size) - slice(x, axis, 0, -1)
+    return x
 
 
 def _joinable(action: str, tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -1,30 +1,41 @@
 """Element types, and the type that two operands have in common."""
 
+from functools import cached_property
+from importlib import import_module
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 Kind: TypeAlias = Literal["bool", "integer", "floating"]
 
 
 BY_NUMPY: dict[np.dtype[Any], "DType"] = {}
+"""Holds the type of every array that came from a DType's `numpy`."""
+_BY_NAME: dict[str, "DType"] = {}
 
 
 class DType:
     """An element type. There is one object per type, so `is` compares them."""
 
-    __slots__ = ("is_floating", "is_half", "is_plain", "kind", "name", "numpy")
-
-    def __init__(self, scalar: type, kind: Kind) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(scalar)
-        self.name = self.numpy.name
+    def __init__(self, name: str, kind: Kind, itemsize: int) -> None:
+        self.name = name
         self.kind = kind
+        self.itemsize = itemsize
         self.is_floating = kind == "floating"
-        self.is_half = self.is_floating and self.numpy.itemsize == 2
+        self.is_half = self.is_floating and itemsize == 2
         self.is_plain = self.is_floating and not self.is_half
         """Whether ops can take it as it is, with no promotion or widening."""
-        BY_NUMPY[self.numpy] = self
+        _BY_NAME[name] = self
+        if name != "bfloat16":
+            self.numpy = np.dtype(name)
+            BY_NUMPY[self.numpy] = self
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """Only bfloat16 gets here. Importing ml_dtypes can take seconds, so it waits until now."""
+        dtype: np.dtype[Any] = np.dtype(import_module("ml_dtypes").bfloat16)
+        BY_NUMPY[dtype] = self
+        return dtype
 
     def __repr__(self) -> str:
         return f"paddle.{self.name}"
@@ -35,18 +46,17 @@ class DType:
 
 DTypeLike: TypeAlias = DType | str | type | np.dtype[Any]
 
-bool_ = DType(np.bool_, "bool")
-uint8 = DType(np.uint8, "integer")
-int8 = DType(np.int8, "integer")
-int16 = DType(np.int16, "integer")
-int32 = DType(np.int32, "integer")
-int64 = DType(np.int64, "integer")
-float16 = DType(np.float16, "floating")
-bfloat16 = DType(ml_dtypes.bfloat16, "floating")
-float32 = DType(np.float32, "floating")
-float64 = DType(np.float64, "floating")
+bool_ = DType("bool", "bool", 1)
+uint8 = DType("uint8", "integer", 1)
+int8 = DType("int8", "integer", 1)
+int16 = DType("int16", "integer", 2)
+int32 = DType("int32", "integer", 4)
+int64 = DType("int64", "integer", 8)
+float16 = DType("float16", "floating", 2)
+bfloat16 = DType("bfloat16", "floating", 2)
+float32 = DType("float32", "floating", 4)
+float64 = DType("float64", "floating", 8)
 
-_BY_NAME = {dtype.name: dtype for dtype in BY_NUMPY.values()}
 _RANK = {"bool": 0, "integer": 1, "floating": 2}
 
 
@@ -57,7 +67,8 @@ def as_dtype(spelling: DTypeLike) -> DType:
     if isinstance(spelling, str) and spelling in _BY_NAME:
         return _BY_NAME[spelling]
     try:
-        return BY_NUMPY[np.dtype(spelling)]
+        dtype = np.dtype(spelling)
+        return BY_NUMPY.get(dtype) or _BY_NAME[dtype.name]
     except (KeyError, TypeError):
         raise TypeError(
             f"{spelling!r} is not a dtype of this engine, which has {', '.join(_BY_NAME)}"
@@ -71,7 +82,7 @@ def wider(first: DType, second: DType) -> DType:
     if first is not second and first.is_half and second.is_half:
         return float32
     if first.is_floating:
-        return max(first, second, key=lambda dtype: dtype.numpy.itemsize)
+        return max(first, second, key=lambda dtype: dtype.itemsize)
     return BY_NUMPY[np.promote_types(first.numpy, second.numpy)]
 
 
@@ -85,11 +96,11 @@ class Limits:
 
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype.name
-        self.bits = dtype.numpy.itemsize * 8
+        self.bits = dtype.itemsize * 8
         self.min: float
         self.max: float
         if dtype.is_floating:
-            floats = ml_dtypes.finfo(dtype.numpy)
+            floats = (import_module("ml_dtypes") if dtype is bfloat16 else np).finfo(dtype.numpy)
             self.min, self.max = float(floats.min), float(floats.max)
             self.eps, self.resolution = float(floats.eps), float(floats.resolution)
             self.tiny = self.smallest_normal = float(floats.smallest_normal)
