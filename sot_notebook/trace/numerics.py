@@ -30,6 +30,8 @@ class Checked:
     minimum: float
     mean: float
     location: Location | None = None
+    """The forward line, for a gradient too."""
+    layer: str = ""
 
 
 @dataclass(frozen=True, slots=True)

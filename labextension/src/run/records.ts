@@ -247,6 +247,7 @@ export interface Checked {
   readonly minimum: number;
   readonly mean: number;
   readonly location: Location | null;
+  readonly layer: string;
 }
 
 export interface Compared {

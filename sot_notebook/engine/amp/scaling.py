@@ -5,11 +5,16 @@ from typing import Any
 
 from sot_notebook.engine.nn.arguments import positive
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
+from sot_notebook.engine.ops import arithmetic
 from sot_notebook.engine.optimizer.base import Optimizer
 from sot_notebook.engine.optimizer.events import ScalerEvent, scaler_listeners
 from sot_notebook.engine.state import swap_amp
 from sot_notebook.engine.tensor import Tensor
 from sot_notebook.engine.writes import overwrite
+
+# Their own names tell them from the model's arithmetic, in a dump and in a backward graph.
+SCALE_LOSS = arithmetic.scale.named("scale_loss")
+UNSCALE = arithmetic.div_scale.named("unscale")
 
 _SAVED = (
     "incr_ratio",
@@ -63,7 +68,7 @@ class GradScaler:
             return var
         outer = swap_amp(None)
         try:
-            scaled = widened(var) * self._scale
+            scaled = SCALE_LOSS(widened(var), scale=self._scale, bias=0)
         finally:
             swap_amp(outer)
         _announce(ScalerEvent("scaled", self._scale, loss=scaled))
@@ -80,7 +85,7 @@ class GradScaler:
             for parameter in optimizer._parameter_list:
                 if parameter.grad is None:
                     continue
-                unscaled = widened(parameter.grad) / self._scale
+                unscaled = UNSCALE(widened(parameter.grad), divisor=self._scale)
                 if optimizer._master_grad:
                     parameter.grad = unscaled
                 else:

@@ -12,11 +12,11 @@ from sot_notebook.engine.tensor import Tensor
 class GradientClip(ABC):
     def __call__(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
         """Each parameter with its gradient, clipped unless its `need_clip` is False."""
-        chosen = {id(p): gradient for p, gradient in pairs if getattr(p, "need_clip", True)}
+        chosen = {p: gradient for p, gradient in pairs if getattr(p, "need_clip", True)}
         if chosen:
             with bookkeeping():
                 chosen = dict(zip(chosen, self._clip(list(chosen.values())), strict=True))
-        return [(p, chosen.get(id(p), gradient)) for p, gradient in pairs]
+        return [(p, chosen.get(p, gradient)) for p, gradient in pairs]
 
     @abstractmethod
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]: ...

@@ -64,7 +64,7 @@ class Optimizer(ABC):
         settings.update(learning_rate=1.0, weight_decay=weight_decay, grad_clip=grad_clip)
         self._param_groups = _groups(parameters, settings)
         self._parameter_list = [p for group in self._param_groups for p in group["params"]]
-        self._memory: dict[int, dict[str, Any]] = {id(p): {} for p in self._parameter_list}
+        self._memory: dict[Tensor, dict[str, Any]] = {p: {} for p in self._parameter_list}
 
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
@@ -112,7 +112,7 @@ class Optimizer(ABC):
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         parameters = {str(position): p for position, p in enumerate(self._parameter_list)}
-        memory: dict[int, dict[str, Any]] = {key: {} for key in self._memory}
+        memory: dict[Tensor, dict[str, Any]] = {p: {} for p in self._memory}
         for key, value in state_dict.items():
             if key == _SCHEDULER:
                 continue
@@ -121,7 +121,7 @@ class Optimizer(ABC):
             value = value if isinstance(value, int) else paddle.to_tensor(value)
             if parameter is None or getattr(value, "shape", parameter.shape) != parameter.shape:
                 raise ValueError(f"The state dict's {key!r} fits none of this optimizer's tensors.")
-            memory[id(parameter)][name] = value
+            memory[parameter][name] = value
         if isinstance(self._learning_rate, LRScheduler) and _SCHEDULER in state_dict:
             self._learning_rate.set_state_dict(state_dict[_SCHEDULER])
         self._memory = memory
@@ -140,7 +140,7 @@ class Optimizer(ABC):
     def _apply(
         self, parameter: Tensor, gradient: Tensor, rate: float, settings: Mapping[str, Any]
     ) -> None:
-        memory = self._memory[id(parameter)]
+        memory = self._memory[parameter]
         keeps_master = self._multi_precision and parameter.dtype.is_half
         weight = memory["master"] if keeps_master and "master" in memory else widened(parameter)
         rate *= getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
@@ -159,13 +159,13 @@ def _groups(parameters: Parameters | None, defaults: Mapping[str, Any]) -> list[
     if not items:
         raise ValueError("parameters is empty, so the optimizer would train nothing.")
     groups = []
-    seen: set[int] = set()
+    seen: set[Tensor] = set()
     for group in items if isinstance(items[0], Mapping) else [{"params": items}]:
-        members = {id(member): member for member in group["params"]}
-        if stray := [member for member in members.values() if not isinstance(member, Tensor)]:
+        members = list(dict.fromkeys(group["params"]))
+        if stray := [member for member in members if not isinstance(member, Tensor)]:
             raise TypeError(f"parameters must hold tensors, not {type(stray[0]).__name__}.")
-        if shared := [member.name for key, member in members.items() if key in seen]:
+        if shared := [member.name for member in members if member in seen]:
             raise ValueError(f"{shared[0] or 'A tensor'} is in more than one parameter group.")
-        seen |= members.keys()
-        groups.append({**defaults, **group, "params": list(members.values())})
+        seen.update(members)
+        groups.append({**defaults, **group, "params": members})
     return groups

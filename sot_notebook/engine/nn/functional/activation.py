@@ -69,7 +69,7 @@ def gelu(x: Tensor, approximate: bool | str = False, name: Name = None) -> Tenso
 
 
 @graph_op
-def silu(x: Tensor, name: Name = None) -> Tensor:
+def silu(x: Tensor, *, name: Name = None) -> Tensor:
     return activations.silu(x)
 
 

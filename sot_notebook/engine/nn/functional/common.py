@@ -52,8 +52,9 @@ def padding_row(padding_idx: int, rows: int) -> int:
 
 
 @graph_op
-def one_hot(x: Tensor, num_classes: int, name: Name = None) -> Tensor:
-    return labels.one_hot(x, classes=num_classes, ignored=None).astype("float32")
+def one_hot(x: Tensor, num_classes: int = -1, name: Name = None) -> Tensor:
+    classes = int(x.max()) + 1 if num_classes == -1 else num_classes
+    return labels.one_hot(x, classes=classes, ignored=None).astype("float32")
 
 
 @graph_op

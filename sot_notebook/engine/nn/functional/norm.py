@@ -98,7 +98,7 @@ def group_norm(
 
 @graph_op
 def normalize(
-    x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: Name = None
+    x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, *, name: Name = None
 ) -> Tensor:
     """Scale to a `p`-norm of one along `axis`."""
     return x / paddle.norm(x, p=p, axis=axis, keepdim=True).clip(min=epsilon)

@@ -112,7 +112,7 @@ def adaptive_avg_pool2d(
 
 
 @graph_op
-def adaptive_max_pool2d(x: Tensor, output_size: OutputSize, name: Name = None) -> Tensor:
+def adaptive_max_pool2d(x: Tensor, output_size: OutputSize, *, name: Name = None) -> Tensor:
     return _adapt(x, output_size, "NCHW", lambda v, axis: _max(v, axis=axis))
 
 

@@ -73,6 +73,7 @@ def interpolate(
     align_corners: bool = False,
     align_mode: int = 0,
     data_format: str | None = None,
+    *,
     name: Name = None,
 ) -> Tensor:
     """Resize the spatial axes, to `size` or by `scale_factor`."""

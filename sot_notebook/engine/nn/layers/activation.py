@@ -25,7 +25,10 @@ class ReLU6(_Fixed):
         return F.relu6(x)
 
 
-class Silu(_Fixed):
+class Silu(Layer):
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__()
+
     def forward(self, x: Tensor) -> Tensor:
         return F.silu(x)
 
