@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from sot_notebook.engine.tensor import Tensor
 
 
-@elementwise(kernel="0 if {x} < 0 else {x}")
+@elementwise(kernel="0 if {x} < 0 else {x}", result=floating)
 def relu(x: Array) -> Array:
-    return np.maximum(x, 0)
+    # NumPy vectorises `clip` against a number, but not `maximum`.
+    return x.clip(0, np.inf)
 
 
 @relu.derivative("x")

@@ -42,7 +42,7 @@ def gelu_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @elementwise(kernel=f"{_CDF} + {{x}} * math.exp(-0.5 * {{x}} * {{x}}) * {_DENSITY_AT_ZERO}")
 def gelu_slope(x: Array) -> Array:
-    return _in_blocks(lambda v: _cdf(v) + v * np.exp(-0.5 * v * v) * _DENSITY_AT_ZERO, x)
+    return _in_blocks(_slope, x)
 
 
 @gelu_slope.derivative("x")
@@ -66,6 +66,16 @@ def gelu_tanh_grad(grad: Tensor, x: Tensor) -> Tensor:
     square = x * x
     curve = (x * (square * cubic + linear)).tanh()
     return grad * (1 + curve + x * (1 - curve * curve) * (square * (3 * cubic) + linear)) * 0.5
+
+
+def _slope(x: Array) -> Array:
+    result = x * x
+    result *= -0.5
+    np.exp(result, out=result)
+    result *= x
+    result *= _DENSITY_AT_ZERO
+    result += _cdf(x)
+    return result
 
 
 def _cdf(x: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sot_notebook.engine.ops.activations import where_positive
 from sot_notebook.engine.ops.indexing import gather_grad
-from sot_notebook.engine.ops.normalizing import log_softmax, softmax
+from sot_notebook.engine.ops.normalizing import log_softmax, softmax, softmax_grad
 from sot_notebook.engine.ops.table import Array, Shape, primitive
 from sot_notebook.engine.ops.views import reshape
 
@@ -53,9 +53,21 @@ def cross_entropy_with_softmax(x: Array, labels: Array, *, ignored: int) -> Arra
 
 @cross_entropy_with_softmax.derivative("x")
 def cross_entropy_grad(grad: Tensor, x: Tensor, labels: Tensor, ignored: int) -> Tensor:
-    target = one_hot(labels, classes=x.shape[1], ignored=ignored).astype(x.dtype)
-    slope = (softmax(x, axis=1) - target) * _column(grad)
-    return where_positive(slope, _column(labels != ignored))
+    return cross_entropy_slope(x, labels, ignored=ignored) * _column(grad)
+
+
+@primitive("reduction")
+def cross_entropy_slope(x: Array, labels: Array, *, ignored: int) -> Array:
+    """The softmax less one at each label; zero in the rows of the `ignored` label."""
+    slope, kept = softmax.forward(x, axis=1), labels != ignored
+    slope[np.arange(len(x)), labels * kept] -= 1
+    slope[~kept] = 0
+    return slope
+
+
+@cross_entropy_slope.derivative("x")
+def cross_entropy_slope_grad(grad: Tensor, x: Tensor, labels: Tensor, ignored: int) -> Tensor:
+    return where_positive(softmax_grad(grad, softmax(x, axis=1), 1), _column(labels != ignored))
 
 
 def _column(vector: Tensor) -> Tensor:

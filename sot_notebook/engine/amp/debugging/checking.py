@@ -17,8 +17,9 @@ from sot_notebook.engine.nodes import Gradients, GradNode
 from sot_notebook.engine.observers import install, uninstall
 from sot_notebook.engine.state import state
 from sot_notebook.engine.tensor import Tensor, wrap
+from sot_notebook.trace.location import Location
 from sot_notebook.trace.numerics import Checked
-from sot_notebook.trace.stacks import RawStack, capture, resolve, user_line
+from sot_notebook.trace.stacks import RawStack, capture, expand, is_library, locate
 
 if TYPE_CHECKING:
     from sot_notebook.results import Measurements
@@ -116,7 +117,7 @@ class _TensorChecker(checker.Checker):
         if not checker.is_reported(checked, level):
             return
         layer = layer_path(state.layers if self._node is None else self._node.layers)
-        checked = replace(checked, location=user_line(resolve(stack)), layer=layer)
+        checked = replace(checked, location=_user_line(stack), layer=layer)
         if self.dump is None:
             print(checker.precision_line(checked))
         else:
@@ -127,6 +128,12 @@ class _TensorChecker(checker.Checker):
                 self.hits.append(checked)
         if level == DebugMode.CHECK_NAN_INF_AND_ABORT.value:
             raise checker.nonfinite_error(checked, stack)
+
+
+def _user_line(stack: RawStack) -> Location | None:
+    """A dump needs one line for every op, so the frames around it are not formatted."""
+    sites = (site for site in expand(stack) if not is_library(site[0].co_filename))
+    return next((locate(*site) for site in sites), None)
 
 
 _checker = _TensorChecker()
