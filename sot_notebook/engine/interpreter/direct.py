@@ -1,0 +1,62 @@
+"""The semantics in which values are real objects and every call is really made."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sot_notebook.engine.interpreter import generators, primitives, standin, tracebacks
+from sot_notebook.engine.interpreter.frame import Frame
+from sot_notebook.engine.interpreter.machine import Machine, Raised
+
+_NO_KEYWORDS: dict[str, Any] = {}
+# The machine's own book-keeping, which neither fails nor runs the user's code.
+_NEEDS_NO_CALLER = (primitives.build_tuple, tracebacks.add_entry, tracebacks.keep_locals)
+
+
+class Direct:
+    def constant(self, value: Any) -> Any:
+        return value
+
+    peek = decide = items = constant
+
+    def is_missing(self, value: Any) -> bool:
+        return value is primitives.MISSING
+
+    def apply(self, vm: Machine, primitive: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        if primitive in _NEEDS_NO_CALLER:
+            return primitive(*operands)
+        return self.call(vm, primitive, operands, _NO_KEYWORDS)
+
+    def call(self, vm: Machine, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        callers, handled = [], None
+        for frame in vm.frames:
+            program = frame.program
+            if frame.handled:
+                handled = frame.handled[-1]
+            if not program.transparent:
+                scope = frame.function.__globals__, _locals(frame)
+                callers.append((program.code, frame.instruction, *scope))
+        try:
+            return standin.call_from(callers[-standin.MAX_CALLERS :], handled, callee, args, kwargs)
+        except BaseException as error:
+            tracebacks.drop_own_entries(error)
+            raise Raised(error) from None
+        finally:
+            # The callee's traceback keeps this frame, and must not keep the user's variables.
+            del vm, callee, args, kwargs, callers, handled
+
+    def call_unpacked(self, vm: Machine, callee: Any, args: Any, kwargs: Any | None) -> Any:
+        return self.call(vm, callee, args, _NO_KEYWORDS if kwargs is None else kwargs)
+
+    def generator(self, frame: Frame) -> Any:
+        return generators.make_generator(frame, frame.function, self)
+
+
+def _locals(frame: Frame) -> Any:
+    if not frame.program.is_module:
+        return standin.variables(frame.program, frame.locals)
+    # From 3.12 a comprehension in a cell keeps its variables in the cell's frame.
+    inner = standin.variables(frame.program, frame.locals) if frame.locals else None
+    return {**frame.names, **inner} if inner else frame.names
+
+
+DIRECT = Direct()

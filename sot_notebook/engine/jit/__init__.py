@@ -1,0 +1,9 @@
+"""`paddle.jit`: translating functions and layers."""
+
+from sot_notebook.engine.jit import sot
+from sot_notebook.engine.jit.static import not_to_static, to_static
+from sot_notebook.engine.missing import explain_missing_names
+
+__all__ = ["not_to_static", "sot", "to_static"]
+
+explain_missing_names(__name__)

@@ -1,0 +1,256 @@
+"""Runs one call or statement: replays segments, records new ones, and does the rest for real."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sot_notebook.engine.interpreter import handoff
+from sot_notebook.engine.interpreter.bytecode import ITERATOR_SLOTS
+from sot_notebook.engine.interpreter.direct import DIRECT, Direct
+from sot_notebook.engine.interpreter.frame import Frame
+from sot_notebook.engine.interpreter.interrupts import Interrupts
+from sot_notebook.engine.interpreter.machine import Machine
+from sot_notebook.engine.interpreter.raising import propagate
+from sot_notebook.engine.translator import stops
+from sot_notebook.engine.translator.cache import Cache, Point, limits, point_of
+from sot_notebook.engine.translator.describe import type_name
+from sot_notebook.engine.translator.entry import Entry, Miss
+from sot_notebook.engine.translator.reasons import Reason
+from sot_notebook.engine.translator.recording import RecorderFault, record
+from sot_notebook.engine.translator.reporter import attached
+from sot_notebook.engine.translator.rules.iteration import LOOP_ITERATORS
+from sot_notebook.engine.translator.runtime import Abandoned
+from sot_notebook.trace.strict import StrictError
+
+_TENSOR_WORK = Reason.BACKWARD, Reason.OPTIMIZER, Reason.STATIC_CALL, Reason.PYLAYER
+_GRACE_TURNS = 16
+"""What an enclosing loop may still do without tensor work, once an inner one was handed off."""
+
+
+def run(frame: Frame, cache: Cache, full_graph: bool = False) -> Any:
+    """Run a frame that has not started, and return its result or raise its exception."""
+    vm = Machine(frame, DIRECT)
+    del frame
+    driver = Driver(vm, cache, full_graph)
+    if not driver.finish_at_once():
+        driver.loop()
+    if driver.forbidden is not None:
+        vm.outcome, vm.failed = driver.forbidden, True
+    if not vm.failed:
+        return vm.outcome
+    errors = [vm.outcome]
+    del vm, driver  # The traceback holds this frame.
+    propagate(errors.pop())
+
+
+class Driver:
+    __slots__ = (
+        "cache", "forbidden", "full_graph", "idle_turns", "leaving", "reporters", "tried", "vm",
+        "watching",
+    )  # fmt: skip
+
+    def __init__(self, vm: Machine, cache: Cache, full_graph: bool) -> None:
+        self.vm = vm
+        self.cache = cache
+        self.full_graph = full_graph
+        self.reporters = attached.reporters
+        self.idle_turns = 0
+        self.leaving: Frame | None = None
+        """A frame that is to be handed off as soon as it can be."""
+        self.watching = False
+        """Whether steps are being recorded: a replayed turn of a loop adds none."""
+        self.forbidden: StrictError | None = None
+        self.tried: dict[Entry, Abandoned] = {}
+        """The entries at this point whose graphs were started and undone."""
+
+    def finish_at_once(self) -> bool:
+        """The usual call: one entry does it all, and an interrupt could leave nothing half done."""
+        vm = self.vm
+        for entry in self.cache.entries.get((vm.frames[0].program, 0), ()):
+            if not entry.is_whole:
+                return False
+            if self._replay(entry):
+                self._report_hit(entry, True)
+                return True
+        return False
+
+    def loop(self) -> None:
+        vm = self.vm
+        with Interrupts(Driver.loop.__code__, Direct.call.__code__) as interrupts:
+            while vm.frames:
+                try:
+                    self._advance(interrupts)
+                    continue
+                except (KeyboardInterrupt, SystemExit, StrictError) as caught:
+                    error = caught.with_traceback(None)
+                if not vm.frames:
+                    raise error
+                vm.frames[-1].pc += 1
+                vm.unwind(error)
+                del error
+            for reporter in self.reporters:
+                reporter.stepper.finish(vm.outcome if vm.failed else None)
+
+    def _advance(self, interrupts: Interrupts) -> None:
+        vm = self.vm
+        frame = vm.frames[-1]
+        instruction = frame.upcoming
+        if instruction is None:
+            # Segments start between instructions, so that a branch on data needs no guard.
+            vm.step()
+            return
+        if instruction.starts_loop:
+            if interrupts.pending:
+                # Only here: anywhere else it could land in a `finally` block and cut that short.
+                interrupts.deliver()
+            if self.idle_turns >= limits.idle_turns and not frame.handled:
+                self.idle_turns = limits.idle_turns - _GRACE_TURNS
+                self._leave(Reason.HOT_LOOP, _name(frame))
+        if frame is self.leaving:
+            if handoff.is_possible(frame):
+                self._stop_watching()
+                handoff.hand_off(vm)
+            else:
+                vm.step()
+        elif instruction.opname == "FOR_ITER":
+            self._next_turn(frame)
+        else:
+            self._run_segment()
+
+    def _next_turn(self, frame: Frame) -> None:
+        """An iterator from an earlier segment can only be advanced for real."""
+        iterator = frame.stack[-ITERATOR_SLOTS]
+        self._begin_step()
+        if type(iterator) not in LOOP_ITERATORS:
+            self._stop(Reason.DATA, type_name(iterator))
+        del iterator
+        self.vm.step()
+
+    def _run_segment(self) -> None:
+        point = point_of(self.vm)
+        entries = self.cache.entries.get(point, ())
+        for entry in entries:
+            if entry not in self.tried and self._replay(entry):
+                self._report_hit(entry, point[1:] == (0,))
+                break
+        else:
+            recorded = self._record(point, entries)
+            if recorded is None:
+                return
+            entry = recorded
+        self.tried.clear()
+        ending = entry.ending
+        worked = entry.ops or ending.reason in _TENSOR_WORK
+        self.idle_turns = ending.idle_turns + (0 if worked else self.idle_turns)
+        if ending.real:
+            self._run_declined(ending.reason, ending.subject)
+
+    def _replay(self, entry: Entry) -> bool:
+        try:
+            return entry.run(self.vm)
+        except Abandoned as abandoned:
+            self.tried[entry] = Abandoned(abandoned.guard, abandoned.actual)
+            return False
+
+    def _run_declined(self, reason: Reason | None, subject: str) -> None:
+        vm = self.vm
+        if reason is Reason.FALLBACK_REQUESTED:
+            self._leave(reason, subject)
+        elif reason is Reason.OP_RAISED:
+            # It raised when this was recorded. That is no break in a call where it does not.
+            place = stops.upcoming_place(vm)
+            vm.step()
+            if vm.failed or vm.exceptions.in_flight is not None:
+                stops.report(self.reporters, reason, subject, place)
+            return
+        elif reason is Reason.STATIC_CALL:
+            self._stop_watching()
+        elif reason is not None:
+            self._stop(reason, subject)
+        vm.step()
+
+    def _record(self, point: Point, entries: Sequence[Entry]) -> Entry | None:
+        vm, cache = self.vm, self.cache
+        has_room = cache.has_room(point)
+        misses = [] if point in cache.overflow and not has_room else self._explain(entries)
+        self.tried.clear()
+        if not has_room:
+            self._leave(Reason.CACHE_LIMIT, cache.overflow.setdefault(point, _unsteady(misses)))
+            return None
+        for _, miss in misses:
+            cache.volatile.update(label for failure in miss.failures for label in failure.changed)
+        steppers = [reporter.stepper for reporter in self.reporters]
+        for stepper in steppers:
+            stepper.finish(vm.exceptions.in_flight)
+        numbers = [stepper.number for stepper in steppers]
+        try:
+            entry = record(vm, cache.volatile, stops.upcoming_place(vm), steppers)
+        except RecorderFault as fault:
+            entry, complaint = None, str(fault)
+        if entry is None:
+            if vm.frames:
+                self._leave(Reason.INTERNAL, complaint)
+            return None
+        cache.add(point, entry)
+        self.watching = True
+        if self._is_shown(entry, point[1:] == (0,)) or any(each.ops for each, _ in misses):
+            for reporter, number in zip(self.reporters, numbers, strict=True):
+                reporter.recorded(entry, number, misses)
+        return entry
+
+    def _explain(self, entries: Sequence[Entry]) -> list[tuple[Entry, Miss]]:
+        misses = []
+        for entry in entries:
+            abandoned = self.tried.get(entry)
+            if abandoned is None:
+                misses.append((entry, entry.explain(self.vm)))
+            elif abandoned.guard is not None:
+                misses.append((entry, Miss([entry.failure(abandoned.guard, abandoned.actual)])))
+            else:
+                return []  # Its guards held, and an op raised: this is no recompilation.
+        return misses
+
+    def _is_shown(self, entry: Entry, is_start: bool) -> bool:
+        """Segments without ops are the plumbing between graphs, unless a function starts there."""
+        return bool(entry.ops) or (is_start and not entry.is_cell)
+
+    def _report_hit(self, entry: Entry, is_start: bool) -> None:
+        if self.reporters:
+            self._stop_watching()
+            if self._is_shown(entry, is_start):
+                for reporter in self.reporters:
+                    reporter.hit(entry)
+
+    def _begin_step(self) -> None:
+        if self.watching:
+            for reporter in self.reporters:
+                reporter.stepper.begin(self.vm)
+
+    def _stop_watching(self) -> None:
+        self.watching = False
+        for reporter in self.reporters:
+            reporter.stepper.finish()
+
+    def _leave(self, reason: Reason, subject: str) -> None:
+        self.leaving = self.vm.frames[-1]
+        self._stop(reason, subject)
+
+    def _stop(self, reason: Reason, subject: str) -> None:
+        if self.forbidden is None:
+            self.forbidden = stops.judge(self.vm, self.reporters, self.full_graph, reason, subject)
+            if self.forbidden is not None:
+                raise self.forbidden
+
+
+def _name(frame: Frame) -> str:
+    program = frame.program
+    if program.is_module:
+        return "the statement"
+    return "the builtin" if program.transparent else program.code.co_name
+
+
+def _unsteady(misses: Sequence[tuple[Entry, Miss]]) -> str:
+    """The subject of the guard that failed in the most entries."""
+    subjects = [
+        entry.checks[each.index].subject for entry, miss in misses for each in miss.failures
+    ]
+    return f"{max(subjects, key=subjects.count)} keeps changing" if subjects else "no entry matches"

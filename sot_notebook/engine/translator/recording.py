@@ -1,0 +1,96 @@
+"""Runs a machine under the recorder until a segment ends, and makes the entry."""
+
+import os
+from collections.abc import Sequence
+
+from sot_notebook.engine.interpreter.bytecode import Instruction
+from sot_notebook.engine.interpreter.direct import DIRECT
+from sot_notebook.engine.interpreter.frame import Frame
+from sot_notebook.engine.interpreter.machine import Machine
+from sot_notebook.engine.translator.cache import limits
+from sot_notebook.engine.translator.entry import Ending, Entry
+from sot_notebook.engine.translator.reasons import Break
+from sot_notebook.engine.translator.recorder import Recorder
+from sot_notebook.engine.translator.stepper import Stepper
+from sot_notebook.engine.translator.variables import Place
+
+_LONGEST = 40_000
+"""A segment with more instructions than this ends at the next turn of any loop."""
+
+
+class RecorderFault(Exception):
+    """A bug of ours. The machine holds real values again, and its next action is still to run."""
+
+
+def record(vm: Machine, volatile: set[str], start: Place, steppers: Sequence[Stepper]) -> Entry:
+    frame_count = len(vm.frames)
+    vm.semantics = rec = Recorder(vm, volatile)
+    try:
+        ending = _run(rec, steppers)
+        rec.heap.guard_distinctness()
+        rec.frames.write_state()
+        return Entry(rec.segment, start, frame_count, ending)
+    except Exception as error:
+        if os.environ.get("SOT_NOTEBOOK_RAISE_FAULTS") and not isinstance(error, RecursionError):
+            raise
+        raise RecorderFault(f"{type(error).__name__}: {error}") from None
+    finally:
+        for stepper in steppers:
+            stepper.collect(rec.segment)
+            stepper.leave_segment()
+        rec.frames.give_back()
+        vm.semantics = DIRECT
+        rec.release()
+
+
+def _run(rec: Recorder, steppers: Sequence[Stepper]) -> Ending:
+    vm, loops = rec.vm, _Loops(rec)
+    try:
+        while vm.frames:
+            frame = vm.frames[-1]
+            instruction = frame.upcoming
+            if instruction is not None:
+                if loops.should_cut(frame, instruction):
+                    break
+                for stepper in steppers:
+                    stepper.collect(rec.segment)
+                    stepper.begin(vm)
+            vm.step()
+    except Break as stop:
+        return Ending(True, stop.reason, stop.subject, rec.graph.idle_turns)
+    return Ending(idle_turns=rec.graph.idle_turns, finishes=not vm.frames)
+
+
+class _Loops:
+    """Decides how far loops are unrolled."""
+
+    def __init__(self, rec: Recorder) -> None:
+        self._rec = rec
+        self._count = 0
+        self._last: Instruction | None = None
+        self._turns: dict[tuple[Frame, int], int] = {}
+        """For each loop that was entered from above in this segment."""
+
+    def should_cut(self, frame: Frame, instruction: Instruction) -> bool:
+        last, self._last = self._last, instruction
+        self._count += 1
+        if last is None:
+            return False
+        if last.opname.startswith(_MAY_DROP) and self._rec.frames.dropped_a_mortal():
+            return True
+        if not instruction.starts_loop:
+            return False
+        key = frame, instruction.offset
+        if last.target != instruction.offset or last.offset < instruction.offset:
+            self._turns[key] = 0
+            return False
+        graph = self._rec.graph
+        graph.idle_turns += 1
+        if key not in self._turns:
+            return True  # The segment began inside this loop, so it is one turn of it.
+        self._turns[key] += 1
+        too_many = self._turns[key] >= limits.unrolled_turns and not frame.program.transparent
+        return too_many or self._count > _LONGEST or graph.idle_turns >= limits.idle_turns
+
+
+_MAY_DROP = "POP_TOP", "POP_ITER", "STORE_FAST", "DELETE_FAST", "RETURN_"

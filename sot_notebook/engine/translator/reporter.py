@@ -1,0 +1,132 @@
+"""Tells the logs that are attached to this thread what the translator does."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sot_notebook.engine.nn.paths import layer_path
+from sot_notebook.engine.state import state
+from sot_notebook.engine.translator.entry import Entry, Miss
+from sot_notebook.engine.translator.reasons import Reason
+from sot_notebook.engine.translator.stepper import Stepper
+from sot_notebook.engine.translator.variables import Place
+from sot_notebook.trace.location import Location
+from sot_notebook.trace.log import TranslationLog
+from sot_notebook.trace.stacks import is_library
+from sot_notebook.trace.translation import (
+    Attempt,
+    Event,
+    FailedGuard,
+    Graph,
+    GraphOp,
+    Guard,
+    Lookup,
+    Recompile,
+    Stop,
+)
+
+_ABOUT_TENSORS = Reason.TENSOR_BRANCH, Reason.TENSOR_VALUE, Reason.OP_RAISED, Reason.REQUESTED
+
+
+class Reporter:
+    def __init__(self, log: TranslationLog, strict: bool) -> None:
+        self.log = log
+        self.strict = strict
+        self.stepper = Stepper(log)
+        self._hits: dict[Entry, Lookup] = {}
+        self._stops: dict[tuple[Reason, str, Location], Stop] = {}
+
+    def hit(self, entry: Entry) -> None:
+        if entry not in self._hits:
+            where = self._locate(entry.start)
+            self._hits[entry] = Lookup(where.function, where, "hit", self._graph(entry))
+        self.log.add_lookup(self._hits[entry])
+
+    def recorded(self, entry: Entry, step: int, misses: Sequence[tuple[Entry, Miss]]) -> None:
+        """`step` is the number that the recording's first step got."""
+        graph, where = self._graph(entry, step), self._locate(entry.start)
+        attempts = tuple(self._attempt(*each) for each in misses if each[1].failures)
+        outcome = "miss" if attempts else "first"
+        self.log.add_lookup(Lookup(where.function, where, outcome, graph, attempts))
+        if attempts:
+            closest = min(
+                reversed(attempts), key=lambda each: (len(each.not_reached), len(each.failed))
+            )
+            failed = tuple(guard for _, guard in closest.failed)
+            self.log.add_recompile(Recompile(where.function, where, failed, closest.graph, step))
+
+    def stop(self, reason: Reason, subject: str, place: Place) -> Stop:
+        key = reason, subject, self._locate(place)
+        if key not in self._stops:
+            self._stops[key] = make_stop(reason, subject, key[2])
+        stop, fallback = self._stops[key], reason.value.fallback
+        step = self.stepper.note(Event("fallback" if fallback else "break", stop.reason))
+        stop = stop if step is None else replace(stop, step=step)
+        (self.log.add_fallback if fallback else self.log.add_break)(stop)
+        return stop
+
+    def _locate(self, place: Place) -> Location:
+        """The innermost line that the user wrote."""
+        own = (each for each in reversed(place) if not is_library(each[0].code.co_filename))
+        if found := next(own, place[-1] if place else None):
+            return self.stepper.locate(*found)
+        return Location("<unknown>", 0, "")
+
+    def _graph(self, entry: Entry, step: int | None = None) -> int:
+        def describe(number: int) -> Graph:
+            where = self._locate(entry.start)
+            ops = tuple(
+                GraphOp(op.name, op.inputs, (op.output,), op.summary, self._locate(op.place))
+                for op in entry.ops
+            )
+            guards = tuple(
+                Guard(check.text, self._locate(check.place) if check.place else None)
+                for check in entry.checks
+            )
+            return Graph(number, where.function, where, ops, guards, entry.source, step)
+
+        return self.log.graph_id(entry, describe)
+
+    def _attempt(self, entry: Entry, miss: Miss) -> Attempt:
+        failed = []
+        for index, actual, _ in miss.failures:
+            check = entry.checks[index]
+            where = self._locate(check.place) if check.place else None
+            failed.append(
+                (index, FailedGuard(check.text, check.subject, check.expected, actual, where))
+            )
+        return Attempt(self._graph(entry), tuple(failed), tuple(miss.not_reached))
+
+
+def make_stop(reason: Reason, subject: str, location: Location) -> Stop:
+    explanation = reason.value
+    # A cell's own statements are the script around the model: no function is cut in two.
+    scripting = location.function in ("<cell>", "<module>") and not explanation.fallback
+    return Stop(
+        kind=reason.kind,
+        location=location,
+        reason=explanation.text.format(subject),
+        hint=explanation.hint,
+        layer=layer_path(state.layers),
+        expected=explanation.expected or (scripting and reason not in _ABOUT_TENSORS),
+    )
+
+
+class _Attached(threading.local):
+    reporters: tuple[Reporter, ...] = ()
+
+
+attached = _Attached()
+
+
+@contextlib.contextmanager
+def observing(log: TranslationLog, strict: bool = False) -> Iterator[None]:
+    """Report this thread's translations to `log`. If `strict`, a break to act on is an error."""
+    reporter = Reporter(log, strict)
+    attached.reporters += (reporter,)
+    try:
+        yield
+    finally:
+        attached.reporters = tuple(each for each in attached.reporters if each is not reporter)
+        reporter.stepper.finish()

@@ -1,0 +1,73 @@
+"""Which Python functions are inlined, and what kind of break the others are."""
+
+from __future__ import annotations
+
+from types import (
+    FunctionType,
+    ModuleType,
+)
+from typing import TYPE_CHECKING, Any
+
+from sot_notebook.engine.interpreter.transparency import is_transparent
+from sot_notebook.engine.translator.reasons import Break, Reason
+from sot_notebook.trace.stacks import is_library, is_own
+
+if TYPE_CHECKING:
+    from sot_notebook.engine.translator.recorder import Recorder
+
+_ENGINE = "sot_notebook.engine."
+# Standard modules whose Python code wraps or stands for the user's own.
+_INLINED_MODULES = frozenset(
+    ("_collections_abc", "abc", "collections", "collections.abc", "contextlib", "enum", "types")
+)
+_INLINED_ENGINE = ("autograd.modes", "amp.casting")
+_RUN_TIME_METHODS = frozenset(
+    ("forward", "keys", "values", "items", "__call__", "__iter__", "__len__", "__getitem__",
+     "__contains__", "dim")
+)  # fmt: skip
+_TENSOR_READS = frozenset(
+    ("item", "numpy", "tolist", "__array__", "__float__", "__int__", "__index__", "__format__",
+     "__repr__")
+)  # fmt: skip
+_PRINTING = frozenset(("pprint", "logging", "warnings", "tqdm", "IPython", "ipykernel"))
+
+
+def refusal(rec: Recorder, function: FunctionType) -> Break | None:
+    """None if the function may be inlined."""
+    filename = function.__code__.co_filename
+    if not is_library(filename) or is_transparent(function.__code__):
+        return None
+    module = str(function.__globals__.get("__name__"))
+    if is_own(filename):
+        return _engine_refusal(rec, function, module.removeprefix(_ENGINE))
+    if module in _INLINED_MODULES or (module, function.__name__) == ("typing", "cast"):
+        return None
+    if any(map(_is_engine_module, function.__globals__.values())):
+        return None  # An installed model.
+    if module.partition(".")[0] in _PRINTING:
+        return Break(Reason.PRINT)
+    return Break(Reason.LIBRARY_CALL, f"{module}.{function.__qualname__}")
+
+
+def _engine_refusal(rec: Recorder, function: FunctionType, module: str) -> Break | None:
+    name = function.__code__.co_name
+    if module.startswith(_INLINED_ENGINE):
+        return None
+    if module == "tensor" and name in _TENSOR_READS:
+        return Break(Reason.TENSOR_VALUE, f"{name.strip('_')}()")
+    if module == "autograd.pylayer":
+        return Break(Reason.PYLAYER)
+    if module.startswith("autograd") and name in ("backward", "grad"):
+        return Break(Reason.BACKWARD)
+    if module.startswith(("optimizer", "amp.scal")) and name != "__init__":
+        return Break(Reason.OPTIMIZER, f"{function.__qualname__}()")
+    if module.startswith(("nn.", "tensor")):
+        caller = rec.segment.place()[-1:]
+        from_layer = any(is_own(program.code.co_filename) for program, _ in caller)
+        if name in _RUN_TIME_METHODS or from_layer:
+            return None
+    return Break(Reason.SET_UP, f"{function.__qualname__.removesuffix('.__init__')}()")
+
+
+def _is_engine_module(value: Any) -> bool:
+    return type(value) is ModuleType and f"{vars(value).get('__name__')}.".startswith(_ENGINE)

@@ -1,0 +1,186 @@
+"""Turns the machine's state before each instruction into a step of the trace."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from sot_notebook.engine.interpreter import bytecode
+from sot_notebook.engine.interpreter.frame import Frame
+from sot_notebook.engine.interpreter.machine import Machine
+from sot_notebook.engine.interpreter.primitives import MISSING
+from sot_notebook.engine.interpreter.program import Program
+from sot_notebook.engine.interpreter.raising import CAUSE, CONTEXT
+from sot_notebook.engine.translator.describe import describe
+from sot_notebook.engine.translator.segment import Segment, render_label
+from sot_notebook.engine.translator.variables import Effect, Guard, Operation, Stage, Variable
+from sot_notebook.trace.location import Location
+from sot_notebook.trace.log import TranslationLog
+from sot_notebook.trace.stacks import locate_line
+from sot_notebook.trace.translation import (
+    Event,
+    ExceptionEntry,
+    Handler,
+    Instruction,
+    Local,
+    Step,
+    Value,
+)
+
+_NAME_OPCODES = frozenset(("LOAD_NAME", "STORE_NAME", "DELETE_NAME"))
+
+
+class Stepper:
+    def __init__(self, log: TranslationLog) -> None:
+        self._log = log
+        self._open: Step | None = None
+        self._events: list[Event | Guard] = []
+        self._seen_lines = 0
+        self._locations: dict[bytecode.Instruction, Location] = {}
+        self._cell_names: dict[Program, list[str]] = {}
+
+    @property
+    def number(self) -> int:
+        """That of the step in progress or, if there is none, of the next."""
+        return self._log.steps.count
+
+    def locate(self, program: Program, instruction: bytecode.Instruction) -> Location:
+        if instruction not in self._locations:
+            span = None
+            if instruction.span is not None:
+                last_line, start, end = instruction.span
+                span = start, end if last_line == instruction.lineno else None
+            code = program.code
+            location = locate_line(code.co_filename, instruction.lineno, code.co_name, span)
+            self._locations[instruction] = location
+        return self._locations[instruction]
+
+    def begin(self, vm: Machine) -> None:
+        """Start the step for the top frame's next instruction, if the user can see that frame."""
+        frame, in_flight = vm.frames[-1], vm.exceptions.in_flight
+        program, instruction = frame.program, frame.upcoming
+        if program.transparent or instruction is None:
+            return
+        self.finish(in_flight)
+        callers = (each for each in vm.frames[:-1] if not each.program.transparent)
+        self._open = Step(
+            number=self.number,
+            opname=instruction.opname,
+            offset=instruction.offset,
+            code=self._log.code_index(program.code, lambda: _listing(program)),
+            location=self.locate(program, instruction),
+            callers=tuple(self.locate(each.program, each.instruction) for each in callers),
+            stack=tuple(map(_value, frame.stack)),
+            locals=tuple(self._locals(frame)),
+            exceptions=_exceptions(vm),
+            handlers=tuple(_handlers(program, instruction)),
+        )
+
+    def note(self, event: Event) -> int | None:
+        """Add an event to the step in progress, and return that step's number."""
+        if self._open is None:
+            return None
+        self._events.append(event)
+        return self._open.number
+
+    def collect(self, segment: Segment) -> None:
+        """Credit what the segment has gained to the step in progress."""
+        for line in segment.lines[self._seen_lines :]:
+            if isinstance(line, Guard):
+                self._events.append(line)
+            elif isinstance(line, Operation) and line.summary is not None:
+                result = line.result
+                text = f"{result.label} = {render_label(result.template, result.operands)}"
+                self._events.append(Event("op", text))
+            elif isinstance(line, Effect) and line.text:
+                self._events.append(Event("effect", line.text))
+        self._seen_lines = len(segment.lines)
+
+    def leave_segment(self) -> None:
+        self._seen_lines = 0
+
+    def finish(self, raised: Any = None) -> None:
+        """End the step in progress, which may have raised an exception."""
+        step, self._open = self._open, None
+        events, self._events = self._events, []
+        if step is None:
+            return
+        shown = [
+            Event("guard", render_label(each.test, each.operands))
+            if isinstance(each, Guard)
+            else each
+            for each in events
+            if not isinstance(each, Guard) or (each.needed and not each.loose)
+        ]
+        if raised is not None:
+            shown.append(Event("raise", describe(_real(raised))))
+        self._log.steps.add(replace(step, events=tuple(shown)) if shown else step)
+
+    def _locals(self, frame: Frame) -> Iterable[Local]:
+        program = frame.program
+        for name, value in zip(program.slots, frame.locals, strict=False):
+            shown = _value(value)
+            if shown.text != "NULL" and shown.text != repr(MISSING):
+                yield Local(name, shown)
+        if program.is_module:
+            if program not in self._cell_names:
+                used = (
+                    each.argval
+                    for each in program.instructions.values()
+                    if each.opname in _NAME_OPCODES
+                )
+                self._cell_names[program] = list(dict.fromkeys(used))
+            names = _real(frame.names)
+            for name in self._cell_names[program]:
+                if name in names and type(names[name]) is not ModuleType:
+                    yield Local(name, _value(names[name]))
+
+
+def _real(value: Any) -> Any:
+    return value.value if type(value) is Variable else value
+
+
+def _value(value: Any) -> Value:
+    real = _real(value)
+    named = type(value) is Variable and value.stage in (Stage.INPUT, Stage.COMPUTE)
+    return Value("NULL" if real is MISSING else describe(real), value.label if named else "")
+
+
+def _exceptions(vm: Machine) -> tuple[ExceptionEntry, ...]:
+    in_flight = _real(vm.exceptions.in_flight)
+    handled = [_real(each) for each in vm.exceptions.handled]
+    if handled and handled[-1] is in_flight and bytecode.VERSION == (3, 10):
+        handled.pop()  # 3.10 starts handling it as it jumps to the handler.
+    entries = [_entry(error, "handled") for error in handled]
+    return tuple(entries if in_flight is None else [*entries, _entry(in_flight, "in flight")])
+
+
+def _entry(error: BaseException, state: Any) -> ExceptionEntry:
+    cause, context = (link.__get__(error) for link in (CAUSE, CONTEXT))
+    links = (None if each is None else describe(each) for each in (cause, context))
+    return ExceptionEntry(describe(error), state, *links)
+
+
+def _handlers(program: Program, instruction: bytecode.Instruction) -> Iterable[Handler]:
+    for block in instruction.blocks:
+        if block.kind != "except":
+            # A handler opens with instructions that have no line; its first line comes after.
+            first = program.instructions[block.target]
+            while not first.has_line and first.next is not None:
+                first = first.next
+            kind: Any = "table" if block.kind == "row" else "block"
+            yield Handler(kind, block.target, first.lineno, block.covers)
+
+
+def _listing(program: Program) -> Iterable[Instruction]:
+    for each in program.instructions.values():
+        argument = (
+            describe(each.argval) if "_CONST" in each.opname and each.argrepr else each.argrepr
+        )
+        if each.target is not None:
+            argument = f"to {each.target}"
+        elif not argument and each.argval is not None:
+            argument = str(each.arg)
+        yield Instruction(
+            each.offset, each.opname, argument, each.lineno if each.has_line else None
+        )
