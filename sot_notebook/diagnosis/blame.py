@@ -46,10 +46,13 @@ class Step:
 
 def given(step: Step, kind: Kind, mask: Mask) -> Origin:
     """The origin of values that no observed op computed."""
-    deliberate = looks_like_mask(step.result)
+    # Infinities that were written into a tensor are a mask, whatever lies around them.
+    deliberate = looks_like_mask(step.result[mask] if kind == "written" else step.result)
     kind = "mask" if deliberate and kind == "data" else kind
     sample = sample_of(step.result, mask, step.dtype)
-    return Origin(kind, step.phase, step.op, step.stack, step.node, sample, deliberate=deliberate)
+    hint = hints.EARLIER if kind == "earlier" else ""
+    where = step.phase, step.op, step.stack, step.node
+    return Origin(kind, *where, sample, hint, deliberate=deliberate)
 
 
 def blame_forward(step: Step) -> Taints:
@@ -83,10 +86,8 @@ def blame_backward(step: Step) -> Taints:
         mask = mask & rest
         if not mask.any():
             continue
-        if origin.kind == "made":
+        if origin.kind in ("made", "unmasked") and not origin.deliberate:
             origin.discarded |= _met_zero_gradient(step, mask)
-            add_taint(taints, origin, mask)
-        elif origin.kind == "unmasked" and not origin.deliberate:
             add_taint(taints, origin, mask)
         else:
             add_taint(taints, _origin(step, mask, origin.cause or origin), mask)

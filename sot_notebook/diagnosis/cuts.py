@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor, reachable
+from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor
 from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.diagnosis.vocabulary import (
     PRODUCTS,
@@ -34,8 +34,8 @@ class Cut:
 
     @property
     def explicit(self) -> bool:
-        """Whether the user wrote something whose only purpose is to stop gradients."""
-        return self.how in ("detach", "stop_gradient", "no_grad")
+        """Whether the user can be taken to know that gradients stop here."""
+        return self.how not in ("copy", "numpy", "item")
 
 
 class Role(enum.IntEnum):
@@ -92,7 +92,6 @@ class Cuts:
         self._trails: Notes[Trails] = Notes()
         self._by_stack: dict[object, tuple[Cut, list[Site]]] = {}
         self._by_line: dict[object, Cut] = {}
-        self._walked: tuple[GradNode, list[GradNode]] | None = None
 
     def on(self, tensor: Tensor) -> Trails:
         return pending(self._trails.get(tensor))
@@ -106,8 +105,7 @@ class Cuts:
         """
         trails = {cut: Trail(trail.leaves, Role.LOOSE) for cut, trail in self.on(tensor).items()}
         node = self._framework.node(tensor)
-        leaves = node and frozenset(leaf for leaf in self._leaves(node) if not leaf.fed)
-        if node and leaves:
+        if node is not None and (leaves := _unfed(node)):
             merge(trails, {self._cut(how, stack, switch or [], node): Trail(leaves, Role.LOOSE)})
         return trails
 
@@ -118,21 +116,34 @@ class Cuts:
 
     def forward(self, call: Call, numbers: Trails) -> None:
         """Carry trails through an op. `numbers` are those of its Python operands."""
-        if call.no_grad is None and not self._trails and not numbers:
+        if call.nodes and not self._trails and not numbers:
             return
         trails: Trails = {}
-        for tensor in _tensors(call) if canonical(call.op) not in SHAPE_ONLY else ():
-            if call.no_grad is not None:
-                merge(trails, self.leaving(tensor, "no_grad", call.stack, call.no_grad))
-            else:
-                merge(trails, self._through(call, self.on(tensor), tensor))
+        for tensor in self._carriers(call):
+            merge(trails, self._through(call, self._given(call, tensor), tensor))
         # A number from the same cut as a tensor beside it tells nothing new.
         numbers = {cut: trail for cut, trail in numbers.items() if cut not in trails}
         merge(trails, self._through(call, numbers, None))
         for output in call.outputs if trails else ():
-            differentiable = "float" in self._framework.layout(output)[1]
-            if differentiable and (call.nodes or self._framework.node(output) is None):
+            if not self._is_float(output):
+                # No gradient could have got through here, so an earlier cut took none away.
+                self.attach(output, {c: t for c, t in trails.items() if c.how == "discrete"})
+            elif call.nodes or self._framework.node(output) is None:
                 self._trails.set(output, trails)
+
+    def _carriers(self, call: Call) -> list[Tensor]:
+        """The inputs whose values an op passes on. Beside floats, integers only choose."""
+        tensors = _tensors(call) if canonical(call.op) not in SHAPE_ONLY else []
+        return [tensor for tensor in tensors if self._is_float(tensor)] or tensors
+
+    def _given(self, call: Call, tensor: Tensor) -> Trails:
+        if call.nodes:
+            return self.on(tensor)
+        how: How = "discrete" if call.no_grad is None else "no_grad"
+        return self.leaving(tensor, how, call.stack, call.no_grad)
+
+    def _is_float(self, tensor: Tensor) -> bool:
+        return "float" in self._framework.layout(tensor)[1]
 
     def _through(self, call: Call, trails: Trails, carrier: Tensor | None) -> Trails:
         if not call.nodes or not trails:
@@ -168,13 +179,6 @@ class Cuts:
         constant = self._framework.node(tensor) is None and cut not in self.on(tensor)
         return constant and self._framework.layout(tensor)[0] != ()
 
-    def _leaves(self, node: GradNode) -> list[GradNode]:
-        if node.leaf is not None:
-            return [node]
-        if self._walked is None or self._walked[0] is not node:
-            self._walked = node, [found for found in reachable([node]) if found.leaf is not None]
-        return self._walked[1]
-
     def _cut(self, how: How, stack: RawStack, switch: RawStack, node: GradNode) -> Cut:
         key = how, stack_key(stack), stack_key(switch)
         if key not in self._by_stack:
@@ -187,6 +191,24 @@ class Cuts:
 
 def _tensors(call: Call) -> list[Tensor]:
     return [value for value in call.inputs.values() if not isinstance(value, int | float)]
+
+
+def _unfed(start: GradNode) -> frozenset[GradNode]:
+    """The parameters behind a node that have had no gradient. No stretch is walked twice."""
+    found: set[GradNode] = set()
+    queue, seen = [start], {start}
+    for node in queue:
+        if node.leaf is not None:
+            found.add(node)
+        elif node.unfed is not None:
+            found.update(node.unfed)
+        else:
+            unseen = set(node.next) - seen
+            seen |= unseen
+            queue += unseen
+    leaves = frozenset(leaf for leaf in found if not leaf.fed)
+    start.unfed = leaves if start.leaf is None else None
+    return leaves
 
 
 def _is_parameter(node: GradNode | None) -> bool:

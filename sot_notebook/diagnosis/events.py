@@ -25,8 +25,9 @@ It shows which element of a result depends on which element of an input. Without
 non-finite element of a result that is not elementwise is laid to every non-finite input.
 """
 
-How: TypeAlias = Literal["detach", "stop_gradient", "no_grad", "copy", "numpy", "item"]
-"""A way of leaving the graph. `copy` is a constructor that was given tensors."""
+How: TypeAlias = Literal["detach", "stop_gradient", "no_grad", "copy", "numpy", "item", "discrete"]
+"""A way of leaving the graph. `copy`: a constructor was given tensors. `discrete`: an op has no
+derivative. That and `no_grad` are found from the calls, and need no event of their own."""
 
 Phase: TypeAlias = Literal["hook", "derivative", "PyLayer", "accumulation", "stale", "freed"]
 
@@ -55,7 +56,9 @@ class GradNode:
     number: int = field(default=0, init=False)
     """Which call of its op made it, from 1; 0 if that was before the run."""
     taints: Sequence["Taints"] = field(default=(), init=False)
-    """The non-finite inputs and outputs of the forward call."""
+    """Those of the forward call's inputs that were not finite, then those of its outputs."""
+    unfed: "frozenset[GradNode] | None" = field(default=None, init=False)
+    """The parameters behind it that had had no gradient, when that was last asked."""
     searched: bool = field(default=False, init=False)
     """Whether the parameter's name has been looked for."""
     fed: bool = field(default=False, init=False)

@@ -16,7 +16,8 @@ _CUTS: dict[How, str] = {
     "detach": "was detached",
     "stop_gradient": "was marked stop_gradient",
     "no_grad": "was computed with gradients off",
-    "copy": "was copied into a new tensor",
+    "copy": "was copied into another tensor",
+    "discrete": "went through an op with no derivative",
     "numpy": "left the graph as a NumPy array",
     "item": "left the graph as a Python number",
 }
@@ -92,7 +93,7 @@ def _spoiled(record: PassRecord, origins: list[Origin], recorder: Recorder) -> F
         message=_origin_message(origin, ", and that reached the loss" if record.loss else ""),
         origin=user_line(stack),
         stack=stack,
-        hint=hints.DISCARDED if came_back else origin.hint,
+        hint=f"{origin.hint} {hints.DISCARDED}".lstrip() if came_back else origin.hint,
         phase=origin.phase,
         layer=origin.node.layer if origin.node else "",
         reached=tuple(sorted(f"{recorder.call_name(node)}.grad" for node in reached)),
@@ -113,9 +114,9 @@ def _event(origin: Origin) -> str:
         holder = origin.parameter.label if origin.parameter else "a tensor"
         if origin.kind == "written":
             return f"After this write, {holder} held {word}"
-        return f"When it was first used here, {holder} already held {word}"
+        return f"When it was used here, {holder} already held {word} that no observed op made"
     if origin.kind in ("mask", "data"):
-        return f"{word} came in with the values given here"
+        return f"{word} entered the computation here"
     if origin.kind == "unmasked" and cause is not None:
         source = f"the {cause.sample.word} {_source(cause)}"
         if node and origin.phase != "forward":

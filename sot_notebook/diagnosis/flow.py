@@ -5,15 +5,13 @@ program. So its way back into a tensor is found by following stores and loads in
 Only the net stack effect of most opcodes is needed, and that is the same question on any Python.
 """
 
-import ast
-import dis
-import linecache
+import inspect
 import re
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CodeType
 
+from sot_notebook.diagnosis.listings import Instruction, Listing, Listings
 from sot_notebook.trace.stacks import Site
 
 _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE")
@@ -38,41 +36,98 @@ class _Slot:
     items: tuple["_Slot", ...] = ()
 
 
-@dataclass(slots=True)
-class _Walk:
-    """One frame, run over values that are only "derived from the source" or not."""
+class Flows:
+    """Answers for one run. A frame is walked once for each set of derived values that it gets."""
 
-    names: set[str]
-    absorbed: Sequence[Site] = ()
-    stack: list[_Slot] = field(default_factory=list)
-    returned: _Slot = _Slot()
+    def __init__(self) -> None:
+        self._listings = Listings()
+        self._walks: dict[object, _Walk] = {}
 
-    def run(self, frame: Site, result: _Slot | None, sink: Site | None) -> bool:
-        """Go through a frame's code in order, with `result` coming out of its running call.
+    def reaches(
+        self, source: Sequence[Site], sink: Sequence[Site], absorbed: Sequence[Site]
+    ) -> bool:
+        """Whether what `source` returned can be an operand of `sink`. Both are outermost first.
 
-        True if the instruction at `sink` gets a derived value.
+        The calls at `absorbed` are known to make a tensor of it, which is followed by other means.
         """
-        code, source = _listing(*frame)
-        goal = sink and _listing(*sink)[1]
-        absorbed = {_listing(*site)[1] for site in self.absorbed if _same_frame(site[0], frame[0])}
-        targets: dict[int, list[_Slot]] = {}
-        reached = False
-        loops = any(_jumps(i) and i.argval <= i.offset for i in code)
-        # A second sweep lets a value stored late in a loop be loaded early in it.
-        for _ in range(2 if loops else 1):
-            self.stack, falls = [], True
-            for instruction in code:
-                self._join(targets.pop(instruction.offset, None), falls)
-                self._execute(instruction)
-                reached |= instruction.offset == goal and self._top().derived
-                if instruction.offset in absorbed:
-                    self.stack[-1:] = [_Slot()]
-                if instruction.offset == source and result is not None and result.derived:
-                    self.stack[-1:] = [result]
-                if _jumps(instruction) and instruction.argval > instruction.offset:
-                    targets[instruction.argval] = _at_target(self.stack, instruction)
-                falls = not instruction.opname.startswith(_NO_FALL_THROUGH)
+        find, shared = self._listings.find, 0
+        while shared < min(len(source), len(sink)) - 1 and find(source[shared]) == find(
+            sink[shared]
+        ):
+            shared += 1
+        if not source or not sink or find(source[shared])[0] is not find(sink[shared])[0]:
+            return False
+        if list(map(find, source)) == list(map(find, sink)):
+            return True  # One call read the tensor and used its value, as `full(shape, t)` does.
+        ends = frozenset(map(find, absorbed))
+
+        result, names = _Slot(True), frozenset[str]()
+        for frame in reversed(source[shared + 1 :]):
+            walk = self._walk(frame, result, names, ends)
+            result, names = walk.returned, frozenset(walk.names - {*frame[0].co_varnames})
+
+        walk = self._walk(source[shared], result, names, ends)
+        reached = find(sink[shared])[1] in walk.reached
+        for frame in sink[shared + 1 :]:
+            arguments = _parameters(frame[0]) if reached else set()
+            names = frozenset(walk.names - {*frame[0].co_varnames} | arguments)
+            walk = self._walk(frame, _Slot(), names, ends)
+            reached = find(frame)[1] in walk.reached
         return reached
+
+    def _walk(
+        self,
+        frame: Site,
+        result: _Slot,
+        names: frozenset[str],
+        ends: frozenset[tuple[Listing, int | None]],
+    ) -> "_Walk":
+        listing, running = self._listings.find(frame)
+        absorbed = frozenset(offset for other, offset in ends if other is listing)
+        key = listing, running if result.derived else None, result, names, absorbed
+        if key not in self._walks:
+            self._walks[key] = _Walk(*key)
+        return self._walks[key]
+
+
+class _Walk:
+    """One frame, run over values that are only "derived from the source" or not.
+
+    `result` comes out of the instruction at `source`, and `names` are derived from the start.
+    """
+
+    def __init__(
+        self,
+        listing: Listing,
+        source: int | None,
+        result: _Slot,
+        names: frozenset[str],
+        absorbed: frozenset[int | None],
+    ) -> None:
+        self.reached: set[int] = set()
+        """The instructions that were given a derived value."""
+        self.returned = _Slot()
+        looped: dict[int, set[str]] = {}
+        # A second sweep lets a value stored late in a loop be loaded early in it.
+        for _ in range(2):
+            self.names = set(names)
+            self.stack: list[_Slot] = []
+            targets: dict[int, list[_Slot]] = {}
+            falls = True
+            for instruction in listing.instructions:
+                offset, target = instruction.offset, instruction.target
+                self.names.update(looped.get(offset, ()))
+                self._join(targets.pop(offset, None), falls)
+                self._execute(instruction)
+                if self._top().derived:
+                    self.reached.add(offset)
+                if offset == source or offset in absorbed:
+                    self.stack[-1:] = [result if offset == source else _Slot()]
+                if target is not None and target > offset:
+                    targets[target] = _at_target(self.stack, instruction)
+                elif target is not None:
+                    looped.setdefault(target, set()).update(self.names)
+                falls = not instruction.opname.startswith(_NO_FALL_THROUGH)
 
     def _join(self, jumped: list[_Slot] | None, falls: bool) -> None:
         if jumped is None:
@@ -81,8 +136,8 @@ class _Walk:
         shared = [a if a.derived else b for a, b in zip(self.stack, jumped, strict=False)]
         self.stack = shared + (self.stack if falls else jumped)[len(shared) :]
 
-    def _execute(self, instruction: dis.Instruction) -> None:
-        opname, argval, effect = instruction.opname, instruction.argval, _effect(instruction)
+    def _execute(self, instruction: Instruction) -> None:
+        opname, argval, effect = instruction.opname, instruction.argval, instruction.effect
         if opname.startswith((*_LOADS, *_STORES)):
             self._variables(opname, argval, effect)
         elif opname in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -156,95 +211,12 @@ class _Walk:
         return [self._pop() for _ in range(count)][::-1]
 
 
-def flows(source: Sequence[Site], sink: Sequence[Site], absorbed: Sequence[Site] = ()) -> bool:
-    """Whether what `source` returned can be an operand of `sink`. Both are outermost first.
-
-    The calls at `absorbed` are known to turn it into a tensor, which is followed by other means.
-    """
-    shared = 0
-    while shared < min(len(source), len(sink)) - 1 and _same(source[shared], sink[shared]):
-        shared += 1
-    if not source or not sink or not _same_frame(source[shared][0], sink[shared][0]):
-        return False
-
-    result, names = _Slot(True), set[str]()
-    for frame in reversed(source[shared + 1 :]):
-        walk = _Walk(names, absorbed)
-        walk.run(frame, result, None)
-        result, names = walk.returned, walk.names - set(frame[0].co_varnames)
-
-    walk = _Walk(names, absorbed)
-    reached = walk.run(source[shared], result, sink[shared])
-    for frame in sink[shared + 1 :]:
-        arguments = _parameters(frame[0]) if reached else set()
-        walk = _Walk(walk.names - set(frame[0].co_varnames) | arguments, absorbed)
-        reached = walk.run(frame, None, frame)
-    return reached
-
-
-def _same(one: Site, other: Site) -> bool:
-    return one[0] is other[0] and one[1] == other[1]
-
-
-def _same_frame(one: CodeType, other: CodeType) -> bool:
-    cell = one.co_name == other.co_name == "<module>" and one.co_filename == other.co_filename
-    return one is other or cell
-
-
 def _parameters(code: CodeType) -> set[str]:
-    starred = (code.co_flags & 0b1100).bit_count()
+    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
     return set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]) - {"self"}
 
 
-def _listing(code: CodeType, offset: int) -> tuple[list[dis.Instruction], int]:
-    """The instructions of a frame, and the offset among them of the one that was running."""
-    instructions = list(dis.get_instructions(code))
-    running = next(
-        instruction
-        for instruction, following in zip(instructions, [*instructions[1:], None], strict=True)
-        if instruction.opname != "PRECALL" and (following is None or following.offset > offset)
-    )
-    whole = _whole_cell(code) if code.co_name == "<module>" else None
-    if whole is None:
-        return instructions, running.offset
-    lineno = _lines(code).get(running.offset)
-    rank = _alike(code, running.opname, lineno).index(running.offset)
-    twins = _alike(whole, running.opname, lineno)
-    return list(dis.get_instructions(whole)), twins[min(rank, len(twins) - 1)] if twins else -1
-
-
-def _whole_cell(code: CodeType) -> CodeType | None:
-    """IPython compiles each statement of a cell apart, and keeps none. Compile them as one."""
-    source = "".join(linecache.getlines(code.co_filename))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The user saw them when the cell was compiled.
-            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            whole: CodeType = compile(source, code.co_filename, "exec", flags, dont_inherit=True)
-    except SyntaxError:
-        return None
-    return whole if source else None
-
-
-def _lines(code: CodeType) -> dict[int, int | None]:
-    return {at: lineno for start, end, lineno in code.co_lines() for at in range(start, end, 2)}
-
-
-def _alike(code: CodeType, opname: str, lineno: int | None) -> list[int]:
-    lines, instructions = _lines(code), dis.get_instructions(code)
-    return [i.offset for i in instructions if (i.opname, lines.get(i.offset)) == (opname, lineno)]
-
-
-def _jumps(instruction: dis.Instruction) -> bool:
-    jump = instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs
-    return jump and not instruction.opname.startswith("SETUP_")
-
-
-def _effect(instruction: dis.Instruction, jump: bool = False) -> int:
-    return dis.stack_effect(instruction.opcode, instruction.arg, jump=jump)
-
-
-def _at_target(stack: list[_Slot], instruction: dis.Instruction) -> list[_Slot]:
+def _at_target(stack: list[_Slot], jump: Instruction) -> list[_Slot]:
     """The stack at a jump's target, given the stack when the jump is not taken."""
-    change = _effect(instruction, jump=True) - _effect(instruction)
+    change = jump.jump_effect - jump.effect
     return stack[: max(len(stack) + change, 0)] + [_Slot()] * change

@@ -14,6 +14,7 @@ DISCARDED = (
     "Dropping the value afterwards does not protect the gradient, where 0 times Inf or NaN is "
     "NaN: make the input safe before this op."
 )
+EARLIER = "If it was computed before this run, debug that code too, forward pass included."
 
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.4e38, "float64": 1.79e308}
 _GROWING = PRODUCTS | {"add", "subtract", "multiply", "scale", "square", "pow", "sum", "prod"}
@@ -23,7 +24,8 @@ _CUTS: dict[How, str] = {
     "detach": "Remove the detach() to train them, or freeze them to say that this is meant.",
     "stop_gradient": "Leave the flag alone to train them, or freeze them if this is meant.",
     "no_grad": "Move the call out of no_grad to train them, or freeze them if this is meant.",
-    "copy": "A constructor copies values, not their history: use stack, concat or clone.",
+    "copy": "That copies the values, not their history: use stack, concat or clone.",
+    "discrete": "Use a smooth form of this step, or a straight-through estimator.",
     "numpy": "Autograd does not follow NumPy: write this step with tensor ops, or as a custom op.",
     "item": "A Python number has no history: compute with the tensor itself.",
 }

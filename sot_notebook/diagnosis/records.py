@@ -27,7 +27,8 @@ class Recorder:
         ids = self._numbered(record)
         # Gradients arrive last layer first, so this is the order of the forward pass.
         order = dict.fromkeys([*reversed(record.gradients), *reversed(ids)])
-        fed = [node for node in order if node.leaf is not None]
+        unseen = {node for node, figures in record.gradients.items() if figures is None}
+        fed = [node for node in order if node.leaf is not None and node not in unseen]
         starved = {leaf for trail in record.cuts.values() for leaf in trail.leaves if not leaf.fed}
         parameters = [
             ParameterGradient(leaf.label, _gradient(record, leaf))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sot_notebook.diagnosis.cuts import Trails, merge, pending, stack_key
 from sot_notebook.diagnosis.events import Framework, Tensor
-from sot_notebook.diagnosis.flow import flows
+from sot_notebook.diagnosis.flow import Flows
 from sot_notebook.trace.stacks import RawStack, Site, expand, is_library
 
 _MOST_EXPORTS = 64
@@ -26,6 +26,7 @@ class RoundTrips:
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
         self._exports: dict[object, _Export] = {}
+        self._flows = Flows()
         self._answers: dict[object, tuple[bool, RawStack]] = {}
 
     def __bool__(self) -> bool:
@@ -51,14 +52,14 @@ class RoundTrips:
             same_values = fingerprint is not None and fingerprint == export.fingerprint
             if not waiting:
                 del self._exports[key]
-            elif same_values or self._flows(export, stack):
+            elif same_values or self._reaches(export, stack):
                 merge(trails, waiting)
         return trails
 
-    def _flows(self, export: _Export, sink: RawStack) -> bool:
+    def _reaches(self, export: _Export, sink: RawStack) -> bool:
         key = stack_key(export.stack), stack_key(sink)
         if key not in self._answers:
-            reached = flows(_users(export.stack), _users(sink), export.absorbed)
+            reached = self._flows.reaches(_users(export.stack), _users(sink), export.absorbed)
             # The stacks are kept so that the ids in the key stay theirs.
             self._answers[key] = reached, [*export.stack, *sink]
             export.absorbed.extend(_users(sink) if reached else ())

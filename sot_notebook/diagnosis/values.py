@@ -113,7 +113,8 @@ class Values:
         bad = nonfinite(values)
         taints: Taints = {}
         # A framework may hand back a saved tensor as a new object, known only by its pattern.
-        noted = self._taints.get(value) or next((t for t in known if _fits(t, bad)), {})
+        matches = (t for t in (known[::-1] if name == "out" else known) if _fits(t, bad))
+        noted = self._taints.get(value) or next(matches, {})
         for origin, mask in noted.items():
             if mask.shape == bad.shape:
                 add_taint(taints, origin, mask & bad)

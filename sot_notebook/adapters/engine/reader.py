@@ -140,7 +140,7 @@ def spelled(op: Op, attrs: Mapping[str, Any], stack: RawStack) -> tuple[str, dic
 
 def leaf_label(leaf: Tensor | None) -> str:
     """What to call a parameter that no variable holds."""
-    return "a deleted tensor" if leaf is None else leaf.name or f"<{describe(leaf)}>"
+    return "a deleted tensor" if leaf is None else leaf.name or f"an unnamed {describe(leaf)}"
 
 
 def _tensors_of(root: Layer) -> Iterator[tuple[str, Tensor]]:

@@ -83,7 +83,8 @@ def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
 @method
 def set_value(x: Tensor, value: Any) -> None:
     """Take the values of an array or tensor of the same shape, outside the graph."""
-    values = as_values(value._alias() if isinstance(value, Tensor) else value, x)
+    source = value._cut("to_tensor", value._alias()) if isinstance(value, Tensor) else value
+    values = as_values(source, x)
     if values.shape != x.shape:
         raise ValueError(f"set_value: {describe(values)} does not have the shape of {describe(x)}")
     overwrite(x, values)
