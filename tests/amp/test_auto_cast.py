@@ -5,6 +5,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
+import sot_notebook
 import sot_notebook.engine as paddle
 from sot_notebook.engine import amp, nn
 from sot_notebook.engine.state import state
@@ -83,6 +84,22 @@ def test_modes_nest_decorate_and_end_with_an_error():
         raise KeyError
     assert [t.dtype.name for t in found] == ["float32", "bfloat16", "float16"]
     assert state.amp is None
+
+
+def test_a_translated_function_follows_the_modes_inside_and_outside_it():
+    @paddle.jit.to_static
+    def products(x):
+        with amp.auto_cast(custom_black_list=["tanh"], dtype="bfloat16"):
+            inner = x @ x
+        return inner, x @ x
+
+    x, found = paddle.ones([1, 1]), []
+    with sot_notebook.record(on="engine") as trace:
+        for enable in False, True, False, True:
+            with amp.auto_cast(enable):
+                found.append([t.dtype.name for t in products(x)])
+    assert found == [["bfloat16", "float32"], ["bfloat16", "float16"]] * 2
+    assert (trace.breaks, trace.fallbacks) == ((), ()) and trace.cache_hits >= 2
 
 
 def test_float16_overflows_where_bfloat16_only_rounds():

@@ -65,6 +65,18 @@ def test_a_gradient_is_blamed_on_its_forward_line_and_layer(capsys):
     ]
 
 
+def test_a_replayed_graph_has_the_hits_of_the_eager_program():
+    model = nn.Sequential(Root())
+
+    def found(forward):
+        x = paddle.to_tensor([0.0, -1.0], stop_gradient=False)
+        config = TensorCheckerConfig(True, DebugMode.CHECK_NAN_INF, checked_op_list=["sqrt"])
+        return [(h.op, h.location, h.layer) for h in hits(config, lambda: forward(x).backward())]
+
+    translated = paddle.jit.to_static(lambda x: model(x))
+    assert found(translated) == found(translated) == found(model) != []
+
+
 def test_the_default_mode_raises_at_the_users_line():
     with pytest.raises(RuntimeError, match=r"op=log.*line \d+: x.detach\(\).log\(\)"):
         hits(TensorCheckerConfig(True))

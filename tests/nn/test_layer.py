@@ -116,6 +116,18 @@ def test_hooks_can_take_keyword_arguments():
     assert layer(input=1) == ({"input": 2}, 2)
 
 
+def test_hooks_and_changed_containers_are_seen_by_a_translated_caller():
+    chain = nn.Sequential(nn.ReLU())
+    call = paddle.jit.to_static(lambda: chain(paddle.ones([])))
+    found = [call(), call()]
+    hook = chain[0].register_forward_post_hook(lambda layer, inputs, output: output * 3)
+    found += [call(), call()]
+    chain.append(nn.Softsign())
+    found.append(call())
+    hook.remove()
+    assert [float(value) for value in [*found, call()]] == [1, 1, 3, 3, 0.75, 0.5]
+
+
 def test_sequential_runs_what_it_holds_now():
     chain = nn.Sequential(OrderedDict(first=nn.ReLU(), second=nn.Tanh()))
     chain.first = nn.Identity()

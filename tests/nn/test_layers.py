@@ -7,6 +7,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
+import sot_notebook
 import sot_notebook.engine as engine
 from tests.engine.op_table import _rows
 from tests.engine.test_ops import values, weighted_total
@@ -73,15 +74,18 @@ def flattened(result):
     return [result]
 
 
-def run(module, layer, row):
-    """The outputs in training and in evaluation, the gradients, and the weights afterwards."""
-    inputs = {
+def inputs_for(module):
+    return {
         name: module.to_tensor(value, "float32", stop_gradient=False)
         if value.dtype.kind == "f"
         else module.to_tensor(value)
         for name, value in INPUTS.items()
     }
-    call = f"layer({row.partition(' @ ')[2]})"
+
+
+def run(module, layer, row):
+    """The outputs in training and in evaluation, the gradients, and the weights afterwards."""
+    inputs, call = inputs_for(module), f"layer({row.partition(' @ ')[2]})"
     outputs = flattened(eval(call, {"layer": layer, **inputs}))
     weighted_total(module, outputs).backward()
     layer.eval()
@@ -119,6 +123,30 @@ def test_agrees_with_paddle(row):
             1e-4,
             err_msg=key,
         )
+
+
+@pytest.mark.parametrize("row", [*ROWS, "Dropout() @ x", "RMSNorm(4) @ x"])
+def test_translates_to_one_graph(row):
+    def calls(wrap):
+        engine.seed(0)
+        layer = build(engine, row)
+        arguments = eval(f"[{row.partition(' @ ')[2]}]", {"layer": layer, **inputs_for(engine)})
+        forward = wrap(lambda: layer(*arguments))
+        tensors = flattened([forward(), forward(), layer.parameters()])
+        return [tensor.tolist() for tensor in tensors]
+
+    with sot_notebook.record(on="engine", fresh=True) as trace:
+        translated = calls(engine.jit.to_static)
+    assert translated == calls(lambda function: function)
+    assert (trace.breaks, trace.fallbacks, trace.cache_hits) == ((), (), 1)
+
+
+@pytest.mark.paddle
+def test_paddles_recurrent_state_dict_loads():
+    real = import_module("paddle").nn.LSTM(2, 3)
+    ours = engine.nn.LSTM(2, 3)
+    missing, _ = ours.set_state_dict({name: p.numpy() for name, p in real.state_dict().items()})
+    assert not missing and ours.bias_hh_l0.tolist() == real.bias_hh_l0.tolist()
 
 
 def test_every_layer_has_a_row():

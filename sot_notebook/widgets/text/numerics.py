@@ -47,12 +47,12 @@ def _verdict(run: Numerics) -> str:
 
 def _parting(pair: Compared) -> Iterator[str]:
     sides = [side for side in (pair.reference, pair.low) if side]
-    location = next((side.location for side in reversed(sides) if side.location), None)
-    return entry("parts", place(location), pair.verdict, *map(_figures, sides))
+    seen = next((side for side in reversed(sides) if side.location), sides[-1])
+    return entry("parts", place(seen.location, seen.layer), pair.verdict, *map(_figures, sides))
 
 
 def _hit(checked: Checked) -> Iterator[str]:
-    return entry("hit", place(checked.location), _figures(checked))
+    return entry("hit", place(checked.location, checked.layer), _figures(checked))
 
 
 def _figures(checked: Checked) -> str:

@@ -73,3 +73,9 @@ def attend(
     )
     weights = dropout(weights, dropout_p)
     return paddle.matmul(weights, value), weights
+
+
+@graph_op
+def as_penalty(mask: Tensor) -> Tensor:
+    """A mask to add to scores. Paddle's penalty is finite, so a fully hidden row is not NaN."""
+    return mask if mask.dtype.is_floating else (mask.astype("float32") - 1) * 1e9

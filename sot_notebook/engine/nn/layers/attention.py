@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import sot_notebook.engine as paddle
 from sot_notebook.engine.nn.arguments import positive, probability
-from sot_notebook.engine.nn.functional.attention import attend
+from sot_notebook.engine.nn.functional.attention import as_penalty, attend
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.layers.common import Linear
 from sot_notebook.engine.nn.parameter import Attr
@@ -64,10 +64,8 @@ class MultiHeadAttention(Layer):
             if cache is not None:
                 k, v = paddle.concat([cache.k, k], 2), paddle.concat([cache.v, v], 2)
                 cache = self.Cache(k, v)
-        if attn_mask is not None and not attn_mask.is_floating_point():
-            # Paddle's finite penalty, which gives a fully hidden row even weights and not NaN.
-            attn_mask = (attn_mask.astype("float32") - 1) * 1e9
-        mixed, weights = attend(q, k, v, attn_mask, self.dropout if self.training else 0.0)
+        mask = None if attn_mask is None else as_penalty(attn_mask)
+        mixed, weights = attend(q, k, v, mask, self.dropout if self.training else 0.0)
         out = self.out_proj(mixed.transpose([0, 2, 1, 3]).flatten(2))
         if cache is None:
             return (out, weights) if self.need_weights else out
