@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from sot_notebook.engine.nodes import Gradients, GradNode
 from sot_notebook.engine.observers import Observer
 from sot_notebook.engine.ops.table import Op
@@ -92,13 +90,13 @@ class Dumper(Observer):
             append(self.checksums, f"{name}:{self._md5(tensor)}\n")
 
     def _md5(self, tensor: Tensor) -> str:
+        """As Paddle computes it, so that the two logs can be compared."""
         values = tensor._read()
-        if not self.binary and tensor.dtype.is_floating:
-            with np.errstate(all="ignore"):
-                # Adding zero, and the one NaN, keep equal values from differing in their bits.
-                values = values.astype(np.float64).round(self.precision) + 0.0
-            values = np.where(np.isnan(values), np.nan, values)
-        return hashlib.md5(values.tobytes(), usedforsecurity=False).hexdigest()
+        if self.binary:
+            data = values.tobytes()
+        else:
+            data = "".join([f"{x:.{self.precision}f}" for x in values.ravel().tolist()]).encode()
+        return hashlib.md5(data, usedforsecurity=False).hexdigest()
 
 
 def _tensor_name(call: str, tensor: Tensor) -> str:

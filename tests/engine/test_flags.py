@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -11,6 +12,8 @@ import sot_notebook.engine as paddle
 from sot_notebook.engine import observers
 
 LEVEL, UNIQUE = "FLAGS_call_stack_level", "FLAGS_enable_unique_name"
+CHECKSUMS = "FLAGS_tensor_md5_checksum_output_path"
+BINARY = "FLAGS_tensor_md5_checksum_use_binary_format"
 
 
 @pytest.fixture
@@ -67,6 +70,27 @@ def test_checksums_cover_both_passes_and_ignore_small_differences(flag, tmp_path
     assert log("near", 4.00001) == first != log("far", 4.1)
     exact = {"tensor_md5_checksum_use_binary_format": True}
     assert log("exact", 4.0, **exact) != log("exact, near", 4.00001, **exact)
+
+
+@pytest.mark.paddle
+def test_checksums_equal_paddles(tmp_path):
+    def log(module, path, binary):
+        inputs = [module.to_tensor(x) for x in ([[1.5, -2.25], [1e-9, 1234.5678]], [1, 2], [True])]
+        before = module.get_flags([UNIQUE, CHECKSUMS, BINARY])
+        module.set_flags({CHECKSUMS: str(path), BINARY: binary})
+        try:
+            for tensor in inputs:
+                tensor.clone()
+        finally:
+            module.set_flags(before)
+            module.set_flags({UNIQUE: False})
+        return [line.partition("_")[2] for line in path.read_text().splitlines()]
+
+    real = import_module("paddle")
+    for binary in False, True:
+        ours = log(paddle, tmp_path / f"ours{binary}", binary)
+        assert len(ours) == 3
+        assert ours == log(real, tmp_path / f"theirs{binary}", binary)
 
 
 def test_level_3_adds_the_forward_traceback_even_if_set_late(flag):
