@@ -7,6 +7,7 @@ from dataclasses import replace
 from types import CodeType
 from typing import Literal
 
+from sot_notebook.trace.exceptions import follow
 from sot_notebook.trace.sampling import StepSampler
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import (
@@ -108,6 +109,7 @@ class TranslationLog:
             recompiles=tuple(self._recompiles),
             breaks=tuple(self._breaks.values()),
             fallbacks=tuple(self._fallbacks.values()),
+            exceptions=follow(steps),
             cache_hits=self.cache_hits,
             notes=tuple(self._notes),
             error=error,

@@ -13,7 +13,7 @@ _NOTE = "Values were left out when this run was saved."
 _LITERAL = re.compile(
     r"""
       (?<!\w) [bfr]{0,2} (?: '(?:[^'\\\n]|\\.)*'? | "(?:[^"\\\n]|\\.)*"? )  # may be cut short
-    | (?<![\w.]) \d [\w.]* (?: (?<=e) [+-]\d+ )?
+    | (?<![\w.]) \.?\d [\w.]* (?: (?<=e) [+-]\d+ )?
     """,
     re.VERBOSE,
 )
@@ -86,6 +86,7 @@ WITHOUT_VALUES: Edits = {
     translation.Graph: _literals("source"),
     translation.Kernel: _literals("source"),
     translation.Stop: _literals("reason", "hint"),
+    translation.Raised: lambda raised: replace(raised, text=_exception(raised.text)),
     translation.Translation: _run,
     backward.Statistics: _statistics,
     backward.Finding: _finding,

@@ -213,6 +213,17 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Raised:
+    """An exception that the recorded steps show, on the user's line that raised it."""
+
+    text: str
+    location: Location
+    caught: Location | None
+    """The `except` clause or `with` statement that took it, if the steps show one."""
+    step: int
+
+
+@dataclass(frozen=True, slots=True)
 class Translation:
     """Everything that `%%sot` or `record()` saw."""
 
@@ -231,6 +242,7 @@ class Translation:
     recompiles: tuple[Recompile, ...] = ()
     breaks: tuple[Stop, ...] = ()
     fallbacks: tuple[Stop, ...] = ()
+    exceptions: tuple[Raised, ...] = ()
     cache_hits: int = 0
     notes: tuple[str, ...] = ()
     """Whole sentences for the user: a limit that was reached, a hook that is missing."""

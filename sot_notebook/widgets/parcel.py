@@ -21,19 +21,19 @@ class Parcel(TypedDict):
     """Names the whole run by its content."""
     kind: str
     headline: str
-    """The line that lists it in the sidebar."""
+    """The line that lists it in the sidebar; empty for a run that is not listed."""
     data: str
     """The JSON form, deflated, in base64."""
     limit: int | None
     """The limit in bytes that `data` was cut down to meet; `None` when it is the whole run."""
 
 
-def pack(run: Run, edits: Edits = WITHOUT_FOLDERS, headline: str = "") -> Parcel:
+def pack(run: Run, edits: Edits = WITHOUT_FOLDERS) -> Parcel:
     encoded = encode(run, edits)
     return Parcel(
         key=hashlib.sha256(encoded).hexdigest()[:16],
         kind=type(run).__name__,
-        headline=headline,
+        headline="",
         data=base64.b64encode(zlib.compress(encoded)).decode(),
         limit=None,
     )

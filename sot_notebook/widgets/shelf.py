@@ -31,7 +31,8 @@ class SotViews(Configurable):
 
     def keep(self, run: Run) -> Parcel:
         """Keep the whole run, and give the part of it that may be embedded in a cell."""
-        whole = pack(run, headline=render(run).partition("\n")[0])
+        whole = pack(run)
+        whole["headline"] = render(run).partition("\n")[0]
         self._parcels.pop(whole["key"], None)
         self._parcels[whole["key"]] = whole
         self._drop_oldest()

@@ -139,6 +139,13 @@ export interface Stop {
   readonly step: number | null;
 }
 
+export interface Raised {
+  readonly text: string;
+  readonly location: Location;
+  readonly caught: Location | null;
+  readonly step: number;
+}
+
 export interface Translation {
   readonly producer: "engine" | "paddle" | "torch";
   readonly environment: string;
@@ -152,6 +159,7 @@ export interface Translation {
   readonly recompiles: ReadonlyArray<Recompile>;
   readonly breaks: ReadonlyArray<Stop>;
   readonly fallbacks: ReadonlyArray<Stop>;
+  readonly exceptions: ReadonlyArray<Raised>;
   readonly cache_hits: number;
   readonly notes: ReadonlyArray<string>;
   readonly error: string | null;

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from sot_notebook.trace.translation import Recompile, Stop, Translation
+from sot_notebook.trace.translation import Raised, Recompile, Stop, Translation
 from sot_notebook.widgets.text.layout import (
     counted,
     entry,
@@ -26,6 +26,7 @@ def translation_lines(run: Translation) -> Iterator[str]:
     yield from limited(breaks, partial(_stop, "break"), "breaks")
     yield from limited(fallbacks, partial(_stop, "fallback"), "fallbacks")
     yield from limited(_by_cause(run.recompiles), _recompiles, "recompiles")
+    yield from limited(run.exceptions, partial(_raised, run.error), "exceptions")
     yield from limited(_by_line(expected), _expected, "breaks")
     yield from footer(run.notes, run.error)
 
@@ -42,6 +43,14 @@ def _counts(run: Translation, breaks: int, fallbacks: int) -> str:
 def _stop(tag: str, stop: Stop) -> Iterator[str]:
     first = place(stop.location, stop.layer) + times(stop.count)
     return entry(tag, first, f"{stop.reason} {stop.hint}")
+
+
+def _raised(error: str | None, raised: Raised) -> Iterator[str]:
+    if raised.caught:
+        fate = f" was caught at {place(raised.caught)}"
+    else:
+        fate = " ended the run." if raised.text == error else ": no recorded step caught it."
+    return entry("exception", place(raised.location), raised.text + fate)
 
 
 def _by_line(stops: Sequence[Stop]) -> list[Stop]:

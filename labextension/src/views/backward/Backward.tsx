@@ -10,6 +10,7 @@ import { PassPicker, usePass } from "./passes";
 
 /** A graph larger than this starts folded. */
 const MOST_UNFOLDED = 40;
+const LEGEND = " Red is blamed; amber carried the bad value.";
 
 export function Backward({ run }: { run: Diagnosis }) {
   const { selection } = useSession();
@@ -62,7 +63,7 @@ function PassGraph({ run, pass, node }: { run: Diagnosis; pass: Pass; node: Node
         )}
       </div>
       <div class="sot-split sot-backward">
-        <Pane title="GradNodes" detail="Gradients flow down, from the loss to the parameters.">
+        <Pane title="GradNodes" detail={`Gradients flow down.${findings.length ? LEGEND : ""}`}>
           <Picture
             vertices={vertices}
             selected={String(node.id)}

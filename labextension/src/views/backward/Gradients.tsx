@@ -26,7 +26,7 @@ export function Gradients({ run }: { run: Diagnosis }) {
                 <div>
                   {ticks.map((power) => (
                     <span key={power} style={{ left: at(power) }}>
-                      1e{power}
+                      {Math.abs(power) < 3 ? figure(10 ** power) : `1e${power}`}
                     </span>
                   ))}
                 </div>
@@ -37,7 +37,7 @@ export function Gradients({ run }: { run: Diagnosis }) {
             {parameters.map(({ name, gradient }) => (
               <tr key={name}>
                 <td title={gradient ? tensorType(gradient) : ""}>
-                  <code>{name}</code>
+                  <code>{name.split(/(?=\.)/).flatMap((part) => [part, <wbr />])}</code>
                 </td>
                 <td class="sot-number">{normOf(gradient)}</td>
                 <td>

@@ -2,6 +2,7 @@
 import type { Finding, Node, SavedTensor, Statistics } from "../../run/records";
 import { figure, tensorType, whole } from "../format";
 import { Stack } from "../parts/Code";
+import { Pairs } from "../parts/Pairs";
 import { NotObserved, Pane, Tag } from "../parts/Pane";
 
 export function NodeDetails({ node, findings }: { node: Node; findings: readonly Finding[] }) {
@@ -35,17 +36,13 @@ export function NodeDetails({ node, findings }: { node: Node; findings: readonly
 
 function Saved({ tensors }: { tensors: readonly SavedTensor[] }) {
   if (!tensors.length) return <span class="sot-muted">None</span>;
+  const described = (tensor: SavedTensor) => (
+    <>
+      {tensorType(tensor)} {tensor.state !== "intact" && <Tag tone="bad">{tensor.state}</Tag>}
+    </>
+  );
   return (
-    <dl class="sot-values">
-      {tensors.map((tensor) => (
-        <div key={tensor.name}>
-          <dt>{tensor.name}</dt>
-          <dd>
-            {tensorType(tensor)} {tensor.state !== "intact" && <Tag tone="bad">{tensor.state}</Tag>}
-          </dd>
-        </div>
-      ))}
-    </dl>
+    <Pairs pairs={tensors.map((tensor) => ({ name: tensor.name, value: described(tensor) }))} />
   );
 }
 
@@ -65,14 +62,5 @@ function Figures({ statistics }: { statistics: Statistics }) {
     mean: measured(mean),
     max: measured(maximum),
   };
-  return (
-    <dl class="sot-values">
-      {Object.entries(rows).map(([name, value]) => (
-        <div key={name}>
-          <dt>{name}</dt>
-          <dd>{value}</dd>
-        </div>
-      ))}
-    </dl>
-  );
+  return <Pairs pairs={Object.entries(rows).map(([name, value]) => ({ name, value }))} />;
 }

@@ -22,7 +22,7 @@ export function marksOf(findings: readonly Finding[]): Marks {
   return { failing, path: new Set([...failing, ...findings.flatMap(({ path }) => path)]) };
 }
 
-/** Each node's layers, outermost first: `Net.a.b` gives `Net`, `Net.a` and `Net.a.b`. */
+/** Each node's layers inside its model, outermost first: `Net.a.b` gives `Net.a` and `Net.a.b`. */
 export function layersOf(nodes: readonly Node[]): Map<number, string[]> {
   // A parameter's node has no layer of its own, and belongs with what uses it.
   const users = new Map(nodes.flatMap(({ next, layer }) => next.map((id) => [id, layer])));
@@ -30,7 +30,7 @@ export function layersOf(nodes: readonly Node[]): Map<number, string[]> {
     nodes.map(({ id, layer, next }) => {
       const path = layer || (next.length ? "" : users.get(id));
       const parts = path ? path.split(".") : [];
-      return [id, parts.map((_, index) => parts.slice(0, index + 1).join("."))];
+      return [id, parts.slice(1).map((_, index) => parts.slice(0, index + 2).join("."))];
     }),
   );
 }

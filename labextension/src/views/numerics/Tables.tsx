@@ -11,7 +11,7 @@ const FIGURES = ["elements", "NaN", "Inf", "zero", "min", "mean", "max"];
 
 export function Operators({ counts }: { counts: readonly OperatorCount[] }) {
   return (
-    <Table words={["Operator"]} numbers={DTYPES} items={counts}>
+    <Table words={["Op"]} numbers={DTYPES} items={counts}>
       {(count) => (
         <tr>
           <td>
@@ -58,7 +58,7 @@ export function Comparison({ run }: { run: Numerics }) {
             <tr class={classes(index === first && "sot-parting")}>
               <td rowSpan={2}>
                 <Name checked={low ?? reference} />
-                <p class="sot-bad">
+                <p class={index === first ? "sot-bad" : "sot-muted"}>
                   {index === first && <Tag tone="bad">runs part</Tag>} {verdict}
                 </p>
               </td>

@@ -4,7 +4,7 @@ import type { Location } from "../../run/records";
 import { classes, counted, placeName } from "../format";
 import { stretches } from "../grouping";
 import { useSession } from "../session";
-import { highlight, slice, type Token } from "./highlight";
+import { highlight, isPython, slice, type Token } from "./highlight";
 import { NotObserved } from "./Pane";
 import { Rows } from "./Rows";
 
@@ -30,6 +30,11 @@ export function Tokens({ line, marked }: { line: readonly Token[]; marked?: Colu
 export function Snippet({ text, marked }: { text: string; marked?: Columns }) {
   const line = useMemo(() => highlight(text.replaceAll("\n", " ")).flat(), [text]);
   return <Tokens line={line} marked={marked ?? null} />;
+}
+
+/** A guard, which some producers give in words. */
+export function Condition({ text }: { text: string }) {
+  return useMemo(() => isPython(text), [text]) ? <Snippet text={text} /> : <code>{text}</code>;
 }
 
 export function Listing({ source }: { source: string }) {

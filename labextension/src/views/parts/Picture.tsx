@@ -71,7 +71,7 @@ function Arrows({ drawing }: { drawing: Drawing }) {
   return (
     <svg width={drawing.width} height={drawing.height} aria-hidden="true">
       {[false, true].map((marked) => (
-        <g key={marked} class={marked ? "sot-bad" : "sot-quiet"}>
+        <g key={marked} class={marked ? "sot-warn" : "sot-quiet"}>
           <marker
             id={`${head}-${marked}`}
             viewBox="0 0 6 6"

@@ -1,6 +1,6 @@
 import { type ComponentChildren, Fragment } from "preact";
 import { useState } from "preact/hooks";
-import { useKeptInView } from "./scrolling";
+import { CHARACTER, useKeptInView } from "./scrolling";
 
 const ROW_HEIGHT = 19;
 const DRAWN = 80;
@@ -10,14 +10,21 @@ interface Props<Item> {
   readonly items: readonly Item[];
   /** The row to keep in sight. */
   readonly current: number;
+  /** The column of that row to keep in sight. */
+  readonly column?: number;
   readonly children: (item: Item, index: number) => ComponentChildren;
 }
 
 /** A scrolling list of one-line rows, of which only those near the viewport are drawn. */
-export function Rows<Item>({ items, current, children }: Props<Item>) {
+export function Rows<Item>({ items, current, column, children }: Props<Item>) {
   const [top, setTop] = useState(0);
-  // One row of context on either side.
-  const box = { x: 0, y: (current - 1) * ROW_HEIGHT, width: 0, height: 3 * ROW_HEIGHT };
+  // With the gutter and a few letters, and a row of context on either side.
+  const box = {
+    x: (column ?? 0) * CHARACTER,
+    y: (current - 1) * ROW_HEIGHT,
+    width: 16 * CHARACTER,
+    height: 3 * ROW_HEIGHT,
+  };
   const ref = useKeptInView(box);
   const first = Math.max(Math.min(top - ABOVE, items.length - DRAWN), 0);
   const style = {

@@ -30,6 +30,12 @@ export function highlight(source: string): Token[][] {
   return lines;
 }
 
+export function isPython(text: string): boolean {
+  const cursor = parser.parse(text).cursor();
+  while (cursor.next()) if (cursor.type.isError) return false;
+  return true;
+}
+
 /** The part of a line that lies between two columns. */
 export function slice(line: readonly Token[], from: number, to = Infinity): Token[] {
   return line.flatMap((token) => {

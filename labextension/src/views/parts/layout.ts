@@ -1,7 +1,7 @@
 /** Chooses which part of a graph to draw, and places it. */
 import { Graph, layout, type Point } from "@dagrejs/dagre";
 import type { Tone } from "./Pane";
-import type { Box } from "./scrolling";
+import { type Box, CHARACTER } from "./scrolling";
 
 export interface Vertex {
   readonly title: string;
@@ -32,7 +32,6 @@ export interface Drawing {
 
 /** Layout time grows faster than the graph, and nobody reads more than this at once. */
 const MOST_DRAWN = 60;
-const CHARACTER = 7.3;
 
 export function draw(vertices: Vertices, centre: string): Drawing {
   const neighbours = neighboursIn(vertices);

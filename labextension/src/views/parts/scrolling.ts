@@ -1,5 +1,8 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 
+/** About the width of a letter of code, in pixels. */
+export const CHARACTER = 7.3;
+
 export interface Box {
   readonly x: number;
   readonly y: number;
@@ -21,7 +24,7 @@ export function useKeptInView({ x, y, width, height }: Box) {
       if (y < scrollTop || y + height > scrollTop + clientHeight) {
         element.scrollTop = y - (clientHeight - height) / 2;
       }
-      if (width && (x < scrollLeft || x + width > scrollLeft + clientWidth)) {
+      if (x < scrollLeft || x + width > scrollLeft + clientWidth) {
         element.scrollLeft = x - (clientWidth - width) / 2;
       }
     };

@@ -3,7 +3,7 @@ import { useMemo } from "preact/hooks";
 import type { Attempt, FailedGuard, Graph, Guard, Lookup, Translation } from "../../run/records";
 import { counted } from "../format";
 import { groupBy, stretches } from "../grouping";
-import { Frame, Place, Snippet } from "../parts/Code";
+import { Condition, Frame, Place } from "../parts/Code";
 import { moveFocus } from "../parts/keys";
 import { Empty, Pane, Tag, type Tone, usePaged } from "../parts/Pane";
 import { useSession } from "../session";
@@ -190,7 +190,7 @@ function Links({ links }: { links: Link[] }) {
             {SIGNS[answer][0]}
           </span>
           <div>
-            <Snippet text={guard.expression} />
+            <Condition text={guard.expression} />
             {answer === "not reached" && <span class="sot-unobserved"> not reached</span>}
             {failure && (
               <p>

@@ -35,16 +35,17 @@ export function Source({ codes, step, goTo }: Props & { codes: readonly Code[] }
     return [new Set(shown), [...lines.values()].sort((a, b) => a.lineno - b.lineno)] as const;
   }, [codes, cell, only]);
   const current = lines.findIndex((line) => line.lineno === location.lineno);
+  const marked = shifted(location, lines[current]?.indent ?? 0);
   const isOn = (lineno: number) => (other: Step) =>
     other.location.lineno === lineno && shown.has(codes[other.code] as Code);
   return (
     <Pane title="Source" detail={sourceName(location)} class="sot-source-pane">
       {lines.length ? (
-        <Rows items={lines} current={current}>
-          {({ lineno, indent, tokens }, index) => (
+        <Rows items={lines} current={current} column={marked?.[0] ?? 0}>
+          {({ lineno, tokens }, index) => (
             <Row current={index === current} onClick={() => goTo(isOn(lineno))}>
               <span class="sot-gutter">{lineno}</span>
-              <Tokens line={tokens} marked={index === current ? shifted(location, indent) : null} />
+              <Tokens line={tokens} marked={index === current ? marked : null} />
             </Row>
           )}
         </Rows>

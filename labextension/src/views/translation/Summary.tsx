@@ -1,5 +1,5 @@
 /** The verdicts of a translation, each on a line of the user's source. */
-import type { Event, Recompile, Step, Stop, Translation } from "../../run/records";
+import type { Raised, Recompile, Stop, Translation } from "../../run/records";
 import { counted, placeName, whole } from "../format";
 import { groupBy } from "../grouping";
 import { Frame } from "../parts/Code";
@@ -23,9 +23,6 @@ export function Summary({ run, cut }: { run: Translation; cut: boolean }) {
       ...[...groupBy(run.recompiles, causeOf)].map(([cause, group]) => (
         <Recompiles key={cause} run={run} group={group} />
       )),
-      ...[...groupBy(raises(run.steps), ({ key }) => key)].map(([key, [first]]) => (
-        <Raise key={key} run={run} step={first.step} event={first.event} />
-      )),
     ],
     12,
   );
@@ -34,6 +31,7 @@ export function Summary({ run, cut }: { run: Translation; cut: boolean }) {
       {verdicts}
       {more}
       {!verdicts.length && !run.error && !cut && <Clean run={run} />}
+      <Exceptions run={run} />
       {expected.length > 0 && (
         <details class="sot-expected">
           <summary>
@@ -126,22 +124,30 @@ function opensGuards(run: Translation, { failed, graph }: Recompile): Opens | un
   return { label: "Guards", selection: { view: "guards", lookup, graph } };
 }
 
-/** The exceptions that the user's own lines raised. */
-function raises(steps: readonly Step[]) {
-  return steps.flatMap((step) =>
-    step.events
-      .filter((event) => event.kind === "raise" && !step.location.library)
-      .map((event) => ({ step, event, key: placeName(step.location) + event.text })),
-  );
-}
-
-function Raise({ run, step, event }: { run: Translation; step: Step; event: Event }) {
+function Exceptions({ run }: { run: Translation }) {
+  const [exceptions, more] = usePaged(run.exceptions, 6);
+  const fate = ({ text, caught }: Raised) => {
+    if (caught) return " was caught at";
+    return text === run.error ? " ended the run." : ": no recorded step caught it.";
+  };
   return (
-    <Verdict tag="exception" tone="quiet" opens={opensStep(run, step.number)}>
-      <Frame at={step.location} culprit />
-      <p>
-        Raised <code>{event.text}</code>
-      </p>
-    </Verdict>
+    <>
+      {exceptions.map((raised) => (
+        <Verdict
+          key={raised.step}
+          tag="exception"
+          tone={raised.caught ? "quiet" : "bad"}
+          opens={opensStep(run, raised.step)}
+        >
+          <Frame at={raised.location} culprit />
+          <p>
+            <code>{raised.text}</code>
+            {fate(raised)}
+          </p>
+          {raised.caught && <Frame at={raised.caught} />}
+        </Verdict>
+      ))}
+      {more}
+    </>
   );
 }

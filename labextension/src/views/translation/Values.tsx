@@ -1,6 +1,6 @@
 /** The value stack and the locals, with what the last instruction changed marked. */
 import type { Step, Value } from "../../run/records";
-import { classes } from "../format";
+import { Pairs } from "../parts/Pairs";
 import { Empty, NotObserved, Pane, usePaged } from "../parts/Pane";
 
 interface Entry {
@@ -33,22 +33,19 @@ function Values(props: { title: string; class: string; entries: Entry[] | undefi
   return (
     <Pane title={props.title} class={props.class}>
       {props.entries ? !entries.length && <Empty>Empty</Empty> : <NotObserved />}
-      <dl class="sot-values">
-        {entries.map(({ name, value, changed }) => (
-          <div key={name} class={classes(changed && "sot-changed")}>
-            <dt>{name}</dt>
-            <dd>
-              {value.text}
-              {value.origin && value.origin !== name && (
-                <span class="sot-muted" title="Where this value came from">
-                  {` ← ${value.origin}`}
-                </span>
-              )}
-            </dd>
-          </div>
-        ))}
-      </dl>
+      <Pairs pairs={entries.map((entry) => ({ ...entry, value: described(entry) }))} />
       {more}
     </Pane>
+  );
+}
+
+function described({ name, value: { text, origin } }: Entry) {
+  return (
+    <>
+      {text}
+      {origin && origin !== name && (
+        <span class="sot-muted" title="Where this value came from">{` ← ${origin}`}</span>
+      )}
+    </>
   );
 }
