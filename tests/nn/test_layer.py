@@ -58,6 +58,17 @@ def test_members_are_named_by_their_attributes():
     assert names(net.named_parameters()) == ["scale"]
 
 
+def test_a_subclass_works_without_the_base_constructor():
+    class Forgetful(nn.Layer):
+        def __init__(self):
+            self.gain = self.create_parameter([1], is_bias=True)
+
+        def forward(self, x):
+            return x + self.gain
+
+    assert (Forgetful()(1).tolist(), list(Forgetful().state_dict())) == ([1], ["gain"])
+
+
 def test_a_shared_parameter_is_trained_once_and_saved_under_both_names():
     pair = nn.Sequential(nn.Linear(2, 2, bias_attr=False), nn.Linear(2, 2, bias_attr=False))
     pair[1].weight = pair[0].weight
@@ -68,9 +79,11 @@ def test_a_shared_parameter_is_trained_once_and_saved_under_both_names():
 
 def test_loading_reports_what_did_not_fit():
     layer = nn.Linear(2, 3)
-    with pytest.warns(UserWarning, match=r"bias \(shape \[3\]\) was not loaded.*shape \[4\]"):
+    with pytest.warns(
+        UserWarning, match=r"bias \(shape \[3\]\) was not loaded.*shape \[4\]"
+    ) as seen:
         report = layer.set_state_dict({"weight": np.ones((2, 3)), "bias": np.ones(4), "other": 1})
-    assert report == (["bias"], ["bias", "other"])
+    assert (report, seen[0].filename) == ((["bias"], ["bias", "other"]), __file__)
     assert (layer.weight.numpy() == 1).all() and (layer.bias.numpy() == 0).all()
 
 

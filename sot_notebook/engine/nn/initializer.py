@@ -11,6 +11,7 @@ import numpy as np
 import sot_notebook.engine as paddle
 from sot_notebook.engine.missing import explain_missing_names
 from sot_notebook.engine.nn.arguments import one_of
+from sot_notebook.engine.nn.bookkeeping import bookkeeping
 from sot_notebook.engine.tensor import Tensor
 
 __all__ = [
@@ -33,7 +34,8 @@ class Initializer(ABC):
     """Called on a tensor, fills it in place."""
 
     def __call__(self, param: Tensor, block: None = None) -> None:
-        param.set_value(self.values(param.shape).astype(param.dtype))
+        with bookkeeping():
+            param.set_value(self.values(param.shape).astype(param.dtype))
 
     @abstractmethod
     def values(self, shape: list[int]) -> Tensor:

@@ -25,14 +25,19 @@ _instances: Counter[str] = Counter()
 class Layer:
     """A piece of a model. Subclasses set their parts in `__init__` and define `forward`."""
 
+    # Defaults, so that a subclass which forgets `super().__init__()` has no obscure failure.
+    training = True
+    _full_name = "layer"
+    _dtype: DType | str | None = None
+    _hooks: tuple[hooks.Hook, ...] = ()
+    _persistable: frozenset[str] = frozenset()
+    _created = ""
+    """A letter for each parameter made so far: w for a weight, b for a bias."""
+
     def __init__(self, name_scope: str | None = None, dtype: DType | str | None = None) -> None:
         scope = name_scope or re.sub("(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
-        self.training = True
         self._full_name = f"{scope}_{_instances[scope]}"
         self._dtype = dtype
-        self._hooks: tuple[hooks.Hook, ...] = ()
-        self._persistable: set[str] = set()
-        self._created: Counter[str] = Counter()
         _instances[scope] += 1
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
@@ -74,8 +79,8 @@ class Layer:
         if attr is False:
             return None
         prefix = "b" if is_bias else "w"
-        name = f"{self._full_name}.{prefix}_{self._created[prefix]}"
-        self._created[prefix] += 1
+        name = f"{self._full_name}.{prefix}_{self._created.count(prefix)}"
+        self._created += prefix
         return parameter.create_parameter(
             shape, dtype or self._dtype, name, attr, is_bias, default_initializer
         )
@@ -92,9 +97,9 @@ class Layer:
         """Keep a tensor that is not trained. A persistable one is part of the state dict."""
         self._add(name, tensor, Tensor)
         if persistable:
-            self._persistable.add(name)
+            self._persistable |= {name}
         else:
-            self._persistable.discard(name)
+            self._persistable -= {name}
 
     def named_children(self) -> Iterator[tuple[str, "Layer"]]:
         return _unique(self._own(Layer))

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.nn.bookkeeping import bookkeeping
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.tensor import Tensor
 
 
+@bookkeeping()
 def load(targets: Mapping[str, Tensor], values: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """Copy `values` into `targets`. Returns the targets left alone and the values not used."""
     usable = {}
@@ -19,20 +21,19 @@ def load(targets: Mapping[str, Tensor], values: Mapping[str, Any]) -> tuple[list
             continue
         found = "no such entry" if value is None else f"shape {value.shape}"
         message = f"{name} (shape {target.shape}) was not loaded: the state dict has {found}."
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     # Nothing is written until every value has converted, so a bad one leaves the model whole.
     for name, value in usable.items():
         targets[name].set_value(value)
-    return [name for name in targets if name not in usable], [
-        name for name in values if name not in usable
-    ]
+    missing = [name for name in targets if name not in usable]
+    return missing, [name for name in values if name not in usable]
 
 
 def convert(tensors: Iterable[Tensor], dtype: DType) -> None:
     """Give the floating-point `tensors`, and their gradients, another dtype in place."""
     if not dtype.is_floating:
         raise TypeError(f"A layer's weights must stay floating point, but got {dtype.name}.")
-    with paddle.no_grad():
+    with bookkeeping():
         for tensor in tensors:
             if tensor.dtype.is_floating and tensor.dtype != dtype:
                 gradient = tensor.grad
