@@ -74,6 +74,7 @@ ELEMENTWISE = _rows("""
 """)
 
 REDUCTIONS = _rows("""
+    s.cumsum(0) ¦ s.argsort() ¦ s.sort() ¦ s.topk(1) ¦ s.max() ¦ small.std()
     x.sum() ¦ cube.sum([0, -1]) ¦ x.sum(1, keepdim=True) ¦ s.sum() ¦ mask.sum() ¦ small.sum()
     i.sum(0, "float32") ¦ none.sum(0) ¦ x.mean() ¦ cube.mean((1, 2), True) ¦ x.prod(1) ¦ x.prod()
     small.prod() ¦ x.max() ¦ x.max(1) ¦ cube.min([0, 1], True) ¦ x.amax(0) ¦ x.amin(1) ¦ i.max(0)
@@ -114,7 +115,7 @@ SHAPES = _rows("""
     cube.permute(2, 0, 1) ¦ P.diff(x) ¦ P.diff(m, 2, 0)
     x.unbind(1) ¦ P.unstack(x) ¦ list(x) ¦ P.shape(x) ¦ x.numel() ¦ P.assign(x) ¦ x.detach()
     P.cast(x, "float64") ¦ halves.astype("int32") ¦ i.astype("bool") ¦ i.type_as(halves)
-    i.to("float32") ¦ x.cpu()
+    P.assign(j, i) ¦ i.to("float32") ¦ x.cpu()
 """)
 
 INDEXING = _rows("""

@@ -11,8 +11,7 @@ from sot_notebook.engine.functions.arguments import Integers, Name, integers, me
 from sot_notebook.engine.ops import arithmetic, creation, dtypes
 from sot_notebook.engine.ops.dtypes import DType, DTypeLike, as_dtype
 from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
-from sot_notebook.engine.writes import update
+from sot_notebook.engine.tensor import Tensor, describe
 
 _default = dtypes.float32
 
@@ -169,7 +168,11 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     source = x if isinstance(x, Tensor) else to_tensor(x)
     if output is None:
         return clone(source)
-    return update("assign", output, lambda: clone(source))
+    if source.shape != output.shape:
+        raise ValueError(
+            f"assign: {describe(source)} does not have the shape of {describe(output)}"
+        )
+    return output.copy_(source)
 
 
 @graph_op

@@ -167,6 +167,8 @@ def argsort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: Name = None
 ) -> Tensor:
     """Always stable."""
+    if not x.ndim:
+        return argsort(x.flatten(), axis).squeeze()
     return ordering.argsort(x, axis=axis_of("argsort", x, axis), descending=descending)
 
 
@@ -174,7 +176,7 @@ def argsort(
 def sort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: Name = None
 ) -> Tensor:
-    return _take(_sorted, x, argsort(x, axis, descending), axis)
+    return _take(_sorted, x, argsort(x, axis, descending), axis) if x.ndim else x.clone()
 
 
 @method
@@ -186,6 +188,9 @@ def topk(
     sorted: bool = True,
     name: Name = None,
 ) -> tuple[Tensor, Tensor]:
+    if not x.ndim:
+        value, index = topk(x.flatten(), k, axis)
+        return value.squeeze(), index.squeeze()
     axis = axis_of("topk", x, -1 if axis is None else axis)
     if not 0 <= int(k) <= x.shape[axis]:
         raise ValueError(f"topk({describe(x)}): axis {axis} does not have {int(k)} elements")

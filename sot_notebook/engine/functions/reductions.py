@@ -6,7 +6,7 @@ from sot_notebook.engine.functions.arguments import Axes, Name, axes_of, axis_of
 from sot_notebook.engine.functions.creation import cast
 from sot_notebook.engine.ops import ordering, reductions
 from sot_notebook.engine.ops.dtypes import DTypeLike, bool_
-from sot_notebook.engine.ops.table import Op
+from sot_notebook.engine.ops.table import Op, floating
 from sot_notebook.engine.tensor import Tensor
 
 
@@ -109,6 +109,7 @@ def var(
     x: Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False, name: Name = None
 ) -> Tensor:
     count = math.prod(x.shape[position] for position in axes_of("var", x, axis))
+    x = cast(x, floating(x.dtype))
     deviation = x - mean(x, axis, keepdim=True)
     # From the mean, not the sum, which would overflow float16 sooner than the variance does.
     biased = mean(deviation * deviation, axis, keepdim)
@@ -152,6 +153,8 @@ def argmin(
 
 
 def _scan(op: Op, x: Tensor, axis: int | None, dtype: DTypeLike | None) -> Tensor:
+    if axis is not None and not x.ndim:
+        return _scan(op, x.flatten(), axis, dtype).squeeze()
     x = _converted(x.flatten() if axis is None else x, dtype)
     return _converted(op(x, axis=axis_of(op.name, x, axis or 0)), dtype)
 

@@ -253,11 +253,11 @@ def split(x: Tensor, num_or_sections: Integers, axis: int = 0, name: Name = None
     """Into that many equal parts, or parts of those sizes, where one -1 takes the rest."""
     axis = axis_of("split", x, axis)
     total = x.shape[axis]
-    if isinstance(num_or_sections, int | np.integer):
-        sizes = [total // max(int(num_or_sections), 1)] * num_or_sections
-    else:
-        given = integers(num_or_sections)
+    given = integers(num_or_sections)
+    if isinstance(num_or_sections, Sequence) or getattr(num_or_sections, "ndim", False):
         sizes = [total - sum(given) - 1 if size == -1 else size for size in given]
+    else:
+        sizes = [total // max(given[0], 1)] * given[0]
     if sum(sizes) != total or min(sizes, default=-1) < 0:
         raise ValueError(
             f"split({describe(x)}): axis {axis} has size {total}, unfit for {num_or_sections}"
