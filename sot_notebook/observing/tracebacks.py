@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from sot_notebook.trace.stacks import is_own
 
@@ -11,6 +11,11 @@ def entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
     while traceback is not None:
         yield traceback
         traceback = traceback.tb_next
+
+
+def is_own_frame(frame: FrameType) -> bool:
+    # The methods that `dataclasses` writes for our classes have no file, but have our globals.
+    return is_own(frame.f_code.co_filename) or is_own(str(frame.f_globals.get("__file__")))
 
 
 def link(chain: Sequence[TracebackType]) -> TracebackType | None:
@@ -29,7 +34,7 @@ def hide_own_frames(error: BaseException) -> None:
         if isinstance(each, BaseException) and id(each) not in seen:
             seen.add(id(each))
             chain = entries(each.__traceback__)
-            kept = [entry for entry in chain if not is_own(entry.tb_frame.f_code.co_filename)]
+            kept = [entry for entry in chain if not is_own_frame(entry.tb_frame)]
             each.with_traceback(link(kept))
             pending += [each.__cause__, each.__context__, *_members(each)]
 

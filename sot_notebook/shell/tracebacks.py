@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from types import FrameType, TracebackType
 from typing import Any
 
-from sot_notebook.observing.tracebacks import entries, hide_own_frames, link
-from sot_notebook.trace.stacks import is_library, is_own
+from sot_notebook.observing.tracebacks import entries, hide_own_frames, is_own_frame, link
+from sot_notebook.trace.stacks import is_library
 
 
 @contextmanager
@@ -36,11 +36,15 @@ def users_frames_only(shell: Any) -> Iterator[None]:
 
 
 def is_plumbing(frame: FrameType) -> bool:
-    return is_own(frame.f_code.co_filename) or _module(frame).partition(".")[0] == "IPython"
+    return is_own_frame(frame) or _module(frame).partition(".")[0] == "IPython"
 
 
 def _trim(error: BaseException, chain: list[TracebackType]) -> bool:
-    """Remove the frames of any magic. False if the error came before the magic's body ran."""
+    """Remove the frames of any magic.
+
+    An error that none of the user's code was part of is left whole, and the answer is False: it
+    is a syntax error, a misuse of the magic, or a fault of ours that its frames help to report.
+    """
     if not any(_is_magic(entry) for entry in chain):
         return True
     kept: list[TracebackType] = []
@@ -50,11 +54,17 @@ def _trim(error: BaseException, chain: list[TracebackType]) -> bool:
             while kept[1:] and is_plumbing(kept.pop().tb_frame):
                 pass
         kept.append(entry)
-    if all(is_library(entry.tb_frame.f_code.co_filename) for entry in kept[1:]):
-        return False
+    if not any(_is_users(entry.tb_frame) for entry in kept[1:]):
+        if not isinstance(error, KeyboardInterrupt):
+            return False
+        del kept[1:]
     link(kept)
     hide_own_frames(error)
     return True
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not (is_own_frame(frame) or is_library(frame.f_code.co_filename))
 
 
 def _is_magic(entry: TracebackType) -> bool:
