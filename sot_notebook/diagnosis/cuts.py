@@ -1,7 +1,6 @@
 """Follows values that left the graph, to see whether they come back as part of a prediction."""
 
 import enum
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -103,7 +102,11 @@ class Cuts:
 
         `switch` is where gradients were switched off.
         """
-        trails = {cut: Trail(trail.leaves, Role.LOOSE) for cut, trail in self.on(tensor).items()}
+        # A prediction may go on to be a target. What was a target or a weight stays one.
+        trails = {
+            cut: Trail(trail.leaves, Role.LOOSE) if trail.role is Role.MAIN else trail
+            for cut, trail in self.on(tensor).items()
+        }
         node = self._framework.node(tensor)
         if node is not None and (leaves := _unfed(node)):
             merge(trails, {self._cut(how, stack, switch or [], node): Trail(leaves, Role.LOOSE)})
@@ -170,7 +173,9 @@ class Cuts:
             return Role.MAIN
         beside_data = any(self._is_data(tensor, cut) for tensor in others)
         if role is Role.TARGET:
-            return Role.MAIN if compares(op) and beside_data and not in_loss else role
+            # `x * w - offset.item() - y` has its real comparison last.
+            judged = compares(op) and beside_data and not in_loss and not cut.explicit
+            return Role.MAIN if judged else role
         # What is squared on its way to the loss is an error, so its factors are a prediction.
         judged = op in ("square", "pow", "abs") or ((compares(op) or in_loss) and beside_data)
         return Role.MAIN if judged else role
@@ -217,7 +222,7 @@ def _is_parameter(node: GradNode | None) -> bool:
     return node is not None and node.leaf is not None
 
 
-def _within(switch: Iterable[Location], stack: tuple[Location, ...]) -> tuple[Location, ...]:
+def _within(switch: tuple[Location, ...], stack: tuple[Location, ...]) -> tuple[Location, ...]:
     """End a stack in the function that switched gradients off: its callees did no wrong."""
     ours = [line for line in switch if not line.library]
     depths = [depth for depth, line in enumerate(stack) if not line.library]

@@ -10,7 +10,7 @@ from sot_notebook.trace.backward import Finding
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import RawStack, resolve, user_line
 
-_MOST_ORIGINS = 3
+_LONGEST_ERROR = 200
 
 _CUTS: dict[How, str] = {
     "detach": "was detached",
@@ -51,8 +51,7 @@ def nonfinite(record: PassRecord, recorder: Recorder) -> list[Finding]:
     for origin in record.culprits():
         line = _line(origin.stack)
         by_line.setdefault(line and (line.filename, line.lineno), []).append(origin)
-    groups = list(by_line.values())[:_MOST_ORIGINS]
-    return [_spoiled(record, origins, recorder) for origins in groups]
+    return [_spoiled(record, origins, recorder) for origins in by_line.values()]
 
 
 def starved(record: PassRecord, cut: Cut, trail: Trail) -> Finding:
@@ -78,12 +77,12 @@ def place(stack: RawStack | None) -> str:
 
 def _spoiled(record: PassRecord, origins: list[Origin], recorder: Recorder) -> Finding:
     origin, stack = origins[0], resolve(origins[0].stack)
-    carriers = [
-        node for node, found in record.carried.items() if not set(found).isdisjoint(origins)
-    ]
     # A NaN loss spoils gradients by so many ways that the ways are not told apart.
-    if record.loss:
-        carriers = list(record.carried)
+    carriers = {
+        node: None
+        for node, found in record.carried.items()
+        if record.loss or not set(found).isdisjoint(origins)
+    }
     reached = [node for node in record.harmed if node in carriers]
     ids = (recorder.node_id(record, node) for node in dict.fromkeys([origin.node, *carriers]))
     came_back = origin.discarded and not record.loss
@@ -120,7 +119,7 @@ def _event(origin: Origin) -> str:
     if origin.kind == "unmasked" and cause is not None:
         source = f"the {cause.sample.word} {_source(cause)}"
         if node and origin.phase != "forward":
-            return f"{node.name} made a {word} gradient from {source}"
+            return f"{node.name} turned {source} into a gradient of {word}"
         return f"{op} " + (f"turned {source} into NaN" if word == "NaN" else f"took in {source}")
     if node is None or origin.phase == "forward":
         return f"{op} made {word} from finite values"
@@ -162,11 +161,10 @@ def _figures(sample: Sample) -> str:
 
 def _failure_message(failure: Failure) -> str:
     node, error = failure.node, failure.error
+    error = error if len(error) <= _LONGEST_ERROR else f"{error[:_LONGEST_ERROR]}..."
     inside = f" at {line}" if (line := _line(failure.raised)) else ""
     if failure.phase == "stale":
-        what = f"its input {failure.stale}" if failure.stale != "out" else "its result"
-        what = failure.parameter.label if failure.parameter else what
-        what = what if failure.stale or failure.parameter else "a saved tensor"
+        what = _stale_tensor(failure)
         return f"{node.name} needs {what} as it was in the forward pass, but it was overwritten."
     if failure.phase == "freed":
         return f"{node.name} was reached again after an earlier backward pass had freed it."
@@ -175,6 +173,14 @@ def _failure_message(failure: Failure) -> str:
     sent = f"; the gradient came from {sender.name}" if sender else ""
     verb = "failed with" if failure.mismatch else "raised"
     return f"{subject} {verb} {error}{inside}{sent}."
+
+
+def _stale_tensor(failure: Failure) -> str:
+    if failure.parameter is not None:
+        return failure.parameter.label
+    if failure.stale == "out":
+        return "its result"
+    return f"its saved tensor {failure.stale}".rstrip()
 
 
 def _subject(node: GradNode) -> str:

@@ -17,7 +17,7 @@ from sot_notebook.trace.stacks import Site
 _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE")
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 _COLLECTS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
-_REPEATS = ("FOR_ITER", "DUP_TOP", "UNPACK_SEQUENCE", "UNPACK_EX")
+_REPEATS = ("GET_ITER", "FOR_ITER", "DUP_TOP", "UNPACK_SEQUENCE", "UNPACK_EX")
 _DISCARDS = ("POP_", "JUMP_IF", "END_FOR", "DELETE_", "RAISE_")
 _NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", "RETURN_", "RAISE_")
 _MUTATORS = frozenset({"append", "appendleft", "extend", "insert", "add", "update", "setdefault"})

@@ -15,7 +15,8 @@ class Instruction(NamedTuple):
     offset: int
     opname: str
     argval: Any
-    lineno: int | None
+    place: object
+    """Its line, and from Python 3.11 on its columns."""
     effect: int
     """The change in the stack's depth when no jump is taken."""
     target: int | None
@@ -28,8 +29,8 @@ class Listing:
     instructions: list[Instruction]
 
     def alike(self, instruction: Instruction) -> list[int]:
-        kind = instruction.opname, instruction.lineno
-        return [other.offset for other in self.instructions if (other.opname, other.lineno) == kind]
+        kind = instruction.opname, instruction.place
+        return [other.offset for other in self.instructions if (other.opname, other.place) == kind]
 
 
 class Listings:
@@ -52,7 +53,8 @@ class Listings:
         if whole is None:
             return own, running.offset
         rank, twins = own.alike(running).index(running.offset), whole.alike(running)
-        return whole, twins[rank] if rank < len(twins) else None
+        # The compiler repeats the end of a code object in each branch that leads to it.
+        return whole, twins[min(rank, len(twins) - 1)] if twins else None
 
 
 def _running(instructions: list[Instruction], offset: int) -> Instruction:
@@ -82,8 +84,8 @@ def _disassemble(code: CodeType) -> Listing:
         # On Python 3.10 the target of a SETUP_ opcode is a handler, not a branch.
         target = found.argval if jumps and not found.opname.startswith("SETUP_") else None
         effect, taken = (dis.stack_effect(found.opcode, found.arg, jump=j) for j in (False, True))
-        line = lines.get(found.offset)
+        place = lines.get(found.offset), getattr(found, "positions", None)
         instructions.append(
-            Instruction(found.offset, found.opname, found.argval, line, effect, target, taken)
+            Instruction(found.offset, found.opname, found.argval, place, effect, target, taken)
         )
     return Listing(code, instructions)

@@ -13,7 +13,7 @@ from sot_notebook.diagnosis.passes import BackwardPass, PassRecord
 from sot_notebook.diagnosis.roundtrips import RoundTrips
 from sot_notebook.diagnosis.shield import shielded
 from sot_notebook.diagnosis.values import Values
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.trace.stacks import RawStack, expand
 
 
 class Monitor:
@@ -117,7 +117,8 @@ class Monitor:
         record = backward.record
         backward.close(results)
         record.failure = failure
-        nodes = record.gradients if failure is None else reachable(record.roots)
+        # A pass that failed or was interrupted would have fed the rest of its graph too.
+        nodes = reachable(record.roots) if failure or record.cuts else record.gradients
         leaves = [node for node in nodes if node.leaf is not None]
         for leaf in leaves:
             leaf.fed = True
@@ -143,5 +144,6 @@ class Monitor:
 
 def _computed(value: object, stack: RawStack) -> bool:
     """Whether an operand is a Python float that no function on the stack has as a literal."""
-    literals = (constant for code, _ in stack for constant in code.co_consts)
+    # Expanded, because translated code has computed numbers among its literals.
+    literals = (constant for code, _ in expand(stack) for constant in code.co_consts)
     return isinstance(value, float) and not any(value is literal for literal in literals)

@@ -21,14 +21,14 @@ from sot_notebook.diagnosis.events import (
 )
 from sot_notebook.diagnosis.origins import Operand, Origin, Taints, add_taint, covered, nonfinite
 from sot_notebook.diagnosis.shield import shielded
-from sot_notebook.diagnosis.statistics import measure
+from sot_notebook.diagnosis.statistics import measure, measure_finite
 from sot_notebook.diagnosis.values import Values
 from sot_notebook.diagnosis.vocabulary import TAME, canonical
 from sot_notebook.trace.backward import Statistics
 from sot_notebook.trace.stacks import RawStack
 
-# Below this the squares in a float32 norm underflow, and a vanishing gradient would read as 0.
-_SMALLEST_NORM = 1e-15
+# Beyond these a float32 sum of squares leaves its range: a vanishing gradient would read as 0.
+_SMALLEST_NORM, _LARGEST_NORM = 1e-15, 1e15
 
 Port: TypeAlias = tuple[GradNode, int]
 """A node, and which of its op's outputs a gradient belongs to."""
@@ -153,10 +153,14 @@ class BackwardPass:
     def _measure(self, node: GradNode, gradient: Tensor, norm: float) -> Array | None:
         """Record a gradient's figures. Return its values if any is not finite."""
         layout = self._framework.layout(gradient)
-        if _SMALLEST_NORM < norm < math.inf and not self._detailed:
+        ordinary = _SMALLEST_NORM < norm < _LARGEST_NORM
+        if ordinary and not self._detailed:
             self.record.gradients[node] = norm, layout
             return None
         values = self._framework.array(gradient)
+        if ordinary:
+            self.record.gradients[node] = measure_finite(values, norm, layout)
+            return None
         figures = self.record.gradients[node] = measure(values, layout)
         return values if figures.nans or figures.infs else None
 

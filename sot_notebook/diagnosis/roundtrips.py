@@ -1,7 +1,10 @@
 """Links a tensor made from host data to the tensors that the data was read from."""
 
+import math
 import zlib
 from dataclasses import dataclass
+
+import numpy as np
 
 from sot_notebook.diagnosis.cuts import Trails, merge, pending, stack_key
 from sot_notebook.diagnosis.events import Framework, Tensor
@@ -15,6 +18,7 @@ _MOST_EXPORTS = 64
 class _Export:
     stack: RawStack
     trails: Trails
+    size: int
     fingerprint: int | None
     absorbed: list[Site]
     """The calls that were seen to make a tensor of it."""
@@ -38,23 +42,30 @@ class RoundTrips:
         if earlier is not None:
             merge(trails, pending(earlier.trails))
         if trails:
+            size, fingerprint = self._size(tensor), self._fingerprint(tensor)
             absorbed = earlier.absorbed if earlier else []
-            self._exports[key] = _Export(stack, trails, self._fingerprint(tensor), absorbed)
+            self._exports[key] = _Export(stack, trails, size, fingerprint, absorbed)
         if len(self._exports) > _MOST_EXPORTS:
             del self._exports[next(iter(self._exports))]
 
     def imported(self, tensor: Tensor | None, stack: RawStack) -> Trails:
         """The trails of host data that enters at `stack`, as `tensor` or as a bare number."""
-        fingerprint = None if tensor is None else self._fingerprint(tensor)
+        self._exports = {k: export for k, export in self._exports.items() if pending(export.trails)}
+        sources = [export for export in self._exports.values() if self._reaches(export, stack)]
+        if not sources and tensor is not None:
+            sources = self._with_same_values(tensor)
         trails: Trails = {}
-        for key, export in list(self._exports.items()):
-            waiting = pending(export.trails)
-            same_values = fingerprint is not None and fingerprint == export.fingerprint
-            if not waiting:
-                del self._exports[key]
-            elif same_values or self._reaches(export, stack):
-                merge(trails, waiting)
+        for export in sources:
+            merge(trails, pending(export.trails))
         return trails
+
+    def _with_same_values(self, tensor: Tensor) -> list[_Export]:
+        """The export of these very numbers, unless they were read in several places."""
+        size = self._size(tensor)
+        alike = [export for export in self._exports.values() if export.size == size]
+        fingerprint = self._fingerprint(tensor) if alike else None
+        same = [export for export in alike if export.fingerprint == fingerprint]
+        return same if fingerprint is not None and len(same) == 1 else []
 
     def _reaches(self, export: _Export, sink: RawStack) -> bool:
         key = stack_key(export.stack), stack_key(sink)
@@ -65,9 +76,13 @@ class RoundTrips:
             export.absorbed.extend(_users(sink) if reached else ())
         return self._answers[key][0]
 
+    def _size(self, tensor: Tensor) -> int:
+        return math.prod(self._framework.layout(tensor)[0])
+
     def _fingerprint(self, tensor: Tensor) -> int | None:
         """Recognises the same numbers by whatever way they travel, if they are distinctive."""
-        values = self._framework.array(tensor).astype("float32").ravel()
+        with np.errstate(all="ignore"):
+            values = self._framework.array(tensor).astype(np.float32).ravel()
         distinctive = len(set(values[:64].tolist()) - {0.0, 1.0}) >= 4
         return zlib.crc32(values.tobytes()) if distinctive else None
 

@@ -1,6 +1,7 @@
 """Keeps a fault in the diagnosis from reaching the user's program."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -18,7 +19,7 @@ def shielded(
 ) -> Callable[Concatenate[_Self, _Parameters], None]:
     """After a fault, events are dropped: half a record could blame the wrong line.
 
-    The report says so in a note.
+    The report says so in a note. Tests set SOT_NOTEBOOK_RAISE_FAULTS to see the fault itself.
     """
 
     @functools.wraps(event)
@@ -28,6 +29,8 @@ def shielded(
         try:
             event(self, *args, **kwargs)
         except Exception as fault:
+            if os.environ.get("SOT_NOTEBOOK_RAISE_FAULTS"):
+                raise
             self.faults.append(fault.with_traceback(None))
 
     return guarded

@@ -22,6 +22,12 @@ def measure(values: Array, layout: Layout) -> Statistics:
     return Statistics(*layout, nans, infs, low, high, mean, norm if np.isfinite(norm) else None)
 
 
+def measure_finite(values: Array, norm: float, layout: Layout) -> Statistics:
+    """The same, without a copy, for a tensor whose norm is known and well within range."""
+    low, high, mean = values.min(), values.max(), values.sum() / values.size
+    return Statistics(*layout, 0, 0, float(low), float(high), float(mean), norm)
+
+
 def from_norm(norm: float, layout: Layout) -> Statistics:
     """The figures of a finite tensor of which only the norm was taken."""
     return Statistics(*layout, 0, 0, None, None, None, norm)

@@ -18,8 +18,7 @@ class Cell:
     def __init__(self, source):
         self.source = textwrap.dedent(source).lstrip("\n")
         self.filename = f"cell{next(_numbers)}.py"
-        self.names = {"paddle": paddle, "F": paddle.nn.functional, "__name__": "__main__"}
-        self.error = None
+        self.names, self.error = {}, None
         lines = self.source.splitlines(keepends=True)
         linecache.cache[self.filename] = len(self.source), None, lines, self.filename
         self.statements = [
@@ -29,6 +28,7 @@ class Cell:
 
     def run(self, execute=exec):
         paddle.seed(0)
+        self.names.update(paddle=paddle, F=paddle.nn.functional, __name__="__main__")
         try:
             for statement in self.statements:
                 execute(statement, self.names, self.names)

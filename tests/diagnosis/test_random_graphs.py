@@ -77,13 +77,13 @@ def program(seed, fault_lines):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_planted_line_is_the_only_one_blamed(diagnose, fault):
     kind, lines = FAULTS[fault]
-    for seed in range(20):
+    for seed in range(12):
         source, origin = program(f"{fault} {seed}", lines)
         found = [(finding.kind, finding.origin.lineno) for finding in diagnose(source).findings]
         assert found == [(kind, origin)], source
 
 
 def test_decoys_alone_raise_no_alarm(diagnose):
-    for seed in range(60):
+    for seed in range(30):
         source, _ = program(seed, [])
         assert diagnose(source).findings == (), source

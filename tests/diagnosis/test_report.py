@@ -173,6 +173,7 @@ def test_nothing_stays_installed_after_an_interrupt():
 
 
 def test_a_fault_of_our_own_is_noted_and_leaves_the_program_alone(monkeypatch):
+    monkeypatch.delenv("SOT_NOTEBOOK_RAISE_FAULTS", raising=False)
     monkeypatch.setattr(reader.Reader, "norm", lambda self, tensor: 1 / 0)
     weight = paddle.to_tensor(3.0, stop_gradient=False)
     diagnoser = Diagnoser("engine")

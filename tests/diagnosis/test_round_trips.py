@@ -91,6 +91,34 @@ def test_the_same_numbers_are_recognised_by_a_way_that_the_code_does_not_show(fi
     assert found.origin.lineno == 3
 
 
+def test_a_line_that_logs_the_same_numbers_is_not_blamed(finding):
+    found = finding("""
+        encoder, head = paddle.nn.Linear(2, 6), paddle.nn.Linear(6, 1)
+        features = encoder(paddle.ones([2]))
+        logged = features.numpy()
+        head(paddle.to_tensor(features.numpy())).backward()
+    """)
+    assert found.origin.lineno == 4
+
+
+@pytest.mark.parametrize(
+    ("error", "lines"),
+    [
+        ("online(x) - offset.item() - y", [3]),
+        ("online(x) - 0.9 * offset.detach() - y", []),
+    ],
+)
+def test_subtraction_makes_a_target_unless_an_accidental_cut_is_compared_again(
+    diagnose, error, lines
+):
+    report = diagnose(f"""
+        online, offset = paddle.nn.Linear(2, 2), paddle.to_tensor(0.5, stop_gradient=False)
+        x, y = paddle.eye(2), paddle.ones([2, 2])
+        ({error}).square().mean().backward()
+    """)
+    assert [found.origin.lineno for found in report.findings] == lines
+
+
 def test_a_loss_with_no_graph_at_all_is_explained(diagnose):
     report = diagnose("""
         model = paddle.nn.Linear(2, 1)
