@@ -7,9 +7,9 @@ class StrictError(RuntimeError):
     """A break or a fallback, where none was allowed."""
 
     def __init__(self, stop: Stop) -> None:
-        super().__init__(stop)
+        where = f"{stop.location}: {stop.location.line}"
+        super().__init__(f"{where}\n{stop.reason} {stop.hint}".rstrip())
         self.stop = stop
 
-    def __str__(self) -> str:
-        stop = self.stop
-        return f"{stop.location}: {stop.location.line}\n{stop.reason} {stop.hint}".rstrip()
+    def __reduce__(self) -> tuple[type["StrictError"], tuple[Stop]]:
+        return StrictError, (self.stop,)

@@ -63,7 +63,7 @@ def test_a_chain_reads_like_the_source(fw):
 
 
 def test_what_is_inside_a_value_of_another_type_is_not_reached(fw):
-    run = fw.jit(lambda x, sizes: x * sum(sizes))
+    run = fw.jit(lambda x, sizes: x * sizes[0] + len(sizes))
     trace = fw.record(run, [fw.ones([2]), [3]], [fw.ones([2]), (4,)])
     assert changes(trace.recompiles[0]) == {"type(sizes)": ("list", "tuple")}
     [attempt] = trace.lookups[-1].attempts

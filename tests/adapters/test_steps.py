@@ -71,7 +71,9 @@ def test_the_frameworks_exception_stack_is_in_the_steps(fw):
     assert stacks[-1] == ()
     [add] = [step for step in trace.steps if ("op", "add") in map(pair, step.events)]
     [handled] = add.exceptions
-    assert (handled.state, handled.cause) == ("handled", "KeyError('low')")
+    # Paddle makes a new variable for an exception as it catches it, and leaves the cause behind.
+    cause = "KeyError('low')" if fw.name == "torch" else None
+    assert (handled.state, handled.cause) == ("handled", cause)
     first, second = [step for step in trace.steps if step.opname == "RAISE_VARARGS"]
     assert [pair(*step.events) for step in (first, second)] == [
         ("raise", "KeyError('low')"),

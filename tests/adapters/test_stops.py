@@ -92,6 +92,8 @@ def test_a_training_step_has_only_expected_breaks(fw):
         print("stepped")
         return loss
 
+    # The first step imports modules, and Paddle fails on translating pytest's import hook.
+    train(fw.ones([2, 3]), layer, optimizer)
     with fw.recording(strict=True) as finish:
         fw.jit(train)(fw.ones([2, 3]), layer, optimizer)
     trace = finish()
@@ -244,6 +246,20 @@ def test_a_path_without_ops_turns_compiling_off(torch_fw):
     trace = torch_fw.record(torch_fw.jit(run), [x, True], [x, False], [x, True])
     assert kinds(trace.fallbacks) == ["no-ops"]
     assert trace.cache_hits == 0
+
+
+@pytest.mark.torch
+def test_only_the_compiled_function_itself_is_reported_for_having_no_ops(torch_fw):
+    def helper(x):
+        return x
+
+    def run(x):
+        for _ in range(2):
+            print(helper(x))
+
+    x = torch_fw.ones([2])
+    assert kinds(torch_fw.record(torch_fw.jit(run), [x]).fallbacks) == ["break-in-loop"]
+    assert kinds(torch_fw.record(torch_fw.jit(lambda x: x), [x]).fallbacks) == ["no-ops"]
 
 
 @pytest.mark.torch

@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 
@@ -20,7 +22,8 @@ def run_programs(name, recorder, folder):
 
 
 def test_the_sample_programs_behave_the_same_when_recorded(fw, tmp_path):
-    off, on = (run_programs(fw.name, recorder, tmp_path) for recorder in ("off", "on"))
+    with ThreadPoolExecutor() as pool:
+        off, on = pool.map(partial(run_programs, fw.name, folder=tmp_path), ("off", "on"))
     assert {name: it["behaviour"] for name, it in on.items()} == {
         name: it["behaviour"] for name, it in off.items()
     }

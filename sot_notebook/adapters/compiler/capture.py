@@ -10,6 +10,12 @@ from sot_notebook.adapters.patches import Patches
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.translation import Event, ExceptionEntry, Handler, Local, Value
 
+_LEAVES_LOCALS = (
+    *("LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_METHOD", "LOAD_ATTR", "BUILD_"),
+    *("POP_JUMP", "JUMP", "IS_OP", "KW_NAMES", "PUSH_NULL", "POP_TOP", "NOP", "RESUME"),
+)
+"""How the names start of instructions after which the locals need not be read again."""
+
 
 class Reader(Protocol):
     """Looks into a framework's executors, one for each inlined call, and never changes them."""
@@ -50,16 +56,13 @@ class Draft:
     number: int
     call: Call
     offset: int
+    opname: str
     location: Location
     stack: tuple[Value, ...] | None
     locals: tuple[Local, ...] | None
     exceptions: tuple[ExceptionEntry, ...] | None
     handlers: tuple[Handler, ...] | None
     events: list[Event] = field(default_factory=list)
-
-    @property
-    def opname(self) -> str:
-        return self.call.listing.instructions[self.offset].opname
 
     def outwards(self) -> Iterator["Draft"]:
         """This step, then each call that it is inlined into."""
@@ -100,15 +103,17 @@ class Capture:
     def begin_step(self, executor: object, offset: int) -> None:
         call, reader = self._call(executor), self._reader
         stack = self._attempt("Stack values", reader.stack, executor)
-        names = self._attempt("Locals", reader.locals, executor)
-        if call.latest is not None:
-            if names == call.latest.locals:
-                names = call.latest.locals
+        if call.latest and _leaves_locals(call.latest.opname):
+            names = call.latest.locals
+        else:
+            names = self._attempt("Locals", reader.locals, executor)
+        if call.latest:
             self._note_reads(stack or (), call.latest)
         draft = Draft(
             self._number(),
             call,
             offset,
+            call.listing.instructions[offset].opname,
             call.listing.location(offset),
             stack,
             names,
@@ -155,6 +160,10 @@ class Capture:
                 break
             self._ops[id(op)] = op, draft
             draft.events.insert(0, Event("op", name))
+
+
+def _leaves_locals(opname: str) -> bool:
+    return opname == "LOAD_FAST" or opname.startswith(_LEAVES_LOCALS)
 
 
 def _note_escape(step: Draft) -> None:

@@ -5,15 +5,12 @@ A framework's own check may call a property. Explaining the check must not call 
 
 import ast
 import builtins
-import inspect
 from collections.abc import Mapping
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
 from sot_notebook.trace.stacks import is_library
-
-_MISSING = object()
 
 
 class RunsUserCodeError(Exception):
@@ -56,20 +53,27 @@ def _evaluate(node: ast.expr, scope: Mapping[str, Any]) -> Any:
     return eval(compile(ast.Expression(node), "<guard>", "eval"), dict(scope))
 
 
-def _attribute(owner: object, name: str) -> Any:
-    found = inspect.getattr_static(_without(owner, "__getattribute__"), name, _MISSING)
-    if found is _MISSING:
-        _without(owner, "__getattr__")
-    elif any(vars(kind).get(name) is found for kind in type(owner).__mro__):
-        _without(found, "__get__")
-        _refuse(found.fget if type(found) is property else None)
-    return getattr(owner, name)
+def _attribute(owner: Any, name: str) -> Any:
+    descriptor = _without(_of_class(_without(owner, "__getattribute__"), name), "__get__")
+    _refuse(descriptor.fget if type(descriptor) is property else None)
+    try:
+        # Unlike getattr, this does not go on to __getattr__.
+        return type(owner).__getattribute__(owner, name)
+    except AttributeError:
+        return getattr(_without(owner, "__getattr__"), name)
 
 
 def _without(value: Any, method: str) -> Any:
     """`value`, provided that the user did not write this special method of it."""
-    _refuse(next((vars(it)[method] for it in type(value).__mro__ if method in vars(it)), None))
+    _refuse(_of_class(value, method))
     return value
+
+
+def _of_class(value: object, name: str) -> Any:
+    for kind in type(value).__mro__:
+        if name in vars(kind):
+            return vars(kind)[name]
+    return None
 
 
 def _refuse(function: object) -> None:

@@ -1,6 +1,7 @@
 """Turns what a framework's hooks saw into a `TranslationLog`."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from sot_notebook.adapters.compiler.stops import Cause, Finding, Ledger
 from sot_notebook.adapters.patches import Function, Patches
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
+from sot_notebook.trace.stacks import is_library, is_own
 from sot_notebook.trace.strict import StrictError
 from sot_notebook.trace.translation import (
     Attempt,
@@ -39,6 +41,12 @@ class Framework:
     """A function that runs before a frame with a new break does. `strict` raises from there."""
     layer_path: Callable[[Sequence[object]], str]
     """Given the layers of the inlined calls, outermost first."""
+
+    def is_model(self, filename: str) -> bool:
+        """Whether the file is the user's, or from a package of models such as `transformers`."""
+        if filename.startswith(self.folder) or is_own(filename):
+            return False
+        return not is_library(filename) or f"-packages{os.sep}" in filename
 
 
 @dataclass(slots=True, eq=False)
@@ -93,13 +101,7 @@ class Recorder:
     def line_of(self, draft: Draft) -> Location:
         """The innermost line that is the model's own, not the framework's."""
         lines = (step.location for step in draft.outwards())
-        return next(filter(self.is_model, lines), draft.location)
-
-    def is_model(self, location: Location) -> bool:
-        filename = location.filename
-        installed = "site-packages" in filename or "dist-packages" in filename
-        standard = location.library and not installed
-        return not standard and not filename.startswith(self._framework.folder)
+        return next((it for it in lines if self._framework.is_model(it.filename)), draft.location)
 
     def finding(
         self, outcome: Literal["break", "fallback"], cause: Cause, place: Draft | Location
@@ -114,7 +116,9 @@ class Recorder:
         if drafts:
             drafts[0].events.append(Event(outcome, cause.reason))
             stop = replace(stop, step=drafts[0].number)
-        return Finding(outcome, stop, root, len(drafts) > 1, not self.is_model(location))
+        return Finding(
+            outcome, stop, root, len(drafts) > 1, not self._framework.is_model(location.filename)
+        )
 
     def report(self, finding: Finding, entry: Entry | None = None) -> None:
         self._ledger.add(finding, entry)

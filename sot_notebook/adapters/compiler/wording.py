@@ -59,8 +59,9 @@ def shorten(text: str, width: int = _WIDTH) -> str:
 
 def as_written(expression: str) -> str:
     """Turn `self._modules['blocks']._modules['1']` into the `self.blocks[1]` that was typed."""
-    expression = _SUBLAYER.sub(lambda match: accessor(match[1]), expression)
-    return _STACK_SLOT.sub(r"<stack \1>", expression)
+    if "._" in expression:
+        expression = _SUBLAYER.sub(lambda match: accessor(match[1]), expression)
+    return _STACK_SLOT.sub(r"<stack \1>", expression) if "_stack" in expression else expression
 
 
 def sentence(message: str) -> str:

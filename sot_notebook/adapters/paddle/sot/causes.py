@@ -95,7 +95,7 @@ def of_small_graph(size: int, minimum: int) -> Cause:
         "small-graph",
         f"The graph from here is below MIN_GRAPH_SIZE ({size} of {minimum} ops), so it runs "
         "uncompiled.",
-        "Set the environment variable MIN_GRAPH_SIZE lower to compile it.",
+        "Set the environment variable MIN_GRAPH_SIZE lower, then use --fresh.",
     )
 
 

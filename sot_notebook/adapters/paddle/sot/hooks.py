@@ -207,7 +207,7 @@ class Hooks:
         troubles.clear()
         capture.begin_step(executor, instruction.offset)
         step = capture.current
-        if step and not codes.has_true_lines(executor.vframe.code):
+        if step and step.offset == 0 and not codes.has_true_lines(executor.vframe.code):
             self._recorder.log.note(
                 "Lines after a break or in a loop may be off, where Paddle reused code that it "
                 f"generated before any recording. {FRESH}"
@@ -264,7 +264,9 @@ class Hooks:
             size, minimum = function.graph_size(), paddle.jit.sot.utils.ENV_MIN_GRAPH_SIZE.get()
             small = causes.of_small_graph(size, minimum)
             cause = small if size < minimum else causes.of_forced_graph()
-            entry.findings.append(recorder.finding("fallback", cause, entry.start))
+            first = capture.step_of(graph.statements[0])
+            place = list(first.outwards())[-1] if first else entry.start
+            entry.findings.append(recorder.finding("fallback", cause, place))
             return
         entry.ops = graphs.read_ops(
             graph, names, lambda statement: recorder.op_line(entry, capture.step_of(statement))

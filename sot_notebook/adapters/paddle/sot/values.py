@@ -14,12 +14,16 @@ OPTIMIZER = " optimizer>"
 
 _SCOPE = re.compile(r"(?:frame\.f_(?:locals|globals)|builtins\.__dict__)\['([^']+)'\]")
 _CALLEE_GLOBAL = re.compile(r"[\w.\[\]']+\.__globals__\['(\w+)'\]")
+_MUTABLE = ("ListVariable", "SizeVariable", "DictVariable", "CellVariable")
 _CONTAINERS: dict[str, type] = {"ListVariable": list, "TupleVariable": tuple, "SizeVariable": list}
 
 
 def as_written(source: str) -> str:
     """`frame.f_locals['self']._sub_layers['fc'].bias` as `self.fc.bias`."""
-    return wording.as_written(_CALLEE_GLOBAL.sub(r"\1", _SCOPE.sub(r"\1", source)))
+    source = _SCOPE.sub(r"\1", source)
+    if "__globals__" in source:
+        source = _CALLEE_GLOBAL.sub(r"\1", source)
+    return wording.as_written(source)
 
 
 def describe(value: object) -> str:
@@ -47,6 +51,7 @@ class Describer:
     """Serves one translation. It holds no variable, so that SOT can free them when it ends."""
 
     def __init__(self) -> None:
+        self._known: dict[tuple[str | None, str | None], Value] = {}
         self._origins: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._results = 0
@@ -56,9 +61,16 @@ class Describer:
     def __call__(self, variable: Any) -> Value:
         if type(variable).__name__ == "CellVariable" and variable.value is not None:
             variable = variable.value
-        text = self._text(variable)
-        symbol = vars(variable).get("var_name")
-        return Value(text, self.name(symbol) if symbol else self._origin(variable))
+        fields = vars(variable)
+        symbol = fields.get("var_name")
+        # An in-place op gives a tensor's variable a new symbol.
+        key = fields.get("id"), symbol
+        if key in self._known:
+            return self._known[key]
+        value = Value(self._text(variable), self.name(symbol) if symbol else self._origin(variable))
+        if key[0] and type(variable).__name__ not in _MUTABLE:
+            self._known[key] = value
+        return value
 
     def name(self, symbol: str) -> str:
         """SOT numbers symbols through the whole process; these names are the same in every run."""

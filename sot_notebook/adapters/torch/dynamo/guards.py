@@ -147,6 +147,7 @@ class Tree:
 
     def _condition(self, code: str, source: str) -> Condition:
         subject, expected = _readable(source), "true"
+        internal = bool(_INTERNAL.search(code))
         if code.startswith(_GLOBAL_STATE):
             text = "grad mode, autocast and the other global settings are unchanged"
         elif code.startswith("check_no_aliasing"):
@@ -159,13 +160,13 @@ class Tree:
             text = f"type({subject}) is {expected}"
         elif match := _IDENTITY.match(code):
             expected = f"<{match[2] or 'object'}>"
-            if self._scope and not _INTERNAL.search(code):
+            if self._scope and not internal:
                 with suppress(*_UNREADABLE):
                     expected = describe(self._evaluate(source))
             text = f"{subject} is {expected}"
         else:
             text = wording.shorten(_readable(code), 200)
-        return Condition(code, text, subject, expected, bool(_INTERNAL.search(code)))
+        return Condition(code, text, subject, expected, internal)
 
     def _explain(self, condition: Condition, value: Any) -> list[Mismatch]:
         code, subject = condition.key, condition.subject

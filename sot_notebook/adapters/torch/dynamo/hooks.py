@@ -24,7 +24,6 @@ from sot_notebook.adapters.torch.dynamo.reader import (
     is_resumed,
     start_of,
 )
-from sot_notebook.trace.stacks import is_library
 from sot_notebook.trace.translation import Attempt
 
 _COMPILE = "torch._dynamo.convert_frame:_compile"
@@ -256,8 +255,7 @@ def _cached(code: CodeType) -> Any:
 def _is_outermost() -> bool:
     """Whether the frame now offered to Dynamo is the one that `torch.compile` was given."""
     for frame in running_frames():
-        filename = frame.f_code.co_filename
-        if not filename.startswith(TORCH.folder) and not is_library(filename):
+        if TORCH.is_model(frame.f_code.co_filename):
             return False
         if frame.f_code.co_name == "compile_wrapper":
             return True

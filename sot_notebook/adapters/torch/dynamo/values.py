@@ -5,6 +5,7 @@ adds a guard and so changes what is compiled. Hence `type()`, `vars()` and `str(
 """
 
 import re
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -15,14 +16,17 @@ from sot_notebook.trace.translation import Value
 _SCOPE = re.compile(r"\b[LG]\['([^']+)'\]")
 _BUILTIN = re.compile(r"__builtins_dict___\d+\['(\w+)'\]")
 _IMPORT = re.compile(r"__import_(\w+)")
+_name = itemgetter(1)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _CONTAINERS: dict[str, type] = {"ListVariable": list, "TupleVariable": tuple, "SizeVariable": list}
 
 
 def as_written(source: str) -> str:
     """`L['self']._modules['fc'].weight` as `self.fc.weight`."""
-    source = _BUILTIN.sub(r"\1", _SCOPE.sub(r"\1", source))
-    source = _IMPORT.sub(lambda match: match[1].replace("_dot_", "."), source)
+    source = _SCOPE.sub(_name, source)
+    if "__" in source:
+        source = _BUILTIN.sub(_name, source)
+        source = _IMPORT.sub(lambda match: match[1].replace("_dot_", "."), source)
     return wording.as_written(source.replace("__main__.", ""))
 
 
@@ -67,11 +71,11 @@ class Describer:
         self._origins: dict[str, str] = {}
 
     def __call__(self, variable: Any) -> Value:
-        variable = _unwrap(variable)
         if known := self._known.get(id(variable)):
             return known[1]
-        value = Value(_text(variable), self._origin(variable))
-        if "items" not in vars(variable):
+        inner = _unwrap(variable)
+        value = Value(_text(inner), self._origin(inner))
+        if not _can_change(inner):
             self._known[id(variable)] = variable, value
         return value
 
@@ -88,6 +92,12 @@ class Describer:
         if name not in self._origins:
             self._origins[name] = as_written(name)
         return self._origins[name]
+
+
+def _can_change(variable: Any) -> bool:
+    if _is_lazy(variable):
+        return issubclass(variable.peek_type(), list | dict | set)
+    return "items" in vars(variable) and type(variable).__name__ != "TupleVariable"
 
 
 def _is_lazy(variable: Any) -> bool:

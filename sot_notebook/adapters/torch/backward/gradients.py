@@ -1,0 +1,160 @@
+"""Follows one PyTorch backward pass through hooks on its nodes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+
+from sot_notebook.adapters.autograd.attachment import Attachment
+from sot_notebook.adapters.autograd.nodes import Node, Place
+from sot_notebook.adapters.autograd.passes import Passes, Running
+from sot_notebook.adapters.patches import Watching
+from sot_notebook.adapters.torch.backward import saved
+from sot_notebook.adapters.torch.backward.failures import explain, next_to_run
+from sot_notebook.adapters.torch.backward.mode import is_tracing
+from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, natives_behind
+from sot_notebook.diagnosis.events import Array, Tensor
+from sot_notebook.diagnosis.identity import Notes
+from sot_notebook.diagnosis.vocabulary import REARRANGEMENTS
+
+CAPABILITY = "Gradients"
+# Their derivatives only move elements about, and are safe to run again.
+_MOVES = (REARRANGEMENTS - {"cast", "expand"}) | {"cat", "stack", "slice", "select", "index"}
+
+Gradients = Sequence[Tensor | None]
+
+
+class Follower:
+    def __init__(self, attachment: Attachment, reader: TorchReader, passes: Passes) -> None:
+        self._attachment = attachment
+        self._reader = reader
+        self._passes = passes
+        self._hooked: set[tuple[Node, int]] = set()
+        self._handles: Notes[Any] = Notes()
+        self.unclaimed: Callable[[Sequence[Tensor]], None] = lambda roots: None
+        """Called with the roots of a pass, in case their nodes were made out of sight."""
+
+    def close(self) -> None:
+        for handle in self._handles.values():
+            handle.remove()
+        self._handles.clear()
+
+    def hooking(self, tensor: Tensor) -> None:
+        """The user is about to register a hook. Ours goes first, to see what theirs is given."""
+        node = self._reader.node(tensor)
+        if node is not None and self._handles.get(tensor) is None:
+            hook = self._callback(self._before_hooks, node, tensor.output_nr)
+            self._handles.set(tensor, tensor.register_hook(hook))
+
+    def backward(self, outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Watching:
+        tensors = [output for output in outputs if isinstance(output, torch.Tensor)]
+        if is_tracing() or not any(map(self._reader.is_readable, tensors)):
+            return
+        given = dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False))
+        given |= kwargs
+        self.unclaimed(tensors)
+        running = self._passes.start(tensors, given.get("grads") or ())
+        natives = natives_behind([*filter(None, map(_native, tensors))])
+        with ExitStack() as hooks:
+            hooks.callback(setattr, self._passes, "running", running.outer)
+            for native in natives:
+                self._attach(running, native, hooks)
+            result, error = yield
+        asked = [tensor for tensor in given.get("inputs") or () if isinstance(tensor, torch.Tensor)]
+        results = self._results(running, asked, result or ())
+        if isinstance(error, Exception) and running.failure is None:
+            running.failure = self._failure(running, natives, results, error)
+        self._hooked.clear()
+        self._passes.finish(running, error, results, bool(given.get("keep_graph")))
+
+    def _attach(self, running: Running, native: Native, hooks: ExitStack) -> None:
+        node = self._reader.record(native)
+        if running.events.detailed and node.leaf is None and node.saved is None:
+            found = saved.tensors(native).items()
+            node.saved = [(k, self._reader.layout(t)) for k, t in found if not t.is_nested]
+        before = self._callback(self._before, running, node)
+        hooks.callback(native.register_prehook(before).remove)
+        after = self._callback(self._after, running, node, native)
+        hooks.callback(native.register_hook(after).remove)
+
+    def _callback(self, method: Callable[..., None], *bound: object) -> Callable[..., None]:
+        return partial(self._attachment.attempt, CAPABILITY, method, *bound)
+
+    def _before_hooks(self, node: Node, output: int, gradient: Tensor | None) -> None:
+        running = self._passes.running
+        if running is not None and gradient is not None:
+            running.enter(node)
+            running.stage = "hook"
+            if self._reader.is_readable(gradient):
+                self._hooked.add((node, output))
+                running.events.received(node, gradient, output)
+
+    def _before(self, running: Running, node: Node, received: Gradients) -> None:
+        received = self._readable(received)
+        running.enter(node, received)
+        running.events.ran(node)
+        for output, gradient in enumerate(received):
+            if gradient is not None:
+                hooked = self._hooked and (node, output) in self._hooked
+                report = running.events.hooked if hooked else running.events.received
+                report(node, gradient, output)
+
+    def _after(
+        self, running: Running, node: Node, native: Native, produced: Gradients, _: Gradients
+    ) -> None:
+        running.stage = "between"
+        if node.leaf is not None:
+            return
+        received = running.entered.get(node, ())
+        edges = zip(native.next_functions, self._readable(produced), strict=False)
+        self._reader.running = native
+        try:
+            for position, ((target, output), gradient) in enumerate(edges):
+                if target is not None and gradient is not None:
+                    moves = node.op in _MOVES and not node.custom and len(received) == 1
+                    replay = partial(self._replay, native, received[0], position) if moves else None
+                    port = self._reader.record(target), output
+                    running.events.sent(node, received, port, gradient, replay)
+        finally:
+            self._reader.running = None
+
+    def _replay(
+        self, native: Native, received: Tensor, position: int, values: Sequence[Array]
+    ) -> Array:
+        with torch.no_grad():
+            produced = native(self._reader.like(received, values[0]))
+        return self._reader.array(produced[position] if type(produced) is tuple else produced)
+
+    def _readable(self, gradients: Gradients) -> Gradients:
+        is_readable = self._reader.is_readable
+        return [g if g is not None and is_readable(g) else None for g in gradients]
+
+    def _results(self, running: Running, asked: Sequence[Tensor], found: Gradients) -> list[Node]:
+        """`grad()` takes its results without running their nodes."""
+        nodes = [self._reader.node(tensor) for tensor in asked]
+        for tensor, node, gradient in zip(asked, nodes, self._readable(found), strict=False):
+            if node is not None and gradient is not None:
+                self._reader.claim([gradient], {}, Place(running.stack))
+                if node not in running.events.record.gradients:
+                    running.events.received(node, gradient, tensor.output_nr)
+        return [node for node in nodes if node is not None]
+
+    def _failure(
+        self, running: Running, natives: Sequence[Native], results: Sequence[Node], error: Exception
+    ) -> Any:
+        by_node: Mapping[Node, Native] = {self._reader.record(n): n for n in natives}
+        node, in_hook = running.node, running.stage != "derivative"
+        if running.stage == "between":
+            node = next_to_run(by_node, running.entered, results)
+        if node is None or node not in by_node:
+            return None
+        entered = list(running.entered)
+        return explain(self._reader, node, by_node[node], in_hook, error, running.roots, entered)
+
+
+def _native(tensor: Tensor) -> Native | None:
+    if tensor.grad_fn is not None or not tensor.requires_grad:
+        return tensor.grad_fn
+    return torch.autograd.graph.get_gradient_edge(tensor).node

@@ -1,0 +1,59 @@
+"""A verdict on a PyTorch backward failure, from the graph that its traceback still holds."""
+
+import re
+
+import torch
+
+from sot_notebook.adapters.autograd import failures
+from sot_notebook.adapters.autograd.nodes import unidentified
+from sot_notebook.adapters.torch.backward import saved
+from sot_notebook.adapters.torch.backward.failures import (
+    ENTRY,
+    FREED,
+    STALE,
+    explain,
+    message,
+    raised_in,
+)
+from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, natives_behind
+from sot_notebook.adapters.torch.translation import environment
+from sot_notebook.trace.backward import Diagnosis
+
+
+def post_mortem(error: BaseException | None) -> Diagnosis | None:
+    """Diagnose `error` if it came out of a PyTorch backward pass. Nothing is run again."""
+    entries = [f for f in failures.frames_of(error) if f.f_code.co_name == ENTRY] if error else []
+    if not entries or not isinstance(error, Exception):
+        return None
+    reader = TorchReader()
+    remains = failures.recorded(error)
+    if remains is None:
+        outputs = entries[-1].f_locals.get("t_outputs", ())
+        starts = [t.grad_fn for t in outputs if isinstance(t, torch.Tensor) and t.grad_fn]
+        roots = [reader.record(native) for native in starts]
+        native = _failed(natives_behind(starts), error)
+        raised = raised_in(error)
+        in_hook = native is None and (bool(raised) or "hook" in message(error))
+        if native is None and not in_hook and FREED not in message(error):
+            return None
+        node = unidentified() if native is None else reader.record(native)
+        failure = explain(reader, node, native, in_hook, error, roots)
+        remains = failures.Remains(failure, roots, failures.sites_of(error)[len(raised) :])
+    return failures.diagnose("torch", environment(), reader, error, remains)
+
+
+def _failed(natives: list[Native], error: BaseException) -> Native | None:
+    """The node that failed, if the graph shows it."""
+    text = message(error)
+    if STALE in text:
+        stale = [native for native in natives if saved.spoiled(native, STALE)]
+        return max(stale, key=lambda native: native._sequence_nr(), default=None)
+    if FREED in text:
+        # The nodes that ran in this very pass are freed too, and look no different.
+        freed = [native for native in natives if saved.spoiled(native, FREED)]
+        return freed[0] if len(freed) == 1 else None
+    running = (frame.f_locals.get("self") for frame in failures.frames_of(error) if frame.f_code.co_filename == torch.autograd.function.__file__)
+    custom = next((n for n in running if isinstance(n, torch.autograd.function.BackwardCFunction)), None)
+    named = re.search(r"[Ff]unction '?(\w+)'? returned", text)
+    alike = (native for native in natives if named and native.name() == named[1])
+    return custom or next(alike, None)

@@ -1,0 +1,153 @@
+"""PyTorch's tensors and nodes, as the diagnosis reads them."""
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from sot_notebook.adapters.autograd.nodes import Node, Place, mirror
+from sot_notebook.adapters.autograd.reader import Reader
+from sot_notebook.adapters.torch.backward import saved
+from sot_notebook.diagnosis import GradNode
+from sot_notebook.diagnosis.events import Array, Layout, Tensor
+from sot_notebook.diagnosis.identity import Notes
+from sot_notebook.diagnosis.vocabulary import canonical
+from sot_notebook.trace.stacks import RawStack
+
+Native = Any
+"""A `torch.autograd.graph.Node`. Holding one keeps the tensors that it saved alive."""
+
+_NOWHERE = Place([])
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class TorchReader(Reader):
+    tensor_type = torch.Tensor
+    layer_type = torch.nn.Module
+    layer_calls = ("_call_impl",), torch.nn.modules.module.__file__
+    sublayers = "_modules"
+    optimizers = os.path.dirname(torch.optim.__file__) + os.sep
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.running: Native | None = None
+        """The node whose gradients are being reported."""
+        self._key = object()
+        self._first = torch.autograd._get_sequence_nr()
+        self._leaves: Notes[Node] = Notes()
+        self._writes: Notes[RawStack] = Notes()
+
+    def norm(self, tensor: Tensor) -> float:
+        if not tensor.is_floating_point():
+            return 0.0
+        values = tensor.detach() if tensor.requires_grad else tensor
+        return float(torch.linalg.vector_norm(values if values.itemsize > 1 else values.float()))
+
+    def array(self, tensor: Tensor) -> Array:
+        narrow = tensor.is_floating_point() and tensor.itemsize < 4
+        # A storage that NumPy has seen can never be resized again, so it gets a copy.
+        copy = tensor.detach().to("cpu", torch.float32 if narrow else tensor.dtype, copy=True)
+        values: Array = copy.numpy(force=True)
+        return abs(values) if tensor.is_complex() else values
+
+    def layout(self, tensor: Tensor) -> Layout:
+        return tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
+
+    def is_readable(self, tensor: Tensor) -> bool:
+        kind = type(tensor)
+        return (
+            (kind in _PLAIN or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
+            and tensor.layout is torch.strided
+            and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+            and torch._C._has_storage(tensor)
+            and (tensor.is_cpu or _can_wait_for(tensor))
+            # Sharded training frees a parameter's memory and keeps its shape.
+            and (tensor.const_data_ptr() != 0 or tensor.numel() == 0)
+        )
+
+    def like(self, tensor: Tensor, values: Array) -> Tensor:
+        return torch.tensor(values, dtype=tensor.dtype, device=tensor.device)
+
+    def grad_enabled(self) -> bool:
+        return bool(torch.is_grad_enabled())
+
+    def no_grad(self) -> AbstractContextManager[object]:
+        manager: AbstractContextManager[object] = torch.no_grad()
+        return manager
+
+    def node(self, tensor: Tensor) -> Node | None:
+        if not tensor.requires_grad:
+            return None
+        return self._leaf(tensor) if tensor.is_leaf else self.record(tensor.grad_fn)
+
+    def record(self, native: Native) -> Node:
+        return self._known(native) or self._mirror(native, _NOWHERE)[0]
+
+    def claim(
+        self, outputs: Sequence[Tensor], inputs: Mapping[str, Tensor | float], place: Place
+    ) -> list[Node]:
+        natives = [output.grad_fn for output in outputs if output.requires_grad]
+        made = [node for native in filter(None, natives) for node in self._mirror(native, place)]
+        return [node for node in made if node.stack]
+
+    def operands(self, node: GradNode) -> Mapping[str, Tensor | float]:
+        if self.running is None or self._known(self.running) is not node:
+            return {}
+        found = saved.operands(self.running).items()
+        return {key: value for key, value in found if type(value) is float or self.is_readable(value)}
+
+    def last_write(self, tensor: Tensor) -> RawStack | None:
+        return self._writes.get(tensor.untyped_storage())
+
+    def note_write(self, tensor: Tensor, stack: RawStack) -> None:
+        self._writes.set(tensor.untyped_storage(), stack)
+
+    def _known(self, native: Native) -> Node | None:
+        # A parameter's node is made afresh for each graph, so the parameter stands for it.
+        if type(native) is torch._C._functions.AccumulateGrad:
+            return self._leaf(native.variable)
+        node: Node | None = native.metadata.get(self._key)
+        return node
+
+    def _leaf(self, tensor: Tensor) -> Node:
+        node = self._leaves.get(tensor)
+        if node is None:
+            label = self.label(tensor) if not tensor.is_nested else "a nested tensor"
+            node = Node("AccumulateGrad", "", [], leaf=weakref.ref(tensor), label=label)
+            self._leaves.set(tensor, node)
+        return node
+
+    def _mirror(self, start: Native, place: Place) -> list[Node]:
+        def describe(native: Native) -> Node:
+            name = native.name().rpartition("::")[2]
+            made = place if native._sequence_nr() >= self._first else _NOWHERE
+            custom = isinstance(native, torch.autograd.function.BackwardCFunction)
+            node = Node(name, canonical(name), made.stack, layer=made.layer, custom=custom)
+            native.metadata[self._key] = node
+            return node
+
+        return mirror(start, self._known, describe, following)
+
+
+def following(native: Native) -> Iterator[Native]:
+    return (other for other, _ in native.next_functions if other is not None)
+
+
+def natives_behind(roots: Sequence[Native]) -> list[Native]:
+    """Each node that a gradient could get to, nearest first."""
+    queue = list(dict.fromkeys(roots))
+    seen = set(queue)
+    for native in queue:
+        for other in following(native):
+            if other not in seen:
+                seen.add(other)
+                queue.append(other)
+    return queue
+
+
+def _can_wait_for(tensor: Tensor) -> bool:
+    """Reading a value while a CUDA graph is being captured would fail the capture."""
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
