@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sot_notebook.trace.stacks import user_line
-from sot_notebook.trace.translation import Raised, Step
+from sot_notebook.trace.translation import ExceptionEntry, Raised, Step, Value
 
 
 @dataclass(slots=True)
@@ -59,8 +59,8 @@ def _raiser(step: Step) -> Step:
 
 def _is_over(flight: _Flight, step: Step) -> bool:
     # Between leaving one handler and being raised again, it is only on the value stack.
-    is_listed = any(entry.text == flight.text for entry in step.exceptions or ())
-    return not is_listed and step.opname != "RERAISE"
+    held: tuple[ExceptionEntry | Value, ...] = (*(step.exceptions or ()), *(step.stack or ()))
+    return step.opname != "RERAISE" and all(each.text != flight.text for each in held)
 
 
 def _advance(flight: _Flight, step: Step) -> None:

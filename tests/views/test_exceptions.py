@@ -53,6 +53,16 @@ def raised_again(x):
         pass
 
 
+def chained(x):
+    try:
+        try:
+            raise KeyError("k")
+        except KeyError as error:
+            raise ValueError from error
+    except ValueError:
+        pass
+
+
 def swallowed(x):
     with contextlib.suppress(KeyError):
         raise KeyError("k")
@@ -93,6 +103,13 @@ RAISE = 'raise KeyError("k")'
         (second_clause, [(RAISE, "except LookupError as error:")]),
         (bare_clause, [("x.shape[5]", "except:  # noqa: E722")]),
         (raised_again, [(RAISE, "except Exception:")]),
+        (
+            chained,
+            [
+                (RAISE, "except KeyError as error:"),
+                ("raise ValueError from error", "except ValueError:"),
+            ],
+        ),
         (swallowed, [(RAISE, "with contextlib.suppress(KeyError):")]),
         (replaced_in_finally, [(RAISE, None), ('raise OSError("o")', None)]),
         (in_a_loop, [("{}[key]", "except KeyError:")]),
