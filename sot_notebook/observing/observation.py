@@ -8,8 +8,8 @@ from importlib import import_module
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from sot_notebook.adapters.imports import after_import
 from sot_notebook.observing.choice import MODULES, Choice, Producer
-from sot_notebook.observing.imports import after_import
 from sot_notebook.results import Report, Trace, saw_any
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
