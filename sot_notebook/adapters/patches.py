@@ -111,24 +111,27 @@ class Patches:
         The call itself happens exactly once, whatever the watcher does. A watcher that has no use
         for the outcome need not reach its `yield`.
         """
+        return self.replace(target, capability, lambda f: self.watched(f, capability, watcher))
 
-        def make(original: Function) -> Function:
-            @functools.wraps(original)
-            def watched(*args: Any, **kwargs: Any) -> Any:
-                watching = self.attempt(capability, _start, watcher, args, kwargs)
-                if watching is None:
-                    return original(*args, **kwargs)
-                try:
-                    result = original(*args, **kwargs)
-                except BaseException as error:
-                    self.attempt(capability, _resume, watching, Outcome(error=error))
-                    raise
-                self.attempt(capability, _resume, watching, Outcome(result))
-                return result
+    def watched(
+        self, original: Function, capability: str, watcher: Callable[..., Watching]
+    ) -> Function:
+        """What `watch` puts in the place of `original`."""
 
-            return watched
+        @functools.wraps(original)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            watching = self.attempt(capability, _start, watcher, args, kwargs)
+            if watching is None:
+                return original(*args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                self.attempt(capability, _resume, watching, Outcome(error=error))
+                raise
+            self.attempt(capability, _resume, watching, Outcome(result))
+            return result
 
-        return self.replace(target, capability, make)
+        return watched
 
     def attempt(
         self, capability: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
