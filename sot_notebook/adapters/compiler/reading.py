@@ -58,7 +58,7 @@ def _attribute(owner: Any, name: str) -> Any:
     _refuse(descriptor.fget if type(descriptor) is property else None)
     try:
         # Unlike getattr, this does not go on to __getattr__.
-        return type(owner).__getattribute__(owner, name)
+        return _of_class(owner, "__getattribute__")(owner, name)
     except AttributeError:
         return getattr(_without(owner, "__getattr__"), name)
 

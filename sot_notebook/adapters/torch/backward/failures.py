@@ -30,7 +30,13 @@ def explain(
     text = message(error)
     failure = Failure(
         node,
-        "hook" if in_hook else "accumulation" if node.leaf else "PyLayer" if node.custom else "derivative",
+        "hook"
+        if in_hook
+        else "accumulation"
+        if node.leaf
+        else "PyLayer"
+        if node.custom
+        else "derivative",
         describe(error),
         raised_in(error),
         _mismatch(text),
@@ -67,7 +73,9 @@ def next_to_run(
 
     def priority(node: Node) -> tuple[int, bool]:
         native = natives[node]
-        return native._sequence_nr(), node.leaf is not None and bool(native.variable._backward_hooks)
+        return native._sequence_nr(), node.leaf is not None and bool(
+            native.variable._backward_hooks
+        )
 
     return max(ready, key=priority, default=None)
 

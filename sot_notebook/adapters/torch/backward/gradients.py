@@ -15,8 +15,8 @@ from sot_notebook.adapters.torch.backward import saved
 from sot_notebook.adapters.torch.backward.failures import explain, next_to_run
 from sot_notebook.adapters.torch.backward.mode import is_tracing
 from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, natives_behind
+from sot_notebook.diagnosis import Failure
 from sot_notebook.diagnosis.events import Array, Tensor
-from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.diagnosis.vocabulary import REARRANGEMENTS
 
 CAPABILITY = "Gradients"
@@ -32,7 +32,7 @@ class Follower:
         self._reader = reader
         self._passes = passes
         self._hooked: set[tuple[Node, int]] = set()
-        self._handles: Notes[Any] = Notes()
+        self._handles: dict[int, Any] = {}
         self.unclaimed: Callable[[Sequence[Tensor]], None] = lambda roots: None
         """Called with the roots of a pass, in case their nodes were made out of sight."""
 
@@ -44,9 +44,10 @@ class Follower:
     def hooking(self, tensor: Tensor) -> None:
         """The user is about to register a hook. Ours goes first, to see what theirs is given."""
         node = self._reader.node(tensor)
-        if node is not None and self._handles.get(tensor) is None:
+        if node is not None and self._handles.keys().isdisjoint(tensor._backward_hooks or ()):
             hook = self._callback(self._before_hooks, node, tensor.output_nr)
-            self._handles.set(tensor, tensor.register_hook(hook))
+            handle = tensor.register_hook(hook)
+            self._handles[handle.id] = handle
 
     def backward(self, outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Watching:
         tensors = [output for output in outputs if isinstance(output, torch.Tensor)]
@@ -67,11 +68,12 @@ class Follower:
         if isinstance(error, Exception) and running.failure is None:
             running.failure = self._failure(running, natives, results, error)
         self._hooked.clear()
+        self._handles = {n: h for n, h in self._handles.items() if h.hooks_dict_ref() is not None}
         self._passes.finish(running, error, results, bool(given.get("keep_graph")))
 
     def _attach(self, running: Running, native: Native, hooks: ExitStack) -> None:
         node = self._reader.record(native)
-        if running.events.detailed and node.leaf is None and node.saved is None:
+        if node.leaf is None and node.saved is None:
             found = saved.tensors(native).items()
             node.saved = [(k, self._reader.layout(t)) for k, t in found if not t.is_nested]
         before = self._callback(self._before, running, node)
@@ -143,7 +145,7 @@ class Follower:
 
     def _failure(
         self, running: Running, natives: Sequence[Native], results: Sequence[Node], error: Exception
-    ) -> Any:
+    ) -> Failure | None:
         by_node: Mapping[Node, Native] = {self._reader.record(n): n for n in natives}
         node, in_hook = running.node, running.stage != "derivative"
         if running.stage == "between":

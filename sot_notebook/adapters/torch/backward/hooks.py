@@ -67,10 +67,12 @@ class _Hooks:
         self._monitor = monitor = diagnoser.monitor(reader)
         self.attachment = attachment = Attachment(diagnoser.note, monitor.faults, _Host())
         self._forward = Forward(reader, monitor)
-        self._passes = Passes(reader, monitor, diagnoser.note)
+        self._passes = Passes("torch", reader, monitor, diagnoser.note)
         self._follower = Follower(attachment, reader, self._passes)
         self._mode = Mode(attachment, self._forward, self._follower.hooking)
-        self._regions = regions.Regions(attachment, reader, self._forward, self._mode, diagnoser.note)
+        self._regions = regions.Regions(
+            attachment, reader, self._forward, self._mode, diagnoser.note
+        )
         self._follower.unclaimed = self._regions.backward_inside
 
     def attach(self) -> None:
@@ -79,13 +81,14 @@ class _Hooks:
         attachment.defer(partial(self._mode.switch, False))
         attachment.defer(self._regions.close)
         attachment.watch("torch.autograd:_engine_run_backward", CAPABILITY, self._follower.backward)
-        attachment.watch_class_method(f"{functions}:_SingleLevelFunction.apply", _CUSTOM, self._custom)
+        attachment.watch(f"{functions}:_SingleLevelFunction.apply", _CUSTOM, self._custom)
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
-        unseen = attachment.watch_outside_compiler
-        unseen("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepped)
-        unseen("torch.amp:GradScaler.step", "Skipped steps", self._scaled)
-        for layer in regions.FUSED_LAYERS:
-            unseen(f"torch.nn:{layer}.forward", "Fused layers", self._regions.fused)
+        with attachment.liftable():
+            watch = attachment.watch
+            watch("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepped)
+            watch("torch.amp:GradScaler.step", "Skipped steps", self._scaled)
+            for layer in regions.FUSED_LAYERS:
+                watch(f"torch.nn:{layer}.forward", "Fused layers", self._regions.fused)
         # Importing Dynamo takes seconds, so it is left to the code that wants it.
         if regions.DYNAMO in sys.modules:
             self._attach_to_dynamo()

@@ -56,7 +56,9 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name in _BEFOREHAND:
             self._attempt(_CAPABILITY, self._before, name, args)
         result = function(*args, **kwargs)
-        computed = isinstance(result, torch.Tensor | tuple | list) and type(result) is not torch.Size
+        computed = (
+            isinstance(result, torch.Tensor | tuple | list) and type(result) is not torch.Size
+        )
         if computed or name in _RESULTLESS or name.startswith("_foreach"):
             self._attempt(_CAPABILITY, self._after, name, function, args, kwargs, result)
         return result

@@ -26,7 +26,7 @@ def post_mortem(error: BaseException | None) -> Diagnosis | None:
     if not entries or not isinstance(error, Exception):
         return None
     reader = TorchReader()
-    remains = failures.recorded(error)
+    remains = failures.recorded(error, "torch")
     if remains is None:
         outputs = entries[-1].f_locals.get("t_outputs", ())
         starts = [t.grad_fn for t in outputs if isinstance(t, torch.Tensor) and t.grad_fn]
@@ -52,8 +52,14 @@ def _failed(natives: list[Native], error: BaseException) -> Native | None:
         # The nodes that ran in this very pass are freed too, and look no different.
         freed = [native for native in natives if saved.spoiled(native, FREED)]
         return freed[0] if len(freed) == 1 else None
-    running = (frame.f_locals.get("self") for frame in failures.frames_of(error) if frame.f_code.co_filename == torch.autograd.function.__file__)
-    custom = next((n for n in running if isinstance(n, torch.autograd.function.BackwardCFunction)), None)
+    running = (
+        frame.f_locals.get("self")
+        for frame in failures.frames_of(error)
+        if frame.f_code.co_filename == torch.autograd.function.__file__
+    )
+    custom = next(
+        (n for n in running if isinstance(n, torch.autograd.function.BackwardCFunction)), None
+    )
     named = re.search(r"[Ff]unction '?(\w+)'? returned", text)
     alike = (native for native in natives if named and native.name() == named[1])
     return custom or next(alike, None)

@@ -97,7 +97,9 @@ class TorchReader(Reader):
         if self.running is None or self._known(self.running) is not node:
             return {}
         found = saved.operands(self.running).items()
-        return {key: value for key, value in found if type(value) is float or self.is_readable(value)}
+        return {
+            key: value for key, value in found if type(value) is float or self.is_readable(value)
+        }
 
     def last_write(self, tensor: Tensor) -> RawStack | None:
         return self._writes.get(tensor.untyped_storage())

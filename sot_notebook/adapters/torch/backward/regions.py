@@ -9,12 +9,11 @@ import torch
 
 from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame
 from sot_notebook.adapters.autograd.forward import Forward
-from sot_notebook.adapters.autograd.nodes import REGION, Node, Place
+from sot_notebook.adapters.autograd.nodes import REGION, Place, hidden_in
 from sot_notebook.adapters.patches import Watching
 from sot_notebook.adapters.torch.backward.mode import Mode, is_tracing
 from sot_notebook.adapters.torch.backward.reader import TorchReader
 from sot_notebook.diagnosis.events import Tensor
-from sot_notebook.diagnosis.findings import place as in_words
 
 DYNAMO = "torch._dynamo.eval_frame"
 BOUNDARY = f"{DYNAMO}:set_skip_guard_eval_unsafe"
@@ -55,6 +54,7 @@ class Regions:
 
     def crossing(self, *args: object) -> Watching:
         """Dynamo guards on the stack of modes, so ours is off it for a compiled call."""
+        yield
         frame, region = calling_frame(), self._open
         if frame.f_code.co_name != "compile_wrapper":
             return
@@ -67,8 +67,6 @@ class Regions:
             call = frame.f_locals
             if "result" in call and not is_tracing():
                 self._report(region.place, [call["args"], call["kwargs"]], call["result"])
-        return
-        yield
 
     def backward_inside(self, roots: Sequence[Tensor]) -> None:
         if self._open is not None:
@@ -86,20 +84,12 @@ class Regions:
         self._forward.opaque(type(layer).__name__, place, [args, kwargs, parameters], result)
 
     def _report(self, place: Place, given: object, result: object) -> None:
-        nodes = self._forward.opaque(REGION, place, given, result, parameters_behind=True)
+        nodes = self._forward.region(place, given, result)
         for node in nodes:
-            _name_region(node)
+            if node.name == "CompiledFunctionBackward":
+                node.op, node.custom = REGION, False
         if nodes:
-            self._note(
-                f"The compiled region called at {in_words(place.stack)} hides its lines, so a "
-                "verdict stops at that call. To see inside it, run the cell after "
-                "torch.compiler.set_stance('force_eager')."
-            )
-
-
-def _name_region(node: Node) -> None:
-    if node.name == "CompiledFunctionBackward":
-        node.op, node.custom = REGION, False
+            self._note(hidden_in(place, "torch.compiler.set_stance('force_eager')"))
 
 
 def _forced_eager() -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from sot_notebook.adapters.compiler import wording
+from sot_notebook.adapters.compiler.memory import Memory
 from sot_notebook.trace.translation import Value
 
 _SCOPE = re.compile(r"\b[LG]\['([^']+)'\]")
@@ -67,16 +68,17 @@ class Describer:
     """Most of the stack and the locals are the same at the next step, so it keeps its answers."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[object, Value]] = {}
+        # Held weakly: a variable can own an instance of the user's class, with a finalizer.
+        self._known: Memory[Value] = Memory()
         self._origins: dict[str, str] = {}
 
     def __call__(self, variable: Any) -> Value:
-        if known := self._known.get(id(variable)):
-            return known[1]
+        if known := self._known.get(variable):
+            return known
         inner = _unwrap(variable)
         value = Value(_text(inner), self._origin(inner))
         if not _can_change(inner):
-            self._known[id(variable)] = variable, value
+            self._known[variable] = value
         return value
 
     def _origin(self, variable: Any) -> str:
