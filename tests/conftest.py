@@ -6,9 +6,14 @@ from importlib.util import find_spec
 
 import pytest
 
+# Set it to 0 to run tests/cuda on a real GPU.
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
+
 
 def missing(marker):
     """What the tests with this marker need and this machine lacks, if anything."""
+    if marker == "ptx":
+        return None if find_spec("numba_cuda") else "numba-cuda is not installed"
     if marker != "browser":
         return None if find_spec(marker) else f"{marker} is not installed"
     for module in ("playwright", "jupyterlab"):
@@ -19,7 +24,7 @@ def missing(marker):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for marker in ("paddle", "torch", "browser"):
+    for marker in ("paddle", "torch", "browser", "ptx"):
         if item.get_closest_marker(marker) and (reason := missing(marker)):
             if os.environ.get("SOT_NOTEBOOK_REQUIRE_ALL") == "1":
                 pytest.fail(f"{reason}, and SOT_NOTEBOOK_REQUIRE_ALL is set", pytrace=False)

@@ -19,6 +19,7 @@ from sot_notebook.engine.autograd import (
 from sot_notebook.engine.checkpoints import load, save
 from sot_notebook.engine.devices import (
     CPUPlace,
+    CUDAPlace,
     get_device,
     in_dynamic_mode,
     is_compiled_with_cuda,

@@ -3,10 +3,11 @@
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from sot_notebook.engine.devices import GPU, backend
 from sot_notebook.engine.nodes import Gradients, GradNode, OpNode
 from sot_notebook.engine.observers import Observer
 from sot_notebook.engine.ops.table import Op
@@ -16,10 +17,24 @@ from sot_notebook.trace.stacks import RawStack, capture, resolve, user_line
 
 _TAGS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 _FLOAT16_MAX = 65504.0
+_Figures: TypeAlias = tuple[int, int, int, float, float, float]
+"""From `nans` to `mean`, in the order of `Checked`."""
 
 
 def measure(tensor: Tensor, op: str, name: str) -> Checked:
     """The figures of a floating tensor. A NaN anywhere makes the extremes and the mean NaN."""
+    figures = _figures_on_gpu if tensor.place is GPU and tensor.size else _figures
+    tag = _TAGS[tensor.dtype.name]
+    return Checked(op, name, tag, tensor.size, *figures(tensor), device=tensor.place.device)
+
+
+def _figures_on_gpu(tensor: Tensor) -> _Figures:
+    found = backend().summarize(tensor._array)
+    mean = found.total / tensor.size
+    return found.nans, found.infs, found.zeros, found.maximum, found.minimum, mean
+
+
+def _figures(tensor: Tensor) -> _Figures:
     values = tensor._read().astype(np.float32) if tensor.dtype.is_half else tensor._read()
     with np.errstate(all="ignore"):
         figures = (
@@ -27,18 +42,8 @@ def measure(tensor: Tensor, op: str, name: str) -> Checked:
         )
     maximum, minimum, mean = map(float, figures)
     finite = math.isfinite(maximum) and math.isfinite(minimum)
-    return Checked(
-        op=op,
-        tensor=name,
-        dtype=_TAGS[tensor.dtype.name],
-        numel=tensor.size,
-        nans=0 if finite else int(np.isnan(values).sum()),
-        infs=0 if finite else int(np.isinf(values).sum()),
-        zeros=tensor.size - int(np.count_nonzero(values)),
-        maximum=maximum,
-        minimum=minimum,
-        mean=mean,
-    )
+    nans, infs = (0, 0) if finite else (int(np.isnan(values).sum()), int(np.isinf(values).sum()))
+    return nans, infs, tensor.size - int(np.count_nonzero(values)), maximum, minimum, mean
 
 
 def precision_line(checked: Checked) -> str:
@@ -69,7 +74,8 @@ def nonfinite_error(checked: Checked, stack: RawStack) -> RuntimeError:
 
 
 def _subject(checked: Checked) -> str:
-    return f"[device=cpu, op={checked.op}, tensor={checked.tensor}, dtype={checked.dtype}]"
+    where = f"device={checked.device}, op={checked.op}"
+    return f"[{where}, tensor={checked.tensor}, dtype={checked.dtype}]"
 
 
 def backward_name(node: GradNode) -> str:

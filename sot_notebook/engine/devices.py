@@ -1,6 +1,18 @@
-"""Where tensors live."""
+"""Where tensors live, and where new ones are made."""
 
+import copy
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+from sot_notebook.engine.ops.table import Op
+
+_ADVICE = (
+    "The 'gpu' device needs an NVIDIA GPU, its driver, and `pip install 'sot_notebook[cuda]'`, "
+    "which adds numba-cuda and a NumPy that it works with. To try it without a GPU, set "
+    "NUMBA_ENABLE_CUDASIM=1 before Python starts."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,29 +29,82 @@ class Place:
         return self.device.startswith("gpu")
 
 
-CPU = Place("cpu")
+Device: TypeAlias = Place | str | None
+"""None stands for the one that `set_device` chose."""
+
+CPU, GPU = Place("cpu"), Place("gpu:0")
+_default = CPU
+
+gpus_in_use: list[Place] = []
+"""Empty until a program asks for the GPU. Until then, dispatch need not ask where tensors are."""
 
 
 def CPUPlace() -> Place:
     return CPU
 
 
-def as_place(spelling: Place | str) -> Place:
-    if spelling in (CPU, "cpu"):
+def CUDAPlace(device_id: int) -> Place:
+    return as_place(f"gpu:{device_id}")
+
+
+def as_place(device: Device) -> Place:
+    if device is None:
+        return _default
+    name = device.device if isinstance(device, Place) else device
+    if name == "cpu":
         return CPU
-    raise ValueError(f"The device {spelling!r} is not available: this engine runs on 'cpu'")
+    if name not in ("gpu", "gpu:0", "cuda", "cuda:0"):
+        raise ValueError(
+            f"The device {name!r} is not available: this engine runs on 'cpu' and 'gpu:0'. "
+            "CUDA_VISIBLE_DEVICES chooses which GPU that is."
+        )
+    backend()
+    return GPU
+
+
+@cache
+def backend() -> Any:
+    """`kernels.cuda`, once it has shown that it can run a kernel."""
+    try:
+        cuda = import_module("sot_notebook.engine.kernels.cuda")
+        cuda.start()
+    except Exception as error:
+        raise RuntimeError(f"The GPU cannot be used: {error}\n{_ADVICE}") from error
+    gpus_in_use.append(GPU)
+    return cuda
+
+
+def placed(op: Op, device: Device) -> Op:
+    """An op that takes no tensor, set to make its result on `device`."""
+    place = _default if device is None else device
+    return op if place is CPU or as_place(place) is CPU else _on_gpu(op)
+
+
+@cache
+def _on_gpu(op: Op) -> Op:
+    alias = copy.copy(op)
+    alias.on_gpu = True
+    return alias
 
 
 def set_device(device: Place | str) -> Place:
-    return as_place(device)
+    """Choose where new tensors and parameters are made, for the whole process."""
+    global _default
+    _default = as_place(device)
+    return _default
 
 
 def get_device() -> str:
-    return CPU.device
+    return _default.device
 
 
 def is_compiled_with_cuda() -> bool:
-    return False
+    """Whether `set_device("gpu")` would work."""
+    try:
+        backend()
+    except RuntimeError:
+        return False
+    return True
 
 
 def in_dynamic_mode() -> bool:

@@ -7,6 +7,8 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy import ndarray
 
+from sot_notebook.engine import offload
+from sot_notebook.engine.devices import gpus_in_use
 from sot_notebook.engine.nodes import OpNode
 from sot_notebook.engine.observers import installed, notify
 from sot_notebook.engine.ops.arithmetic import cast
@@ -39,19 +41,27 @@ def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
             unusual = dtype is not None or not tensor._dtype.is_plain
             dtype = tensor._dtype
 
-    if unusual and op.result is not None and (promoted := _promoted(op, inputs)):
-        return apply(op, *promoted, **attrs)
+    compute = None
+    if unusual or gpus_in_use:
+        if unusual and op.result is not None and (promoted := _promoted(op, inputs)):
+            return apply(op, *promoted, **attrs)
+        if gpus_in_use and offload.runs_on_gpu(op, inputs):
+            if moved := offload.brought_over(op, inputs):
+                return apply(op, *moved, **attrs)
+            compute = offload.compute
+        elif unusual and op.widens:
+            compute = _compute_widened
     try:
-        if unusual and op.widens:
-            array = _quiet().run(_compute_widened, op, inputs, attrs)
-        else:
+        if compute is None:
             array = _quiet().run(op.forward, *arrays, **attrs)
+        else:
+            array = _quiet().run(compute, op, inputs, attrs)
     except _OPERAND_ERRORS as error:
         _reject(op, inputs, error)
 
     output = _new(Tensor)
     # NumPy gives a scalar, not an array, for a result with no axes.
-    output._array = array if type(array) is ndarray else np.asarray(array)
+    output._array = array if type(array) is ndarray or compute else np.asarray(array)
     output._dtype = BY_NUMPY[array.dtype]
     output._storage = inputs[0]._shared() if op.is_view and _is_view(array, arrays[0]) else None
     output._edge = node = None
@@ -83,7 +93,7 @@ def with_shortcut(op: Op, general: _Operator) -> _Operator:
     def operate(x: Tensor, y: Any) -> Any:
         dtype = x._dtype
         usual = isinstance(y, Tensor) and y._dtype is dtype and dtype.is_plain
-        if not usual or installed or state.amp is not None:
+        if not usual or installed or gpus_in_use or state.amp is not None:
             return general(x, y)
         try:
             array = _quiet().run(forward, x._array, y._array)
@@ -107,6 +117,8 @@ def with_shortcut(op: Op, general: _Operator) -> _Operator:
 
 def _is_view(result: Array, source: Array) -> bool:
     """A reshape may have had to copy."""
+    if type(source) is not ndarray:
+        return result.buffer is source.buffer
     return result.base is source or np.may_share_memory(result, source)
 
 
@@ -144,7 +156,7 @@ def _compute_widened(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any])
     result = op.forward(*arrays, **attrs)
     first = next((tensor._dtype for tensor in inputs if tensor._dtype.is_floating), None)
     rounds = first is not None and first.is_half and result.dtype == np.float32
-    return result.astype(first.numpy) if first is not None and rounds else result
+    return np.asarray(result, first.numpy if first is not None and rounds else None)
 
 
 def _apply_auto_cast(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
-from sot_notebook.engine.devices import CPU, Place
+from sot_notebook.engine.devices import CPU, GPU, Place, as_place, backend
 from sot_notebook.engine.nodes import AccumulationNode, Edge, GradNode, Hook
 from sot_notebook.engine.observers import installed, notify
 from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, as_dtype, bfloat16
@@ -122,7 +122,7 @@ class Tensor:
 
     @property
     def place(self) -> Place:
-        return CPU
+        return CPU if type(self._array) is np.ndarray else GPU
 
     @property
     def inplace_version(self) -> int:
@@ -252,8 +252,12 @@ class Tensor:
     # Reading the data
 
     def _read(self) -> Array:
-        """The elements on the host, for the engine's own use: no copy, and no cut is reported."""
-        return self._array
+        """The elements on the host, for the engine's own use: no cut is reported."""
+        return self._array if self.place is CPU else backend().download(self._array)
+
+    def _duplicate(self) -> Tensor:
+        """A copy on the same device, made by no op and outside the graph."""
+        return wrap(self._array.copy() if self.place is CPU else backend().copy(self._array))
 
     def _cut(self, how: str, result: _Result) -> _Result:
         if installed:
@@ -302,7 +306,8 @@ class Tensor:
         return super().__format__(spec)
 
     def __repr__(self) -> str:
-        shown = self._read().astype(np.float32) if self._dtype is bfloat16 else self._read()
+        values = self._read()
+        shown = values.astype(np.float32) if self._dtype is bfloat16 else values
         margin = " " * len("Tensor(")
         return (
             f"Tensor(shape={self.shape}, dtype={self._dtype.name}, place={self.place}, "
@@ -314,7 +319,7 @@ class Tensor:
         """Copies and pickles are leaves with their own storage and no gradient."""
         graph = ("_parked", "_grad")
         extras = {name: value for name, value in vars(self).items() if name not in graph}
-        return _rebuild, (type(self), self._read(), self.stop_gradient), extras
+        return _rebuild, (type(self), self._read(), self.stop_gradient, self.place), extras
 
 
 def wrap(array: Array, kind: type[Tensor] = Tensor) -> Tensor:
@@ -325,8 +330,9 @@ def wrap(array: Array, kind: type[Tensor] = Tensor) -> Tensor:
     return tensor
 
 
-def _rebuild(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
-    tensor = wrap(array.astype(as_dtype(array.dtype).numpy), kind)
+def _rebuild(kind: type[Tensor], array: Array, stop_gradient: bool, place: Place) -> Tensor:
+    array = array.astype(as_dtype(array.dtype).numpy)
+    tensor = wrap(array if as_place(place) is CPU else backend().upload(array), kind)
     tensor.stop_gradient = stop_gradient
     return tensor
 

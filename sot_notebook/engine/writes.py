@@ -5,34 +5,47 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sot_notebook.engine import offload
+from sot_notebook.engine.devices import GPU, gpus_in_use
 from sot_notebook.engine.nodes import AccumulationNode, OpNode, reachable, tick
 from sot_notebook.engine.observers import installed, notify
 from sot_notebook.engine.ops.table import QUIET
 from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Tensor, describe, wrap
+from sot_notebook.engine.tensor import Tensor, describe
 from sot_notebook.trace.stacks import capture
 
 
 def overwrite(target: Tensor, source: Tensor) -> None:
     """Store `source`, broadcast and converted, in `target`'s memory. The graph is left alone."""
-    array, storage = target._array, target._shared()
+    storage = target._shared()
     if state.undo is not None:
-        elements = array.copy()
+        memory, elements = target._alias(), target._duplicate()
         history = storage.version, storage.written_at, storage.written_by
 
         def restore() -> None:
-            array[...] = elements
+            _store(memory, elements)
             storage.version, storage.written_at, storage.written_by = history
 
         state.undo.append(restore)
     try:
-        QUIET.copy().run(np.copyto, array, source._array, "unsafe")
+        if gpus_in_use:
+            _store(target, source)
+        else:
+            QUIET.copy().run(np.copyto, target._array, source._array, "unsafe")
     except ValueError as error:
         raise ValueError(f"Writing {describe(source)} to {describe(target)}: {error}") from None
     storage.version += 1
     storage.written_at, storage.written_by = tick(), capture(sys._getframe(1))
     if installed:
         notify("write", target, source)
+
+
+def _store(target: Tensor, source: Tensor) -> None:
+    """Between any two devices."""
+    if target.place is GPU:
+        QUIET.copy().run(offload.write, target, source)
+    else:
+        QUIET.copy().run(np.copyto, target._array, source._read(), "unsafe")
 
 
 def update(action: str, target: Tensor, compute: Callable[[], Tensor]) -> Tensor:
@@ -87,6 +100,6 @@ def _keep_old_values(result: Tensor, target: Tensor, since: int) -> None:
 
 
 def _snapshot(tensor: Tensor) -> Tensor:
-    copied = wrap(tensor._array.copy())
+    copied = tensor._duplicate()
     copied._edge = tensor._edge
     return copied

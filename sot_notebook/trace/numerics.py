@@ -32,6 +32,7 @@ class Checked:
     location: Location | None = None
     """The forward line, for a gradient too."""
     layer: str = ""
+    device: str = "cpu"
 
 
 @dataclass(frozen=True, slots=True)

@@ -256,6 +256,7 @@ export interface Checked {
   readonly mean: number;
   readonly location: Location | null;
   readonly layer: string;
+  readonly device: string;
 }
 
 export interface Compared {

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from sot_notebook.engine.autograd.dot import dumping_graph
 from sot_notebook.engine.autograd.passes import Backward
+from sot_notebook.engine.devices import placed
 from sot_notebook.engine.ops.creation import full
 from sot_notebook.engine.state import state
 from sot_notebook.engine.tensor import Tensor, describe
@@ -100,14 +101,14 @@ def _seed(root: Tensor, given: Tensor | None) -> Tensor:
     if given is None:
         deriving, state.deriving = state.deriving, True
         try:
-            return full(shape=root._array.shape, value=1, dtype=root.dtype)
+            return placed(full, root.place)(shape=root._array.shape, value=1, dtype=root.dtype)
         finally:
             state.deriving = deriving
     if not isinstance(given, Tensor):
         raise TypeError(f"A gradient must be a Tensor or None, not {type(given).__name__}")
     if given.shape != root.shape:
         raise ValueError(f"The gradient {describe(given)} does not fit {describe(root)}")
-    return given
+    return given if given.place is root.place else given.to(root.place)
 
 
 Tensor.backward = tensor_backward  # type: ignore[attr-defined]

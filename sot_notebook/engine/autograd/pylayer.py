@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sot_notebook.engine.devices import placed
 from sot_notebook.engine.nodes import Edge, Gradients, GradNode
 from sot_notebook.engine.observers import installed, notify
 from sot_notebook.engine.ops.arithmetic import assign
@@ -94,6 +95,7 @@ class PyLayerNode(GradNode):
         super().__init__(edges, outputs, stack)
         self.layer = layer
         self.context = context
+        self.places = [output.place for output in outputs]
 
     def attach(self, output: Tensor, index: int) -> Tensor:
         marked = any(output is other for other in self.context._non_differentiable)
@@ -114,7 +116,8 @@ class PyLayerNode(GradNode):
         grads = [None if gradient is None else assign(gradient) for gradient in received]
         for index, (shape, dtype) in enumerate(self.outputs):
             if grads[index] is None and self.context._materialize_grads:
-                grads[index] = full(shape=shape, value=0, dtype=dtype)
+                zeros = placed(full, self.places[index])
+                grads[index] = zeros(shape=shape, value=0, dtype=dtype)
         state.deriving = False
         produced = _flattened([self.layer.backward(self.context, *grads)], depth=2)
         state.deriving = True

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sot_notebook.engine.devices import Place, as_place
+from sot_notebook.engine.devices import CPU, Device, Place, as_place, placed
 from sot_notebook.engine.functions.arguments import Integers, Name, integers, method, number
-from sot_notebook.engine.ops import arithmetic, creation, dtypes
+from sot_notebook.engine.ops import arithmetic, creation, dtypes, transfers
 from sot_notebook.engine.ops.dtypes import DType, DTypeLike, as_dtype
 from sot_notebook.engine.state import graph_op
 from sot_notebook.engine.tensor import Tensor, describe
@@ -41,20 +41,19 @@ def dtype_of_number(value: float) -> DType:
 def to_tensor(
     data: Any,
     dtype: DTypeLike | None = None,
-    place: Place | str | None = None,
+    place: Device = None,
     stop_gradient: bool = True,
 ) -> Tensor:
     """A new leaf that holds a copy of a number, a nested list, an array or a tensor."""
-    if place is not None:
-        as_place(place)
     if isinstance(data, Tensor):
         result = arithmetic.cast(data._alias(), dtype=as_dtype(dtype or data.dtype))
+        result = _moved(result, place)
     else:
         array = _as_array(data)
         if dtype is None:
             untyped = array.dtype.kind == "f" and not isinstance(data, np.ndarray | np.generic)
             dtype = _default if untyped else array.dtype
-        result = creation.to_tensor(data=array, dtype=as_dtype(dtype))
+        result = placed(creation.to_tensor, place)(data=array, dtype=as_dtype(dtype))
     for source in _tensors_in(data):
         source._cut("to_tensor", result)
     if not stop_gradient:
@@ -92,7 +91,7 @@ def as_operand(value: Any, like: Tensor) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if not isinstance(value, int | float | np.generic):
-        return to_tensor(value)
+        return to_tensor(value, place=like.place)
     value = number(value)
     own = dtype_of_number(value)
     return creation.constant(value, own if dtypes.outranks(own, like.dtype) else like.dtype)
@@ -102,7 +101,9 @@ def as_values(value: Any, like: Tensor) -> Tensor:
     """Something to store in `like`, in its type."""
     if isinstance(value, int | float):
         return creation.constant(value, like.dtype)
-    return cast(value, like.dtype) if isinstance(value, Tensor) else to_tensor(value, like.dtype)
+    if isinstance(value, Tensor):
+        return cast(value, like.dtype)
+    return to_tensor(value, like.dtype, like.place)
 
 
 def is_tensor(x: object) -> bool:
@@ -142,9 +143,15 @@ def to(
             device = target
         elif not isinstance(target, bool):
             dtype = target
-    if device is not None:
-        as_place(device)
+    x = x if device is None else _moved(x, device)
     return x if dtype is None else cast(x, dtype)
+
+
+def _moved(x: Tensor, device: Device) -> Tensor:
+    place = as_place(device)
+    if x.place is place:
+        return x
+    return transfers.memcpy_d2h(x) if place is CPU else transfers.memcpy_h2d(x)
 
 
 @method
@@ -177,34 +184,45 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
 
 @graph_op
 def full(
-    shape: Integers, fill_value: Any, dtype: DTypeLike | None = None, name: Name = None
+    shape: Integers,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    name: Name = None,
+    *,
+    device: Device = None,
 ) -> Tensor:
     value = number(fill_value)
     chosen = dtypes.bool_ if dtype is None and isinstance(value, bool) else dtype_or_default(dtype)
-    return creation.full(shape=integers(shape), value=value, dtype=chosen)
+    return placed(creation.full, device)(shape=integers(shape), value=value, dtype=chosen)
 
 
 @graph_op
-def zeros(shape: Integers, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
-    return full(shape, 0, dtype)
+def zeros(
+    shape: Integers, dtype: DTypeLike | None = None, name: Name = None, *, device: Device = None
+) -> Tensor:
+    return full(shape, 0, dtype, device=device)
 
 
 @graph_op
-def ones(shape: Integers, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
-    return full(shape, 1, dtype)
+def ones(
+    shape: Integers, dtype: DTypeLike | None = None, name: Name = None, *, device: Device = None
+) -> Tensor:
+    return full(shape, 1, dtype, device=device)
 
 
 @graph_op
-def empty(shape: Integers, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
+def empty(
+    shape: Integers, dtype: DTypeLike | None = None, name: Name = None, *, device: Device = None
+) -> Tensor:
     """Zeros, so that a run can be repeated."""
-    return full(shape, 0, dtype)
+    return full(shape, 0, dtype, device=device)
 
 
 @method
 def full_like(
     x: Tensor, fill_value: Any, dtype: DTypeLike | None = None, name: Name = None
 ) -> Tensor:
-    return full(x.shape, fill_value, dtype or x.dtype)
+    return full(x.shape, fill_value, dtype or x.dtype, device=x.place)
 
 
 @method
@@ -226,17 +244,17 @@ def empty_like(x: Tensor, dtype: DTypeLike | None = None, name: Name = None) -> 
 def new_full(
     x: Tensor, size: Integers, fill_value: Any, *, dtype: DTypeLike | None = None
 ) -> Tensor:
-    return full(size, fill_value, dtype or x.dtype)
+    return full(size, fill_value, dtype or x.dtype, device=x.place)
 
 
 @method
 def new_zeros(x: Tensor, size: Integers, *, dtype: DTypeLike | None = None) -> Tensor:
-    return full(size, 0, dtype or x.dtype)
+    return full(size, 0, dtype or x.dtype, device=x.place)
 
 
 @method
 def new_ones(x: Tensor, size: Integers, *, dtype: DTypeLike | None = None) -> Tensor:
-    return full(size, 1, dtype or x.dtype)
+    return full(size, 1, dtype or x.dtype, device=x.place)
 
 
 @graph_op
@@ -246,24 +264,33 @@ def arange(
     step: Any = 1,
     dtype: DTypeLike | None = None,
     name: Name = None,
+    *,
+    device: Device = None,
 ) -> Tensor:
     start, end, step = map(number, (0, start, step) if end is None else (start, end, step))
     if step == 0:
         raise ValueError("arange: step must not be 0")
     chosen = dtype_of_number(start + end + step) if dtype is None else as_dtype(dtype)
     count = max(math.ceil((end - start) / step), 0)
-    return creation.arange(start=start, step=step, count=count, dtype=chosen)
+    return placed(creation.arange, device)(start=start, step=step, count=count, dtype=chosen)
 
 
 @graph_op
 def linspace(
-    start: Any, stop: Any, num: int, dtype: DTypeLike | None = None, name: Name = None
+    start: Any,
+    stop: Any,
+    num: int,
+    dtype: DTypeLike | None = None,
+    name: Name = None,
+    *,
+    device: Device = None,
 ) -> Tensor:
     first, count = number(start), int(num)
     if count < 0:
         raise ValueError(f"linspace: num must be 0 or more, not {count}")
     step = (number(stop) - first) / max(count - 1, 1)
-    return creation.arange(start=first, step=step, count=count, dtype=dtype_or_default(dtype))
+    chosen = dtype_or_default(dtype)
+    return placed(creation.arange, device)(start=first, step=step, count=count, dtype=chosen)
 
 
 @graph_op
@@ -272,14 +299,16 @@ def eye(
     num_columns: int | None = None,
     dtype: DTypeLike | None = None,
     name: Name = None,
+    *,
+    device: Device = None,
 ) -> Tensor:
-    columns = arange(num_rows if num_columns is None else num_columns)
-    return cast(arange(num_rows).unsqueeze(1) == columns, dtype_or_default(dtype))
+    columns = arange(num_rows if num_columns is None else num_columns, device=device)
+    return cast(arange(num_rows, device=device).unsqueeze(1) == columns, dtype_or_default(dtype))
 
 
 @graph_op
 def shape(input: Tensor) -> Tensor:
-    return to_tensor(input.shape, dtypes.int64)
+    return to_tensor(input.shape, dtypes.int64, CPU)
 
 
 @method

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sot_notebook.engine.functions.arguments import Name, axis_of, method
-from sot_notebook.engine.functions.creation import arange, as_values, cast, zeros
+from sot_notebook.engine.functions.creation import arange, as_values, cast, to_tensor
 from sot_notebook.engine.ops import indexing, ordering
 from sot_notebook.engine.ops.dtypes import bool_, int32, int64
 from sot_notebook.engine.ops.table import Op
@@ -61,7 +61,9 @@ def _coordinates(action: str, x: Tensor, index: Tensor, axis: int, broadcast: bo
         raise ValueError(f"{action}({describe(x)}, {describe(index)}): the numbers of axes differ")
     axis = axis_of(action, x, axis)
     return [
-        index if i == axis else arange(size).reshape([size] + [1] * (x.ndim - 1 - i))
+        index
+        if i == axis
+        else arange(size, device=x.place).reshape([size] + [1] * (x.ndim - 1 - i))
         for i, size in enumerate(x.shape if broadcast else index.shape)
     ]
 
@@ -114,7 +116,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: Name = None)
 
 @graph_op
 def scatter_nd(index: Tensor, updates: Tensor, shape: Sequence[int], name: Name = None) -> Tensor:
-    return scatter_nd_add(zeros(shape, updates.dtype), index, updates)
+    return scatter_nd_add(updates.new_zeros(shape), index, updates)
 
 
 @method
@@ -153,12 +155,12 @@ def repeat_interleave(
 ) -> Tensor:
     x = x.flatten() if axis is None else x
     axis = axis_of("repeat_interleave", x, axis or 0)
-    counts = (repeats if isinstance(repeats, Tensor) else as_values(repeats, arange(0))).expand(
-        x.shape[axis]
-    )
+    given = repeats if isinstance(repeats, Tensor) else to_tensor(repeats, "int64", x.place)
+    counts = given.expand(x.shape[axis])
     if (counts < 0).any():
         raise ValueError("repeat_interleave: repeats must not be negative")
-    source = ordering.searchsorted(counts.cumsum(), arange(counts.sum()), right=True)
+    slots = arange(counts.sum(), device=x.place)
+    source = ordering.searchsorted(counts.cumsum(), slots, right=True)
     return _repeat_interleave(x, source, axis=axis)
 
 
@@ -251,7 +253,8 @@ def unique(
     flat = x.flatten()._alias()
     order = argsort(flat)
     ordered = flat[order]
-    starts = nonzero((ordered != ordered.roll(1)) | (arange(x.size) == 0)).flatten()
+    is_first = arange(x.size, device=x.place) == 0
+    starts = nonzero((ordered != ordered.roll(1)) | is_first).flatten()
     values = ordered[starts]
     inverse = searchsorted(values, flat)
     extras = [order[starts]] * return_index + [inverse] * return_inverse
@@ -267,4 +270,4 @@ def bincount(
         raise ValueError("bincount: x must not hold negative numbers")
     amounts = x.ones_like(int64) if weights is None else weights
     bins = max(int(x.max()) + 1 if x.size else 0, minlength)
-    return index_add(zeros([bins], amounts.dtype), x, 0, amounts)
+    return index_add(amounts.new_zeros([bins]), x, 0, amounts)

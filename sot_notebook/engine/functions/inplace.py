@@ -62,12 +62,13 @@ def zero_(x: Tensor) -> Tensor:
 def uniform_(
     x: Tensor, min: float = 0.0, max: float = 1.0, seed: int = 0, name: Name = None
 ) -> Tensor:
-    return _replace("uniform_", x, random.uniform(x.shape, x.dtype, min, max, seed))
+    drawn = random.uniform(x.shape, x.dtype, min, max, seed, device=x.place)
+    return _replace("uniform_", x, drawn)
 
 
 @method
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: Name = None) -> Tensor:
-    drawn = random.randn(x.shape, float64 if x.dtype is float64 else float32).scale(std, mean)
+    drawn = random.randn_like(x, float64 if x.dtype is float64 else float32).scale(std, mean)
     return _replace("normal_", x, cast(drawn, x.dtype))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sot_notebook.engine.dispatch import apply
 from sot_notebook.engine.functions.arguments import Axes, Name, axes_of, axis_of, integers, method
-from sot_notebook.engine.functions.creation import arange, as_operand, as_values, zeros
+from sot_notebook.engine.functions.creation import arange, as_operand, as_values
 from sot_notebook.engine.ops import arithmetic, indexing, reductions
 from sot_notebook.engine.ops.matmul import matmul as product
 from sot_notebook.engine.state import graph_op
@@ -135,7 +135,7 @@ def _offsets(action: str, x: Tensor) -> Tensor:
     """For each element of a matrix, how far above the main diagonal it is."""
     if x.ndim < 2:
         raise ValueError(f"{action}({describe(x)}): it needs at least two axes")
-    return arange(x.shape[-1]) - arange(x.shape[-2]).unsqueeze(1)
+    return arange(x.shape[-1], device=x.place) - arange(x.shape[-2], device=x.place).unsqueeze(1)
 
 
 @method
@@ -148,8 +148,8 @@ def triu(x: Tensor, diagonal: int = 0, name: Name = None) -> Tensor:
     return _triu(_offsets("triu", x) >= diagonal, x, as_values(0, x))
 
 
-def _diagonal_positions(count: int, offset: int) -> tuple[Tensor, Tensor]:
-    steps = arange(count)
+def _diagonal_positions(x: Tensor, count: int, offset: int) -> tuple[Tensor, Tensor]:
+    steps = arange(count, device=x.place)
     return steps + max(-offset, 0), steps + max(offset, 0)
 
 
@@ -160,7 +160,7 @@ def diagonal(
     axes = [axis_of("diagonal", x, axis1), axis_of("diagonal", x, axis2)]
     last = x.moveaxis(axes, [-2, -1])
     count = min(last.shape[-2] + min(offset, 0), last.shape[-1] - max(offset, 0))
-    return indexing.gather(last, *_diagonal_positions(count, offset), axis=x.ndim - 2)
+    return indexing.gather(last, *_diagonal_positions(x, count, offset), axis=x.ndim - 2)
 
 
 @method
@@ -171,14 +171,14 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: Name = None
     if x.ndim == 2:
         return diagonal(x, offset)
     square = x.new_full([len(x) + abs(offset)] * 2, padding_value)
-    return indexing.scatter(square, x, *_diagonal_positions(len(x), offset), axis=0, add=False)
+    return indexing.scatter(square, x, *_diagonal_positions(x, len(x), offset), axis=0, add=False)
 
 
 @method
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     *batch, count = input.shape
-    squares = zeros([*batch, *[count + abs(offset)] * 2], input.dtype)
-    positions = _diagonal_positions(count, offset)
+    squares = input.new_zeros([*batch, *[count + abs(offset)] * 2])
+    positions = _diagonal_positions(input, count, offset)
     filled = indexing.scatter(squares, input, *positions, axis=len(batch), add=False)
     return filled.moveaxis([-2, -1], [dim1, dim2])
 

@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Sequence
 
+from sot_notebook.engine.devices import Device, placed
 from sot_notebook.engine.functions.arguments import Integers, Name, integers, method, number
 from sot_notebook.engine.functions.creation import cast, dtype_or_default
 from sot_notebook.engine.ops import creation, ordering
@@ -59,24 +60,31 @@ def uniform(
     max: float = 1.0,
     seed: int = 0,
     name: Name = None,
+    *,
+    device: Device = None,
 ) -> Tensor:
     """A `seed` other than 0 fixes the draw and leaves the generator alone."""
     chosen, low, high = _floating("uniform", dtype), number(min), number(max)
-    unit = creation.uniform(
+    unit = placed(creation.uniform, device)(
         shape=integers(shape), dtype=chosen, key=(seed, 0) if seed else _next_key()
     )
     return cast(unit if (low, high) == (0, 1) else unit.scale(high - low, low), chosen)
 
 
 @graph_op
-def rand(shape: Integers, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
-    return uniform(shape, dtype)
+def rand(
+    shape: Integers, dtype: DTypeLike | None = None, name: Name = None, *, device: Device = None
+) -> Tensor:
+    return uniform(shape, dtype, device=device)
 
 
 @graph_op
-def randn(shape: Integers, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
+def randn(
+    shape: Integers, dtype: DTypeLike | None = None, name: Name = None, *, device: Device = None
+) -> Tensor:
     chosen = _floating("randn", dtype)
-    return cast(creation.gaussian(shape=integers(shape), dtype=chosen, key=_next_key()), chosen)
+    draw = placed(creation.gaussian, device)
+    return cast(draw(shape=integers(shape), dtype=chosen, key=_next_key()), chosen)
 
 
 @graph_op
@@ -101,12 +109,12 @@ def normal(
 
 @graph_op
 def rand_like(input: Tensor, *, dtype: DTypeLike | None = None) -> Tensor:
-    return rand(input.shape, dtype or input.dtype)
+    return rand(input.shape, dtype or input.dtype, device=input.place)
 
 
 @graph_op
 def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
-    return randn(x.shape, dtype or x.dtype)
+    return randn(x.shape, dtype or x.dtype, device=x.place)
 
 
 @graph_op
@@ -118,18 +126,24 @@ def randint(
     name: Name = None,
 ) -> Tensor:
     low, high = integers([0, low] if high is None else [low, high])
-    drawn = creation.randint(shape=integers(shape), low=low, high=high, key=_next_key())
+    drawn = placed(creation.randint, None)(
+        shape=integers(shape), low=low, high=high, key=_next_key()
+    )
     return cast(drawn, dtype or int64)
 
 
 @graph_op
-def randperm(n: int, dtype: DTypeLike = "int64", name: Name = None) -> Tensor:
-    return cast(ordering.argsort(rand([n], float64), axis=0, descending=False), dtype)
+def randperm(
+    n: int, dtype: DTypeLike = "int64", name: Name = None, *, device: Device = None
+) -> Tensor:
+    return cast(
+        ordering.argsort(rand([n], float64, device=device), axis=0, descending=False), dtype
+    )
 
 
 @method
 def bernoulli(x: Tensor, *, name: Name = None) -> Tensor:
-    return cast(rand(x.shape, float64) < x._alias(), x.dtype)
+    return cast(rand_like(x, dtype=float64) < x._alias(), x.dtype)
 
 
 @method
@@ -147,6 +161,7 @@ def multinomial(
         )
     if not replacement:
         # Exponential clocks with these rates ring in the order of successive draws.
-        return (-rand(x.shape, float64).log() / weights).argsort()[..., :num_samples]
+        return (-rand_like(weights).log() / weights).argsort()[..., :num_samples]
     running = weights.cumsum(-1).unsqueeze(-2)
-    return (running <= rand([*x.shape[:-1], num_samples, 1], float64) * running[..., -1:]).sum(-1)
+    shares = rand([*x.shape[:-1], num_samples, 1], float64, device=x.place)
+    return (running <= shares * running[..., -1:]).sum(-1)

@@ -52,7 +52,7 @@ class _Key:
 
 
 def _parse(x: Tensor, key: Any) -> _Key:
-    items = list(map(_item, key)) if isinstance(key, tuple) else [_item(key)]
+    items = [_item(x, item) for item in key] if isinstance(key, tuple) else [_item(x, key)]
     kinds = set(map(type, items))
     if EllipsisType not in kinds:
         items.append(...)
@@ -78,14 +78,14 @@ def _parse(x: Tensor, key: Any) -> _Key:
     return _Key(tuple(region), indices)
 
 
-def _item(item: Any) -> Any:
+def _item(x: Tensor, item: Any) -> Any:
     if type(item) is int or item is None or item is ...:
         return item
     if isinstance(item, slice):
         bounds = item.start, item.stop, item.step
         return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
     if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
-        item = to_tensor(item)
+        item = to_tensor(item, place=x.place)
         item = item if item.size else item.astype(int64)
     elif isinstance(item, int | np.integer):
         return int(item)

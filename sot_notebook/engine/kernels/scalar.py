@@ -22,7 +22,7 @@ from sot_notebook.engine.ops.table import Op
 TYPE_NAMES = ("bool_", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 
 # NumPy computes these powers in the same way, and a general power is many times slower.
-_POWERS = {
+POWERS = {
     1: "{x}",
     2: "{x} * {x}",
     3: "{x} * {x} * {x}",
@@ -83,7 +83,7 @@ class Builder:
             raise ValueError(f"{op.name} is not elementwise")
         template, given = op.kernel, {**dict(zip(op.inputs, inputs, strict=True)), **attrs}
         if op.primitive.name == "pow":
-            template = _POWERS.get(attrs["exponent"], template)
+            template = POWERS.get(attrs["exponent"], template)
         elif op.primitive.name == "scale" and attrs["bias"] == 0:
             # Adding zero would lose the sign of -0.0, and with it the sign of an Inf later on.
             template = "{x} * {scale}"

@@ -10,6 +10,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from sot_notebook.engine.devices import Device
 from sot_notebook.engine.nn import hooks, parameter, weights
 from sot_notebook.engine.nn.initializer import Initializer
 from sot_notebook.engine.ops.dtypes import DType, as_dtype
@@ -169,9 +170,10 @@ class Layer:
         weights.convert([*self.parameters(), *self.buffers()], as_dtype(dtype))
         return self
 
-    def to(self: _Self, device: str | None = None, dtype: DType | str | None = None) -> _Self:
-        if device not in (None, "cpu"):
-            raise ValueError(f"Layer.to: the engine keeps tensors on 'cpu', not on {device!r}.")
+    def to(self: _Self, device: Device = None, dtype: DType | str | None = None) -> _Self:
+        """Move the parameters and buffers, or convert them, in place."""
+        if device is not None:
+            weights.move([*self.parameters(), *self.buffers()], device)
         return self if dtype is None else self.astype(dtype)
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:

@@ -1,10 +1,11 @@
-"""Loading and converting the tensors that a layer holds."""
+"""Loading, moving and converting the tensors that a layer holds."""
 
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.devices import Device, as_place
 from sot_notebook.engine.nn.bookkeeping import bookkeeping
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.tensor import Tensor
@@ -27,6 +28,17 @@ def load(targets: Mapping[str, Tensor], values: Mapping[str, Any]) -> tuple[list
         targets[name].set_value(value)
     missing = [name for name in targets if name not in usable]
     return missing, [name for name in values if name not in usable]
+
+
+def move(tensors: Iterable[Tensor], device: Device) -> None:
+    """Put `tensors`, and their gradients, on another device in place."""
+    place = as_place(device)
+    with bookkeeping():
+        for tensor in tensors:
+            if tensor.place is not place:
+                tensor.data = tensor.to(place)
+                if tensor.grad is not None:
+                    tensor.grad = tensor.grad.to(place)
 
 
 def convert(tensors: Iterable[Tensor], dtype: DType) -> None:

@@ -85,6 +85,8 @@ class Op:
 
     __call__: ClassVar[Callable[..., Tensor]]
     """Supplied by `dispatch`, so that derivatives can call ops and this package needs no Tensor."""
+    on_gpu = False
+    """Whether it runs on the GPU even when no input is there."""
 
     def __init__(
         self,

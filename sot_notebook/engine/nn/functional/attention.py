@@ -66,7 +66,8 @@ def attend(
     elif mask is not None:
         keep = mask.astype("bool")
     if is_causal:
-        earlier = paddle.arange(key.shape[-2]) <= paddle.arange(query.shape[-2])[:, None]
+        keys = paddle.arange(key.shape[-2], device=key.place)
+        earlier = keys <= paddle.arange(query.shape[-2], device=key.place)[:, None]
         keep = earlier if keep is None else keep & earlier
     weights = (
         softmax(scores) if keep is None else _softmax_where(scores, keep, axis=scores.ndim - 1)

@@ -71,7 +71,7 @@ def sequence_mask(
 ) -> Tensor:
     """On a new last axis, ones at the positions before each length in `x`."""
     width = int(x.max()) if maxlen is None else maxlen
-    return (paddle.arange(width) < x.unsqueeze(-1)).astype(dtype)
+    return (paddle.arange(width, device=x.place) < x.unsqueeze(-1)).astype(dtype)
 
 
 @graph_op
@@ -96,7 +96,7 @@ def dropout(
         for chosen in axis if isinstance(axis, Sequence) else [axis]:
             shape[chosen] = x.shape[chosen]
     # The draw is float32 whatever x is, so that a run in low precision drops the same elements.
-    kept = _drop(x, paddle.rand(shape, "float32") - p)
+    kept = _drop(x, paddle.rand(shape, "float32", device=x.place) - p)
     return kept / (1 - p) if upscale and p < 1 else kept
 
 

@@ -54,7 +54,8 @@ def max_pool2d(
     out = layout.as_format(_max(patches, axis=2).squeeze(2), data_format)
     if not return_mask:
         return out
-    places = paddle.arange(math.prod(x.shape[2:]), dtype="int32").reshape([1, 1, *x.shape[2:]])
+    places = paddle.arange(math.prod(x.shape[2:]), dtype="int32", device=x.place)
+    places = places.reshape([1, 1, *x.shape[2:]])
     places = _patches(places, window, margins, "replicate").expand(patches.shape)
     mask = paddle.take_along_axis(places, patches.argmax(2, keepdim=True), 2)
     return out, layout.as_format(mask.squeeze(2), data_format)
@@ -90,7 +91,7 @@ def avg_pool2d(
     window, asked, margins = _geometry(x, kernel_size, stride, padding, ceil_mode, data_format)
     out = _mean(_patches(x, window, margins), axes=(2,), keepdim=False)
     if any(map(any, margins)):
-        counted = paddle.ones([1, 1, *x.shape[2:]], out.dtype)
+        counted = out.new_ones([1, 1, *x.shape[2:]])
         counted = pad_last_axes(counted, asked, value=0 if exclusive else 1)
         overhang = [(0, got[1] - wanted[1]) for got, wanted in zip(margins, asked, strict=True)]
         out = out / _mean(_patches(counted, window, overhang), axes=(2,), keepdim=False)

@@ -75,7 +75,7 @@ def _scan(
 def _start(kind: Kind, state: State | None, leading: list[int], weight: Tensor) -> State:
     shapes = [[*leading, weight.shape[1]]] * (2 if kind == "lstm" else 1)
     if state is None:
-        return [paddle.zeros(shape, weight.dtype) for shape in shapes]
+        return [weight.new_zeros(shape) for shape in shapes]
     if (found := [part.shape for part in state]) != shapes:
         raise ValueError(f"{kind}: expected a state of shapes {shapes}, but got {found}.")
     return state

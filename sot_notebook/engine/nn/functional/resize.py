@@ -49,12 +49,13 @@ def pad_last_axes(x: Tensor, margins: Margins, mode: str = "constant", value: fl
         return _pad_constant(x, shape=shape, region=(*region, ...), fill=value)
     for axis, (before, after) in enumerate(margins):
         if before or after:
-            x = _pad_copies(x, _sources(x.shape[axis], before, after, mode), axis=axis)
+            x = _pad_copies(x, _sources(x, axis, before, after, mode), axis=axis)
     return x
 
 
-def _sources(size: int, before: int, after: int, mode: str) -> Tensor:
-    positions = paddle.arange(-before, size + after)
+def _sources(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    size = x.shape[axis]
+    positions = paddle.arange(-before, size + after, device=x.place)
     if mode == "replicate":
         return positions.clip(0, size - 1)
     if mode == "circular":
@@ -83,7 +84,7 @@ def interpolate(
     data_format = (data_format or _DEFAULT_FORMATS.get(x.ndim, "NCHW")).replace("NCW", "NCL")
     x = channels_first("interpolate", x, data_format)
     for axis, (count, step) in enumerate(_samples(x.shape[2:], size, scale_factor), start=2):
-        last, index = x.shape[axis] - 1, paddle.arange(count, dtype="float64")
+        last, index = x.shape[axis] - 1, paddle.arange(count, dtype="float64", device=x.place)
         if align_corners:
             position = index * (last / max(count - 1, 1))
         elif mode == "nearest" or align_mode == 1:

@@ -82,7 +82,7 @@ class MultiHeadAttention(Layer):
             return self.StaticCache(*self.compute_kv(key, key if value is None else value))
         if value is not None:
             return self.Cache(key, value)
-        empty = paddle.zeros([key.shape[0], self.num_heads, 0, self.head_dim], key.dtype)
+        empty = key.new_zeros([key.shape[0], self.num_heads, 0, self.head_dim])
         return self.Cache(empty, empty)
 
     def _heads(self, x: Tensor) -> Tensor:
