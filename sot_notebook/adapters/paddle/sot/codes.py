@@ -7,8 +7,9 @@ by an instruction, and by one more in each copy of a copy, so lines are taken fr
 import dis
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
+from typing import Any
 
 from sot_notebook.adapters.compiler.listing import Listing, Protected, Row
 from sot_notebook.adapters.compiler.memory import Memory
@@ -26,6 +27,15 @@ def note_copy(copy: CodeType, source: CodeType, offsets: Iterable[tuple[int, int
     if has_true_lines(source):
         rows = {row.offset: row for row in _rows(source)}
         _originals[copy] = {new: rows[old] for new, old in offsets}
+
+
+def real_offsets(code: CodeType, instructions: Sequence[Any]) -> list[int]:
+    """An offset for each of SOT's instructions. From 3.13 it splits some in two, without one."""
+    offsets: list[int] = []
+    for real in dis.get_instructions(code):
+        if real.opname != "EXTENDED_ARG":
+            offsets += [real.offset] * (2 if instructions[len(offsets)].offset is None else 1)
+    return offsets
 
 
 def has_true_lines(code: CodeType) -> bool:
@@ -57,8 +67,10 @@ def _rows(code: CodeType) -> Iterator[Row]:
     for instruction in dis.get_instructions(code):
         lineno, span = lines.get(instruction.offset), None
         if originals is not None:
-            original = originals.get(instruction.offset)
-            lineno, span = (original.lineno, original.span) if original else (None, None)
+            # What SOT adds is loads for the next copied instruction.
+            copied = next((offset for offset in originals if offset >= instruction.offset), None)
+            lineno = None if copied is None else originals[copied].lineno
+            span = originals[copied].span if copied == instruction.offset else None
         elif sys.version_info >= (3, 11) and (where := instruction.positions):
             end = where.end_col_offset if where.end_lineno == lineno else None
             span = None if where.col_offset is None else (where.col_offset, end)

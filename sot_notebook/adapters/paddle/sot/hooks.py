@@ -66,6 +66,7 @@ class Hooks:
         self._recorder = recorder
         self._patches = recorder.patches
         self._listings: Memory[Listing] = Memory()
+        self._offsets: Memory[list[int]] = Memory()
         self._open: list[_Translation] = []
         self._translated = False
         self._awaited: dict[int, tuple[CodeType, Site | None]] = {}
@@ -205,7 +206,10 @@ class Hooks:
         translation = self._open[-1]
         capture, troubles = translation.capture, translation.troubles
         troubles.clear()
-        capture.begin_step(executor, instruction.offset)
+        offsets = self._offsets.recall(
+            executor.vframe.code, lambda code: codes.real_offsets(code, executor._instructions)
+        )
+        capture.begin_step(executor, offsets[executor.vframe.lasti - 1])
         step = capture.current
         if step and step.offset == 0 and not codes.has_true_lines(executor.vframe.code):
             self._recorder.log.note(

@@ -101,7 +101,7 @@ class Describer:
         if text := exception_text(variable):
             return text
         if kind == "MethodVariable":
-            return self._text(variable.fn)
+            return f"{self._text(variable.fn)} of {self._text(variable.bound_instance, True)}"
         label = kind.removesuffix("Variable")
         if label == "Null":
             return "NULL"
