@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from sot_notebook.adapters.autograd.attachment import Attachment
-from sot_notebook.adapters.autograd.nodes import Node, Place
+from sot_notebook.adapters.autograd.nodes import Node, Place, behind
 from sot_notebook.adapters.autograd.passes import Passes, Running
 from sot_notebook.adapters.patches import Watching
 from sot_notebook.adapters.torch.backward import saved
 from sot_notebook.adapters.torch.backward.failures import explain, next_to_run
 from sot_notebook.adapters.torch.backward.mode import is_tracing
-from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, natives_behind
+from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, following
 from sot_notebook.diagnosis import Failure
 from sot_notebook.diagnosis.events import Array, Tensor
 from sot_notebook.diagnosis.vocabulary import REARRANGEMENTS
@@ -57,7 +57,7 @@ class Follower:
         given |= kwargs
         self.unclaimed(tensors)
         running = self._passes.start(tensors, given.get("grads") or ())
-        natives = natives_behind([*filter(None, map(_native, tensors))])
+        natives = behind(filter(None, map(_native, tensors)), following)
         with ExitStack() as hooks:
             hooks.callback(setattr, self._passes, "running", running.outer)
             for native in natives:

@@ -5,7 +5,7 @@ import re
 import torch
 
 from sot_notebook.adapters.autograd import failures
-from sot_notebook.adapters.autograd.nodes import unidentified
+from sot_notebook.adapters.autograd.nodes import behind, unidentified
 from sot_notebook.adapters.torch.backward import saved
 from sot_notebook.adapters.torch.backward.failures import (
     ENTRY,
@@ -15,7 +15,7 @@ from sot_notebook.adapters.torch.backward.failures import (
     message,
     raised_in,
 )
-from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, natives_behind
+from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, following
 from sot_notebook.adapters.torch.translation import environment
 from sot_notebook.trace.backward import Diagnosis
 
@@ -31,7 +31,7 @@ def post_mortem(error: BaseException | None) -> Diagnosis | None:
         outputs = entries[-1].f_locals.get("t_outputs", ())
         starts = [t.grad_fn for t in outputs if isinstance(t, torch.Tensor) and t.grad_fn]
         roots = [reader.record(native) for native in starts]
-        native = _failed(natives_behind(starts), error)
+        native = _failed(behind(starts, following), error)
         raised = raised_in(error)
         in_hook = native is None and (bool(raised) or "hook" in message(error))
         if native is None and not in_hook and FREED not in message(error):

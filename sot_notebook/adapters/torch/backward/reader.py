@@ -138,18 +138,6 @@ def following(native: Native) -> Iterator[Native]:
     return (other for other, _ in native.next_functions if other is not None)
 
 
-def natives_behind(roots: Sequence[Native]) -> list[Native]:
-    """Each node that a gradient could get to, nearest first."""
-    queue = list(dict.fromkeys(roots))
-    seen = set(queue)
-    for native in queue:
-        for other in following(native):
-            if other not in seen:
-                seen.add(other)
-                queue.append(other)
-    return queue
-
-
 def _can_wait_for(tensor: Tensor) -> bool:
     """Reading a value while a CUDA graph is being captured would fail the capture."""
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())

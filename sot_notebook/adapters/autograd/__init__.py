@@ -1,0 +1,1 @@
+"""What the backward adapters of Paddle and PyTorch share. It imports neither."""

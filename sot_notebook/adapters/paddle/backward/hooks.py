@@ -1,0 +1,210 @@
+"""Where the diagnosis attaches to Paddle."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from types import BuiltinFunctionType
+from typing import Any
+
+import paddle
+
+import sot_notebook
+from sot_notebook.adapters.autograd.arguments import Op, op_named, tensors_in
+from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame, calling_stack
+from sot_notebook.adapters.autograd.forward import Forward
+from sot_notebook.adapters.autograd.nodes import REGION, hidden_in
+from sot_notebook.adapters.autograd.passes import Passes
+from sot_notebook.adapters.paddle.backward.gradients import CAPABILITY, Follower
+from sot_notebook.adapters.paddle.backward.reader import PaddleReader
+from sot_notebook.adapters.patches import Function, Watching
+from sot_notebook.diagnosis import Diagnoser
+from sot_notebook.diagnosis.events import How, Tensor
+from sot_notebook.trace.stacks import is_library
+
+_CORE = "paddle.base.core"
+_CALLS, _CUTS = "Forward calls", "Cuts"
+_OPERATORS = (
+    "add radd sub rsub mul rmul div rdiv truediv rtruediv floordiv rfloordiv pow rpow mod rmod "
+    "matmul rmatmul gt ge lt le eq ne"
+)
+_METHODS = {
+    **{f"__{name}__": f"__{name}__" for name in _OPERATORS.split()},
+    "_getitem_dygraph": "getitem",
+    "_setitem_dygraph": "setitem",
+    "_copy_to": "clone",
+    "clone": "clone",
+    "contiguous": "clone",
+}
+"""The tensor's methods that are written in C++, and their ops. The rest go through `_C_ops`."""
+# These give memory that holds whatever was there before, or are watched apart.
+_SKIPPED = ("empty", "run_program")
+_ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_", "_index_"})
+
+
+@contextmanager
+def observing(diagnoser: Diagnoser) -> Iterator[None]:
+    """Report what Paddle does in this thread to `diagnoser`."""
+    hooks = _Hooks(diagnoser)
+    with hooks.attachment:
+        hooks.attach()
+        yield
+
+
+class _Host:
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+        self.set_compiler = paddle.base.core.set_eval_frame
+        paddle.base.core.eval_frame_skip_file_prefix(
+            (os.path.dirname(sot_notebook.__file__) + os.sep,)
+        )
+
+    def exempt(self, function: Function) -> None:
+        """Paddle exempts by folder, and ours is."""
+
+    def unseen(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def is_observed_thread(self) -> bool:
+        return threading.get_ident() == self._thread and paddle.in_dynamic_mode()
+
+
+class _Hooks:
+    def __init__(self, diagnoser: Diagnoser) -> None:
+        self._note = diagnoser.note
+        self._reader = reader = PaddleReader()
+        self._monitor = monitor = diagnoser.monitor(reader)
+        self.attachment = Attachment(diagnoser.note, monitor.faults, _Host())
+        self._forward = Forward(reader, monitor)
+        passes = Passes("paddle", reader, monitor, diagnoser.note)
+        self._follower = Follower(self.attachment, reader, self._forward, passes, diagnoser.note)
+
+    def attach(self) -> None:
+        attachment = self.attachment
+        attachment.defer(self._reader.close)
+        translator = "paddle.jit.sot.translate:eval_frame_callback"
+        attachment.watch(translator, "Compiled regions", self._translating)
+        with attachment.liftable():
+            self._watch_ops()
+            self._watch_cuts()
+            self._watch_training()
+
+    def _watch_ops(self) -> None:
+        watch = self.attachment.watch
+        for name, function in list(vars(paddle._C_ops).items()):
+            if type(function) is BuiltinFunctionType and not name.startswith(_SKIPPED):
+                watch(f"paddle._C_ops:{name}", _CALLS, partial(self._op, op_named(name), function))
+        for name, op in _METHODS.items():
+            if (method := vars(paddle.Tensor).get(name)) is not None:
+                watch(f"paddle:Tensor.{name}", _CALLS, partial(self._op, op_named(op), method))
+        watch("paddle._C_ops:run_program", "Compiled regions", self._region)
+        watch("paddle.autograd:PyLayer.apply", "PyLayers", self._custom)
+        watch("paddle.tensor.creation:_to_tensor_non_static", _CALLS, self._constructing)
+
+    def _watch_cuts(self) -> None:
+        watch, replace = self.attachment.watch, self.attachment.replace
+        watch(f"{_CORE}:_set_has_grad", _CUTS, self._switching)
+        watch("paddle:Tensor.numpy", _CUTS, partial(self._exporting, "numpy"))
+        watch("paddle:Tensor._getitem_from_offset", _CUTS, partial(self._exporting, "item"))
+        watch("paddle:Tensor.detach", _CUTS, self._detaching)
+        watch("paddle:Tensor.detach_", _CUTS, partial(self._stopping, "detach"))
+        watch("paddle:Tensor.set_value", _CUTS, self._overwriting)
+        watch("paddle:Tensor.copy_", _CUTS, self._overwriting)
+        replace("paddle:Tensor.stop_gradient", _CUTS, self._wrap_stop_gradient)
+        replace("paddle:Tensor.data", _CUTS, self._wrap_data)
+
+    def _watch_training(self) -> None:
+        watch, follower = self.attachment.watch, self._follower
+        watch(f"{_CORE}:eager.run_backward", CAPABILITY, follower.backward)
+        watch(f"{_CORE}:eager.run_partial_grad", CAPABILITY, follower.grad)
+        watch(
+            "paddle.autograd.py_layer:PyLayerBackward.backward",
+            "PyLayers",
+            follower.custom_backward,
+        )
+        self.attachment.replace(
+            "paddle:Tensor._register_grad_hook", "Hooks", follower.wrap_registration
+        )
+        watch("paddle.optimizer:Optimizer._apply_optimize", "Optimizer steps", self._stepping)
+        watch("paddle.amp:GradScaler.step", "Skipped steps", self._scaled)
+        watch("paddle.amp:AmpScaler.minimize", "Skipped steps", self._scaled)
+
+    def _wrap_stop_gradient(self, attribute: Any) -> property:
+        stopping = partial(self._stopping, "stop_gradient")
+        return property(
+            attribute.__get__, self.attachment.watched(attribute.__set__, _CUTS, stopping)
+        )
+
+    def _wrap_data(self, attribute: Any) -> property:
+        watched = self.attachment.watched
+        getter = watched(attribute.__get__, _CUTS, self._detaching)
+        return property(getter, watched(attribute.__set__, _CUTS, self._overwriting))
+
+    def _translating(self, *args: object, **kwargs: object) -> Watching:
+        with self.attachment.lifted():
+            yield
+
+    def _op(self, op: Op, function: Function, /, *args: Any, **kwargs: Any) -> Watching:
+        result, error = yield
+        if error is None:
+            self._forward.op(op, function, args, kwargs, result)
+
+    def _region(self, inputs: object, parameters: object, *rest: object) -> Watching:
+        result, _ = yield
+        place = self._reader.place(calling_frame())
+        nodes = self._forward.region(place, [inputs, parameters], result)
+        for node in nodes:
+            node.op = REGION
+            self._note(hidden_in(place, "paddle.jit.enable_to_static(False)"))
+
+    def _custom(self, layer: type, /, *args: Any, **kwargs: Any) -> Watching:
+        with self._forward.hidden():
+            result, _ = yield
+        place = self._reader.place(calling_frame())
+        self._forward.opaque(layer.__name__, place, [args, kwargs], result)
+
+    def _constructing(self, data: object, *args: object, **kwargs: object) -> Watching:
+        with self._forward.hidden():
+            result, error = yield
+        if error is None:
+            self._forward.created(result, data)
+
+    def _switching(self, enabled: bool) -> Watching:
+        self._forward.switching(enabled)
+        yield
+
+    def _exporting(self, how: How, tensor: Tensor, *args: object, **kwargs: object) -> Watching:
+        yield
+        through = {code.co_name for code, _ in calling_stack() if is_library(code.co_filename)}
+        if through.isdisjoint(_ONLY_SHOWN):
+            self._forward.cut(tensor, "item" if through & {"_float_", "tolist"} else how)
+
+    def _detaching(self, tensor: Tensor) -> Watching:
+        result, error = yield
+        if error is None:
+            self._forward.cut(tensor, "detach", result)
+
+    def _stopping(self, how: How, tensor: Tensor, stop: bool = True) -> Watching:
+        # To stop a parameter's gradient is to freeze it.
+        if stop is True and not tensor.is_leaf:
+            self._forward.cut(tensor, how, tensor)
+        yield
+
+    def _overwriting(self, target: Tensor, *args: object, **kwargs: object) -> Watching:
+        _, error = yield
+        if error is None:
+            self._forward.overwritten(target, [args, kwargs])
+
+    def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
+        self._monitor.optimizer_stepped(_parameters(optimizer))
+        yield
+
+    def _scaled(self, scaler: Any, optimizer: Any, *args: object, **kwargs: object) -> Watching:
+        _, error = yield
+        if error is None and scaler._enable:
+            self._monitor.scaler_decided(_parameters(optimizer), bool(scaler._cache_found_inf))
+
+
+def _parameters(optimizer: Any) -> list[Tensor]:
+    return list(tensors_in(optimizer._parameter_list, paddle.Tensor))

@@ -1,0 +1,69 @@
+"""Paddle's nodes take no attribute and no weak reference, so we keep our notes in their hooks."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sot_notebook.adapters.autograd.nodes import Node
+from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.passes import Port
+
+
+@dataclass(eq=False)
+class Entry:
+    """One live node of Paddle's. It is held by a hook on that node, or on one that leads to it."""
+
+    node: Node
+    behind: Sequence["Entry"] = ()
+    targets: Sequence[Port] = ()
+    """Where its gradients go, in order."""
+    operands: dict[str, Tensor | float] = field(default_factory=dict)
+    """Paddle shows no saved tensor. These are the forward call's own, without their history."""
+    versions: dict[str, int] = field(default_factory=dict)
+    made_at: int = 0
+    """How many writes had been seen by then."""
+    tapped: set[int] = field(default_factory=set)
+    """The outputs that have a hook of ours."""
+
+    def overwritten(self) -> Iterator[str]:
+        """The operands that have been written to since, the result first."""
+        for name, version in reversed(self.versions.items()):
+            operand: Tensor = self.operands[name]
+            if operand.inplace_version != version:
+                yield name
+
+
+@dataclass(frozen=True, slots=True)
+class Tap:
+    """A hook on one output of a node. It leaves the gradient as it is."""
+
+    entry: Entry
+    output: int
+    listener: Callable[[Entry, int, Tensor], None]
+
+    def __call__(self, gradient: Tensor) -> None:
+        self.listener(self.entry, self.output, gradient)
+
+
+class Entries:
+    """Finds the entry of a node. One never outlives its node, whose address may be used again."""
+
+    def __init__(self) -> None:
+        self._by_address: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
+        self._by_node: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
+
+    def at(self, native: Any) -> Entry | None:
+        return self._by_address.get(native.node_ptr())
+
+    def of(self, node: object) -> Entry | None:
+        return self._by_node.get(id(node))
+
+    def add(self, native: Any, node: Node) -> Entry:
+        entry = self._by_address[native.node_ptr()] = self._by_node[id(node)] = Entry(node)
+        return entry
+
+    def close(self) -> None:
+        """A hook cannot be taken off a node whose tensor has gone, but it can be emptied."""
+        for entry in list(self._by_address.values()):
+            entry.operands, entry.versions = {}, {}
