@@ -95,7 +95,10 @@ class TranslationLog:
         lookups = [replace(lookup, count=count) for lookup, count in self._lookups.values()]
         missed = {attempt.graph for lookup in lookups for attempt in lookup.attempts}
         graphs = self._graphs.values()
-        shown = {graph.id for graph in graphs if graph.ops or graph.id in missed}
+        served = {lookup.graph for lookup in lookups}
+        # A producer that cannot see lookups reports none, and all its graphs count as used.
+        used = {g.id for g in graphs if g.ops and (g.id in served or g.id not in missed)}
+        shown = used | missed
         return Translation(
             producer=self.producer,
             environment=self.environment,
@@ -103,8 +106,8 @@ class TranslationLog:
             codes=tuple(self._codes),
             steps=steps,
             steps_dropped=dropped,
-            graphs=tuple(graph for graph in graphs if graph.ops),
-            empty_graphs=tuple(graph for graph in graphs if not graph.ops and graph.id in shown),
+            graphs=tuple(graph for graph in graphs if graph.id in used),
+            empty_graphs=tuple(graph for graph in graphs if graph.id in missed and graph.id not in used),
             lookups=tuple(lookup for lookup in lookups if lookup.attempts or lookup.graph in shown),
             recompiles=tuple(self._recompiles),
             breaks=tuple(self._breaks.values()),

@@ -237,7 +237,7 @@ class Translation:
     graphs: tuple[Graph, ...] = ()
     """The entries that were built or run and hold at least one op."""
     empty_graphs: tuple[Graph, ...] = ()
-    """Entries without ops, kept only where a lookup or recompile refers to their guards."""
+    """Entries that hold no op or served no call, kept because a miss refers to their guards."""
     lookups: tuple[Lookup, ...] = ()
     recompiles: tuple[Recompile, ...] = ()
     breaks: tuple[Stop, ...] = ()

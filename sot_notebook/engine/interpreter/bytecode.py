@@ -90,8 +90,8 @@ def is_delegating(instruction: Instruction) -> bool:
 
 
 def first_line(code: CodeType) -> int:
-    """A cell's statement claims to start at line 1, wherever it stands."""
-    lines = (line for _, _, line in code.co_lines() if line)
+    """A cell's statement claims to start at line 1, which is the magic's."""
+    lines = (line for _, _, line in code.co_lines() if line and line > 1)
     return next(lines, 1) if code.co_name == "<module>" else code.co_firstlineno
 
 

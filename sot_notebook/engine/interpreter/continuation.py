@@ -157,5 +157,5 @@ def _encode(opname: str, arg: int) -> bytes:
     prefix = _encode("EXTENDED_ARG", arg >> 8) if arg > 255 else b""
     number = dis.opmap[opname]
     caches: Any = getattr(opcode, "_inline_cache_entries", {})
-    count = caches.get(opname, 0) if isinstance(caches, dict) else caches[number]
+    count = caches[number] if isinstance(caches, list) else caches.get(opname, 0)
     return prefix + bytes((number, arg & 255)) + bytes(2 * count)

@@ -1,6 +1,8 @@
 """Holds Ctrl-C back while the machinery runs, so that it arrives at one of the user's lines."""
 
+import _thread
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from types import CodeType, FrameType, TracebackType
@@ -11,20 +13,25 @@ from sot_notebook.engine.interpreter import standin
 # The public functions convert to and from enums, which costs more than a cached call.
 _signal: Any = signal._signal  # type: ignore[attr-defined]
 
+_REMIND_AFTER = 0.2
+
 
 class Interrupts:
     """A context in which SIGINT is noted, not handled, unless a real call is running.
 
     `loop` is the code that drives the machine, and `real_call` the code that makes real calls.
-    A second interrupt is never held back.
+    A noted interrupt is sent again shortly, in case a long real call has begun by then.
+    A second one from the user is never held back.
     """
 
-    __slots__ = ("_handler", "_loop", "_real_call", "pending")
+    __slots__ = ("_handler", "_loop", "_real_call", "_reminded", "_reminder", "pending")
 
     def __init__(self, loop: CodeType, real_call: CodeType) -> None:
         self._loop = loop
         self._real_call = real_call
         self._handler: Callable[[int, FrameType | None], Any] | None = None
+        self._reminder: threading.Timer | None = None
+        self._reminded = False
         self.pending = False
 
     def __enter__(self) -> "Interrupts":
@@ -40,20 +47,41 @@ class Interrupts:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        pending = self._settle()
         if self._handler is not None and _signal.getsignal(signal.SIGINT) is self:
             _signal.signal(signal.SIGINT, self._handler)
-        if self.pending:
+        if pending:
             self.deliver()
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self.pending or not self._in_machinery(frame):
+        reminded, self._reminded = self._reminded, False
+        if reminded and not self.pending:
+            return
+        if (self.pending and not reminded) or not self._in_machinery(frame):
             self.deliver(frame)
         else:
             self.pending = True
+            self._reminder = threading.Timer(_REMIND_AFTER, self._remind)
+            self._reminder.start()
+
+    def _remind(self) -> None:
+        self._reminded = True
+        if sys.platform == "win32":
+            _thread.interrupt_main()
+        else:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    def _settle(self) -> bool:
+        """Take the pending interrupt, if there is one, so that no reminder follows."""
+        pending, self.pending = self.pending, False
+        if self._reminder is not None:
+            self._reminder.cancel()
+            self._reminder.join()
+        return pending
 
     def deliver(self, frame: FrameType | None = None) -> None:
         """Run the handler that was there before, which normally raises KeyboardInterrupt."""
-        self.pending = False
+        self._settle()
         handler = self._handler
         while isinstance(handler, Interrupts):
             handler = handler._handler

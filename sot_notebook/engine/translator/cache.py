@@ -1,11 +1,14 @@
 """The entries of one function or cell statement, by the point at which each resumes."""
 
 import weakref
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from sot_notebook.engine.interpreter.machine import Machine
-from sot_notebook.engine.translator.entry import Entry
+from sot_notebook.engine.translator.entry import Entry, Miss
+from sot_notebook.engine.translator.segment import History
 
 Point: TypeAlias = tuple[object, ...]
 
@@ -22,25 +25,39 @@ class Limits:
 
 limits = Limits()
 
+_RESTLESS_AFTER = 4
+
 
 class Cache:
     def __init__(self) -> None:
         # Tuples that are replaced and never changed, so that threads need no lock.
         self.entries: dict[Point, tuple[Entry, ...]] = {}
-        self.volatile: set[str] = set()
-        """The labels of the numbers and dimensions that have been seen to change."""
+        self.history = History()
         self.overflow: dict[Point, str] = {}
         """For each point that is full, what kept changing."""
         _caches.add(self)
 
     def clear(self) -> None:
         self.entries.clear()
-        self.volatile.clear()
+        self.history = History()
         self.overflow.clear()
 
     def add(self, point: Point, entry: Entry) -> None:
         self.entries[point] = (*self.entries.get(point, ()), entry)
         self.overflow.pop(point, None)
+
+    def learn(self, misses: Iterable[tuple[Entry, Miss]]) -> None:
+        """A number goes dynamic when it first changes. A string, more often a mode than data,
+        keeps its guard until it has had several values."""
+        counts: Counter[str] = Counter()
+        for entry, miss in misses:
+            for failure in miss.failures:
+                counts.update(failure.changed)
+                if type(entry.checks[failure.guard].recorded) is not str:
+                    self.history.varying.update(failure.changed)
+        restless = {label for label, count in counts.items() if count >= _RESTLESS_AFTER}
+        self.history.restless |= restless
+        self.history.varying |= restless
 
     def has_room(self, point: Point) -> bool:
         entries = self.entries.get(point, ())

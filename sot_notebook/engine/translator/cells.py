@@ -20,7 +20,7 @@ def run_code(code: CodeType, globals: dict[str, Any], locals: Mapping[str, Any])
     program = program_for(code)
     if stops.runs_natively(program, full_graph=False):
         return eval(code, globals, locals)
-    _statements[id(code)] = _, cache = _statements.pop(id(code), None) or (code, Cache())
+    _statements[id(code)] = _, cache = _statements.pop(id(code), (code, Cache()))
     if len(_statements) > _STATEMENTS_KEPT:
         _statements.popitem(last=False)
     # Running a cell again often redefines its classes. That must not fill the cache for good.

@@ -9,6 +9,8 @@ from types import (
     CodeType,
     FunctionType,
     GeneratorType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
     MethodDescriptorType,
     MethodType,
     ModuleType,
@@ -28,8 +30,11 @@ _AS_REPR = frozenset(
     (type(None), type(...), type(NotImplemented), type(MISSING), bool, float, complex, range, DType,
      Place)
 )  # fmt: skip
-_NAMED = frozenset((FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType))
-_BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
+_NAMED = frozenset(
+    (FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType,
+     MemberDescriptorType, GetSetDescriptorType)
+)  # fmt: skip
+_BRACKETS = {list: ("[", "]"), tuple: ("(", ")"), set: ("{", "}"), frozenset: ("{", "}")}
 _name_of = vars(type)["__name__"].__get__
 _args_of = vars(BaseException)["args"].__get__
 

@@ -176,14 +176,13 @@ class Driver:
         if not has_room:
             self._leave(Reason.CACHE_LIMIT, cache.overflow.setdefault(point, _unsteady(misses)))
             return None
-        for _, miss in misses:
-            cache.volatile.update(label for failure in miss.failures for label in failure.changed)
+        cache.learn(misses)
         steppers = [reporter.stepper for reporter in self.reporters]
         for stepper in steppers:
             stepper.finish(vm.exceptions.in_flight)
         numbers = [stepper.number for stepper in steppers]
         try:
-            entry = record(vm, cache.volatile, stops.upcoming_place(vm), steppers)
+            entry = record(vm, cache.history, stops.upcoming_place(vm), steppers)
         except RecorderFault as fault:
             entry, complaint = None, str(fault)
         if entry is None:
@@ -251,6 +250,6 @@ def _name(frame: Frame) -> str:
 def _unsteady(misses: Sequence[tuple[Entry, Miss]]) -> str:
     """The subject of the guard that failed in the most entries."""
     subjects = [
-        entry.checks[each.index].subject for entry, miss in misses for each in miss.failures
+        entry.checks[each.guard].subject for entry, miss in misses for each in miss.failures
     ]
     return f"{max(subjects, key=subjects.count)} keeps changing" if subjects else "no entry matches"

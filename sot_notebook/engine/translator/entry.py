@@ -9,7 +9,7 @@ from sot_notebook.engine.translator import runtime
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.emit import Emitter, Listing
 from sot_notebook.engine.translator.reasons import Reason
-from sot_notebook.engine.translator.segment import Segment, render_label
+from sot_notebook.engine.translator.segment import Segment, guard_text, render_label
 from sot_notebook.engine.translator.variables import (
     Effect,
     Guard,
@@ -37,10 +37,10 @@ class Check:
 
 
 class Failure(NamedTuple):
-    index: int
+    guard: int
     actual: str
     changed: tuple[str, ...]
-    """The labels of the numbers and dimensions that should be dynamic from now on."""
+    """The labels of the scalars and dimensions that differ only in value."""
 
 
 @dataclass(slots=True)
@@ -137,7 +137,7 @@ class Entry:
 
     def failure(self, index: int, actual: Any) -> Failure:
         check, changed = self.checks[index], []
-        if check.kind == "number" and type(actual) is type(check.recorded):
+        if check.kind == "scalar" and type(actual) is type(check.recorded):
             changed = [check.subject]
         elif check.kind == "shape" and len(actual) == len(check.recorded):
             pairs = enumerate(zip(check.recorded, actual, strict=True))
@@ -147,8 +147,10 @@ class Entry:
 
 
 def _check(guard: Guard) -> Check:
-    text, subject = (render_label(each, guard.operands) for each in (guard.test, guard.probe))
-    return Check(text, subject, guard.expected, guard.place, guard.kind, guard.recorded)
+    subject = render_label(guard.probe, guard.operands)
+    return Check(
+        guard_text(guard), subject, guard.expected, guard.place, guard.kind, guard.recorded
+    )
 
 
 def _op(operation: Operation, emitter: Emitter) -> Op:

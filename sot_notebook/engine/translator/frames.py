@@ -114,7 +114,7 @@ class Frames:
             if first is not None and item is not first[index]:
                 write(f"{{1}}.locals[{index}] = {{0}}", item)
             if item.dynamic and type(item.value) in MAY_VARY:
-                self.segment.volatile.add(frame.program.slots[index])
+                self.segment.history.varying.add(frame.program.slots[index])
         write_list("stack")
         if frame.handled or first is not None:
             write_list("handled")

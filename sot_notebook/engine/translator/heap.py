@@ -133,8 +133,7 @@ class Heap:
             variable = self.segment.constant(value)
         else:
             template = display_template(tuple, len(parts))
-            variable = self.segment.derive(value, template, *parts)
-            variable.typed = True
+            variable = self.segment.derive(value, template, *parts, label="", stage=Stage.COMMIT)
         variable.parts = parts
         return variable
 

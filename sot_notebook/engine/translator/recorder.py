@@ -14,7 +14,7 @@ from sot_notebook.engine.translator import rules
 from sot_notebook.engine.translator.frames import Frames
 from sot_notebook.engine.translator.heap import Heap
 from sot_notebook.engine.translator.runtime import callers_exception
-from sot_notebook.engine.translator.segment import Segment, call_template
+from sot_notebook.engine.translator.segment import History, Segment, call_template
 from sot_notebook.engine.translator.variables import Place, Variable
 
 
@@ -25,9 +25,9 @@ def place_of(vm: Machine) -> Place:
 
 
 class Recorder:
-    def __init__(self, vm: Machine, volatile: set[str]) -> None:
+    def __init__(self, vm: Machine, history: History) -> None:
         self.vm = vm
-        self.segment = Segment(lambda: place_of(vm), volatile)
+        self.segment = Segment(lambda: place_of(vm), history)
         self.heap = Heap(self.segment)
         self.frames = Frames(vm, self.segment)
         self.graph = rules.GraphState()

@@ -11,6 +11,7 @@ from sot_notebook.engine.translator.cache import limits
 from sot_notebook.engine.translator.entry import Ending, Entry
 from sot_notebook.engine.translator.reasons import Break
 from sot_notebook.engine.translator.recorder import Recorder
+from sot_notebook.engine.translator.segment import History
 from sot_notebook.engine.translator.stepper import Stepper
 from sot_notebook.engine.translator.variables import Place
 
@@ -22,9 +23,9 @@ class RecorderFault(Exception):
     """A bug of ours. The machine holds real values again, and its next action is still to run."""
 
 
-def record(vm: Machine, volatile: set[str], start: Place, steppers: Sequence[Stepper]) -> Entry:
+def record(vm: Machine, history: History, start: Place, steppers: Sequence[Stepper]) -> Entry:
     frame_count = len(vm.frames)
-    vm.semantics = rec = Recorder(vm, volatile)
+    vm.semantics = rec = Recorder(vm, history)
     try:
         ending = _run(rec, steppers)
         rec.heap.guard_distinctness()

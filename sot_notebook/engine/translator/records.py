@@ -8,19 +8,23 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Set
+from types import FunctionType, MethodType
 from typing import Any
 
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.translator.describe import describe, type_name
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.runtime import keys_of, read_field
-from sot_notebook.engine.translator.segment import NUMBERS, SCALARS, Segment, slots
+from sot_notebook.engine.translator.segment import NUMBERS, SCALARS, Kinds, Segment, slots
 from sot_notebook.engine.translator.variables import Variable
 
 LONG = 256
 """A container with more items than this is not guarded item by item."""
 
 EVERYTHING: Any = object()
+
+_NEVER_EMPTY = Kinds(FunctionType, MethodType)
+"""Types that cannot be subclassed and whose fields always hold something."""
 
 
 class Record:
@@ -98,7 +102,7 @@ class ListRecord(Record):
         """All the items, to be changed in step with the real list."""
         if self.items is None:
             length = self.first_length()
-            keeps_growing = length.label in self.segment.volatile and length.value
+            keeps_growing = length.label in self.segment.history.restless and length.value
             if length.value > LONG or (keeps_growing and type(self.real[0]) in NUMBERS):
                 raise Break(Reason.BULK, "list")
             indexes = map(self.segment.constant, range(self.segment.fix(length)))
@@ -155,7 +159,7 @@ class DictRecord(Record):
             self.entries[key.value] = item
         self.blurred |= not key.known
         if item.dynamic and self.prefix is not None:
-            self.segment.volatile.add(self._label(key))
+            self.segment.history.varying.add(self._label(key))
         template = "{0}[{1}] = {2}" if type(self.real) is dict else self._method("__setitem__", 2)
         self.log(key.value if key.known else EVERYTHING, template, key, item)
 
@@ -240,8 +244,11 @@ class FieldRecord(Record):
             if not self.variable.fresh:
                 self.read.add(descriptor)
                 label = label or f"{self.variable.label}.{descriptor.__name__}"
-                operand = self.segment.constant(descriptor)
-                field = self.part(value, "read_field({0}, {1})", operand, label=label)
+                if descriptor.__objclass__ in _NEVER_EMPTY:
+                    field = self.part(value, f"{{0}}.{descriptor.__name__}", label=label)
+                else:
+                    operand = self.segment.constant(descriptor)
+                    field = self.part(value, "read_field({0}, {1})", operand, label=label)
             elif self.variable.parts is None and _is_plain(value):
                 field = self.segment.constant(value)  # Whoever made it put in all that varies.
             else:

@@ -1,9 +1,11 @@
 """Tells the logs that are attached to this thread what the translator does."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from sot_notebook.engine.nn.paths import layer_path
 from sot_notebook.engine.state import state
@@ -26,7 +28,7 @@ from sot_notebook.trace.translation import (
     Stop,
 )
 
-_ABOUT_TENSORS = Reason.TENSOR_BRANCH, Reason.TENSOR_VALUE, Reason.OP_RAISED, Reason.REQUESTED
+_ALWAYS_NEWS = Reason.TENSOR_BRANCH, Reason.OP_RAISED, Reason.REQUESTED
 
 
 class Reporter:
@@ -47,7 +49,7 @@ class Reporter:
         """`step` is the number that the recording's first step got."""
         graph, where = self._graph(entry, step), self._locate(entry.start)
         attempts = tuple(self._attempt(*each) for each in misses if each[1].failures)
-        outcome = "miss" if attempts else "first"
+        outcome: Literal["miss", "first"] = "miss" if attempts else "first"
         self.log.add_lookup(Lookup(where.function, where, outcome, graph, attempts))
         if attempts:
             closest = min(
@@ -106,10 +108,10 @@ def make_stop(reason: Reason, subject: str, location: Location) -> Stop:
     return Stop(
         kind=reason.kind,
         location=location,
-        reason=explanation.text.format(subject),
+        reason=re.sub(r"\ba (?=[aeioAEIO])", "an ", explanation.text.format(subject)),
         hint=explanation.hint,
         layer=layer_path(state.layers),
-        expected=explanation.expected or (scripting and reason not in _ABOUT_TENSORS),
+        expected=explanation.expected or (scripting and reason not in _ALWAYS_NEWS),
     )
 
 

@@ -27,14 +27,15 @@ class Abandoned(Exception):
 
 def undoably(function: Callable[..., Any], *args: Any) -> Any:
     """Call `function`. If it raises, put back every tensor, generator and mode first."""
-    outer, modes = state.undo, (state.grad_enabled, state.amp, state.layers)
+    outer = state.undo
+    modes = state.grad_enabled, state.grad_switch, state.amp, state.layers
     state.undo = undo = []  # type: ignore[var-annotated]
     try:
         return function(*args)
     except BaseException as error:
         for restore in reversed(undo):
             restore()
-        state.grad_enabled, state.amp, state.layers = modes
+        state.grad_enabled, state.grad_switch, state.amp, state.layers = modes
         if not isinstance(error, Exception):
             raise
         raise Abandoned(*(error.args if type(error) is Mismatch else ())) from None

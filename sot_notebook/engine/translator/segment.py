@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from sot_notebook.engine.devices import Place as Device
@@ -40,11 +41,20 @@ MAY_VARY = Kinds(int, float, str)
 _LONGEST_LABEL = 100
 
 
+@dataclass(slots=True)
+class History:
+    """What earlier recordings of the same function have learned, by label."""
+
+    varying: set[str] = field(default_factory=set)
+    """Scalars and dimensions to treat as dynamic."""
+    restless: set[str] = field(default_factory=set)
+    """Values that have failed the guards of several entries at once."""
+
+
 class Segment:
-    def __init__(self, place: Callable[[], Place], volatile: set[str]) -> None:
+    def __init__(self, place: Callable[[], Place], history: History) -> None:
         self.place = place
-        self.volatile = volatile
-        """Labels of the numbers and dimensions that have been seen to change."""
+        self.history = history
         self.lines: list[Variable | Guard | Effect | Operation] = []
         self.required: list[Variable] = []
         """Values that must be worked out on replay even if unused, because that can raise."""
@@ -78,7 +88,7 @@ class Segment:
         if len(label) > _LONGEST_LABEL:
             label = self.temporary()
         variable = Variable(value, stage, template, operands, label)
-        variable.dynamic = label in self.volatile and type(value) in MAY_VARY
+        variable.dynamic = label in self.history.varying and type(value) in MAY_VARY
         self.lines.append(variable)
         return variable
 
@@ -123,7 +133,9 @@ class Segment:
         if not variable.known:
             self._absorb_type_guard(variable)
             value = self.constant(variable.value)
-            self.guard("{0} is {1}", "{0}", value.label, variable, value)
+            guard = self.guard("{0} is {1}", "{0}", value.label, variable, value)
+            if value.label == variable.label:
+                guard.text = f"{value.label} is <{type_name(value.value)} {value.label}>"
             self._now_typed(variable)
             variable.known = True
         return variable.value
@@ -142,8 +154,8 @@ class Segment:
             test = f"type({{0}}) is {{2}} and {test}"
         operands = variable, self.constant(expected), self.constant(kind)
         guard = self.guard(test, "{0}", describe(value), *operands)
-        if kind in NUMBERS:
-            guard.kind, guard.recorded = "number", value
+        if kind in MAY_VARY or kind is range:
+            guard.kind, guard.recorded = "scalar", value
         self._now_typed(variable)
         variable.known = True
         return value
@@ -209,6 +221,10 @@ class Segment:
                 line.value = None
         for constant in self._constants.values():
             constant.value = None
+
+
+def guard_text(guard: Guard) -> str:
+    return guard.text or render_label(guard.test, guard.operands)
 
 
 def render_label(template: str, operands: Sequence[Variable]) -> str:

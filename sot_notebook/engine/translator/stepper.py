@@ -12,7 +12,7 @@ from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.interpreter.program import Program
 from sot_notebook.engine.interpreter.raising import CAUSE, CONTEXT
 from sot_notebook.engine.translator.describe import describe
-from sot_notebook.engine.translator.segment import Segment, render_label
+from sot_notebook.engine.translator.segment import Segment, guard_text, render_label
 from sot_notebook.engine.translator.variables import Effect, Guard, Operation, Stage, Variable
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
@@ -106,9 +106,7 @@ class Stepper:
         if step is None:
             return
         shown = [
-            Event("guard", render_label(each.test, each.operands))
-            if isinstance(each, Guard)
-            else each
+            Event("guard", guard_text(each)) if isinstance(each, Guard) else each
             for each in events
             if not isinstance(each, Guard) or (each.needed and not each.loose)
         ]
@@ -166,10 +164,12 @@ def _handlers(program: Program, instruction: bytecode.Instruction) -> Iterable[H
         if block.kind != "except":
             # A handler opens with instructions that have no line; its first line comes after.
             first = program.instructions[block.target]
-            while not first.has_line and first.next is not None:
+            while not first.has_line and first.opname != "RERAISE" and first.next is not None:
                 first = first.next
             kind: Any = "table" if block.kind == "row" else "block"
-            yield Handler(kind, block.target, first.lineno, block.covers)
+            yield Handler(
+                kind, block.target, first.lineno if first.has_line else None, block.covers
+            )
 
 
 def _listing(program: Program) -> Iterable[Instruction]:

@@ -71,11 +71,13 @@ class Guard:
     operands: tuple[Variable, ...]
     expected: str
     place: Place
-    kind: Literal["type", "number", "shape", "other"] = "other"
+    kind: Literal["type", "scalar", "shape", "other"] = "other"
     recorded: Any = None
-    """For a number or a shape, its value: a miss uses it to tell what should go dynamic."""
+    """For a scalar or a shape, its value: a miss uses it to tell what should go dynamic."""
     protects: bool = True
     """Whether later reads of the first operand are unsafe once this has failed."""
+    text: str = ""
+    """How to show the test, if putting labels into it would read badly."""
     needed: bool = True
     loose: bool = False
     """Whether it only rules out MISSING, which is not worth a mention in a step."""

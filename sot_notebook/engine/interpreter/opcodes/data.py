@@ -30,7 +30,10 @@ _OPERATORS = {
 _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
 _BY_SYMBOL = {"[]": operator.getitem}
 _CONVERSIONS = {1: str, 2: repr, 3: ascii}
-_INTRINSICS = {"INTRINSIC_UNARY_POSITIVE": operator.pos, "INTRINSIC_LIST_TO_TUPLE": tuple}
+_INTRINSICS: dict[str, Any] = {
+    "INTRINSIC_UNARY_POSITIVE": operator.pos,
+    "INTRINSIC_LIST_TO_TUPLE": tuple,
+}
 
 for _symbol, (_opname, _name) in _OPERATORS.items():
     _BY_SYMBOL[_symbol] = getattr(operator, f"__{_name}__")

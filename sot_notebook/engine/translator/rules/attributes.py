@@ -99,6 +99,8 @@ def get_attribute(
     text, kind = _name(rec, name), rec.type_of(owner)
     if kind in TENSORS and (known := tensors.attribute(rec, owner, text)):
         return known
+    if kind is ModuleType and owner.stage is Stage.CONSTANT:
+        return rec.constant(getattr(owner.value, text))  # Only a polyfill's globals are constants.
     found = _find(rec, owner, kind, text)
     if isinstance(found, Variable):
         return found
@@ -166,7 +168,7 @@ def _hook(rec: Recorder, owner: Variable, kind: type) -> Pending | None:
     hook = rec.heap.class_attribute(kind, "__getattr__")
     if hook is not None and rec.type_of(hook) is not FunctionType:
         raise unmodelled("the __getattr__ of {}", owner)
-    return hook and Pending(hook, (owner,))
+    return None if hook is None else Pending(hook, (owner,))
 
 
 def _find(rec: Recorder, owner: Variable, kind: type, name: str) -> Found:
@@ -247,7 +249,7 @@ def _bind(rec: Recorder, attribute: Variable, owner: Variable | None, cls: type)
     elif kind is property:
         return _accessor(rec, attribute, "fget", owner)
     elif kind is _TupleGetter:
-        return rec.heap.tuple_items(owner)[rec.pin(attribute).__reduce__()[1][0]]
+        return rec.heap.tuple_items(owner)[int(rec.pin(attribute).__reduce__()[1][0])]
     elif kind in _FIELDS:
         return _read_field(rec, owner, rec.pin(attribute))
     raise unmodelled("a {} descriptor", attribute)

@@ -92,7 +92,7 @@ def allocate(
 def initialize(function: Any, rec: Recorder, error: Variable, /, *args: Variable) -> Variable:
     record = rec.heap.exception(error)
     _really(function, error, *args)
-    record.log_call(function, *args)
+    record.log_call(function, *args, key=ARGS)
     _keep_arguments(rec, error, args, function.__objclass__)
     return rec.constant(None)
 

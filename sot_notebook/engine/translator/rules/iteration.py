@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from sot_notebook.engine.interpreter import (
     primitives,
 )
+from sot_notebook.engine.interpreter.generators import idle
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.describe import describe
@@ -127,7 +128,7 @@ def _follow(
         if owner is list:
             return function(rec.heap.list_record(source).open())  # type: ignore[no-any-return]
         if kind is range:
-            if real[LONG:] or (source.dynamic and not source.known and in_loop):
+            if real[LONG:] or (in_loop and source.label in rec.segment.history.restless):
                 raise Break(Reason.BULK, "range")
             return map(rec.constant, function(concrete(rec, source)))
         view = rec.heap.find(source, View) if kind in VIEWS else None
@@ -155,7 +156,8 @@ def next_item(rec: Recorder, iterator: Variable, default: Variable | None = None
     method = rec.heap.class_attribute(kind, "__next__")
     if method is not None and type(method.value) is FunctionType:
         return rec.invoke(polyfills.next_or, method, fallback, iterator)
-    if kind in LOOP_ITERATORS and rec.vm.frames[-1].instruction.opname == "FOR_ITER":
+    top = rec.vm.frames[-1]
+    if kind in LOOP_ITERATORS and (top.program.transparent or top.instruction.opname == "FOR_ITER"):
         raise Break(None)
     raise iteration_break(iterator.value)
 
@@ -206,12 +208,12 @@ def adapt(function: Any, rec: Recorder, /, *args: Variable, **kwargs: Variable) 
     return variable
 
 
-@rule(polyfills.idle)
+@rule(idle)
 def count_on(rec: Recorder, counter: Variable) -> Variable:
     if rec.heap.find(counter, Adapter) is None:
         raise Break(None)
     rec.segment.effect([counter], "idle({0})", counter)
-    return rec.constant(polyfills.idle(counter.value))
+    return rec.constant(idle(counter.value))
 
 
 @family(any, all)

@@ -104,7 +104,7 @@ def get_item(method: Any, rec: Recorder, sequence: Variable, index: Variable, /)
         if record.items is None and not record.appended and -size <= index.value < size:
             return record.first_item(data)
         if record.items is None and data.known and -len(record.appended) <= index.value < 0:
-            return record.appended[index.value]  # type: ignore[no-any-return]
+            return record.appended[int(index.value)]
     items, position = _own_items(rec, sequence), _position(rec, index)
     rec.attempt(method, sequence, index)
     return _like(rec, sequence, items[position]) if type(position) is slice else items[position]
@@ -147,7 +147,7 @@ def change(method: Any, rec: Recorder, target: Variable, /, *args: Variable) -> 
         args = args[0], rec.heap.new_tuple(shadow[1])
     rec.attempt(method, target, *args)
     record.log_call(method, *args)
-    return method(items, *shadow) or rec.constant(None)  # type: ignore[no-any-return]
+    return method(items, *shadow) or rec.constant(None)
 
 
 @rule(list.remove)

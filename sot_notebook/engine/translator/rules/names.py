@@ -43,7 +43,8 @@ def _namespace(rec: Recorder, variable: Variable) -> DictRecord:
 def load_name(rec: Recorder, function: Variable, name: Variable, *first: Variable) -> Variable:
     if is_transparent(function.value.__code__):
         return rec.constant(primitives.load_name(function.value, name.value))
-    for source in (*first, "__globals__", "__builtins__"):
+    sources: tuple[Variable | str, ...] = *first, "__globals__", "__builtins__"
+    for source in sources:
         scope = field_of(rec, function, source) if isinstance(source, str) else source
         if found := _namespace(rec, scope).get(name):
             return found

@@ -157,10 +157,18 @@ def text(function: Any, rec: Recorder, /, *args: Variable) -> Any:
                 return rec.invoke(polyfills.checked_text, name, method, value)
         if rec.pin(method) is not vars(object)[name]:
             break
-    if method.value in _EXCEPTION_TEXT and len(args) == 1:
-        concrete(rec, rec.heap.exception(value).get(ARGS))
-        return rec.constant(function(value.value))
+    if method is not None and method.value in _EXCEPTION_TEXT and len(args) == 1:
+        return _exception_text(rec, function, value)
     return compute(rec, function, args)
+
+
+def _exception_text(rec: Recorder, function: Any, error: Variable) -> Variable:
+    record = rec.heap.exception(error)
+    data = snapshot(rec, record.get(ARGS))
+    if data.stage is not Stage.CONSTANT and not error.fresh and ARGS not in record.written:
+        return _replayed(rec, function(error.value), function, [error], (), None)
+    fix_all(rec, data)
+    return rec.constant(function(error.value))
 
 
 _EXCEPTION_TEXT = (

@@ -209,6 +209,12 @@ def switch_mode(function: Any, rec: Recorder, /, *args: Variable) -> Variable:
 # Attributes
 
 
+@family(Tensor.is_floating_point, Tensor.element_size)
+def ask_of_dtype(method: Any, rec: Recorder, tensor: Variable, /) -> Variable:
+    rec.pin(rec.invoke(getattr, tensor, "dtype"))
+    return rec.constant(method(tensor.value))
+
+
 def dimensions(rec: Recorder, tensor: Variable) -> Sequence[Variable]:
     """Guard a tensor's shape but for the sizes that vary, and an input's element type too."""
     graph, segment, real = rec.graph, rec.segment, tensor.value

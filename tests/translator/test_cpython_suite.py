@@ -1,0 +1,46 @@
+"""CPython's own tests of exceptions and grammar, with each test method run through `to_static`."""
+
+import importlib
+import unittest
+import warnings
+
+import pytest
+
+import sot_notebook
+from sot_notebook.engine.jit import to_static
+
+MODULES = "test_exception_variations", "test_raise", "test_with", "test_grammar", "test_exceptions"
+
+# Each is a limit that docs/translator.md states.
+LIMITS = {}
+
+
+def methods(suite):
+    for each in suite:
+        yield from methods(each) if isinstance(each, unittest.TestSuite) else [each]
+
+
+def passes(test, wrap):
+    """None for a test that is skipped here."""
+    name = test.id().rpartition(".")[2]
+    fresh, result = type(test)(name), unittest.TestResult()
+    setattr(fresh, name, wrap(getattr(fresh, name)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fresh.run(result)
+    return None if result.skipped else result.wasSuccessful()
+
+
+def test_cpython_tests_pass_translated(capsys):
+    pytest.importorskip("test.test_exceptions", reason="this Python ships no test package")
+    modules = [importlib.import_module(f"test.{name}") for name in MODULES]
+    suites = map(unittest.defaultTestLoader.loadTestsFromModule, modules)
+    tests = [test for test in methods(suites) if passes(test, lambda method: method)]
+    with sot_notebook.record(max_steps=0) as trace:
+        failed = {test.id().rpartition(".")[2] for test in tests if not passes(test, to_static)}
+    refused = sum(stop.count for stop in trace.fallbacks)
+    with capsys.disabled():
+        print(f"\nCPython tests: {len(tests) - len(failed)}/{len(tests)}; {refused} fallbacks")
+    assert failed <= LIMITS.keys()
+    assert len(failed) <= 0.02 * len(tests)
+    assert "internal" not in {stop.kind for stop in trace.fallbacks}
