@@ -20,6 +20,7 @@ from sot_notebook.engine.interpreter import (
 )
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.state import enter_layer, leave_layer, swap_amp, swap_grad_enabled
+from sot_notebook.engine.tensor import Tensor
 from sot_notebook.engine.tensor import describe as describe_tensor
 from sot_notebook.engine.translator import runtime
 from sot_notebook.engine.translator.describe import describe
