@@ -82,7 +82,13 @@ class CellCompiler:
         shell, compiler = self._shell, self._shell.compile
         # The transforms drop blank lines at the start, so those are counted first.
         blank = body[: len(body) - len(body.lstrip())].count("\n")
-        source = "\n" * (position.lineno - 1 + blank) + shell.transform_cell(body)
+        above = position.lineno - 1 + blank
+        try:
+            source = "\n" * above + shell.transform_cell(body)
+        except SyntaxError as error:
+            if error.lineno is not None:
+                error.lineno += above
+            raise
         # A kernel names the file after raw_code, which must not be that of a plain cell.
         filename = compiler.cache(source, position.cell, raw_code=f"%%sot_notebook{source}")
         nodes = shell.transform_ast(compiler.ast_parse(source, filename=filename)).body

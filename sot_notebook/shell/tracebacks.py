@@ -64,7 +64,7 @@ def _trim(error: BaseException, chain: list[TracebackType]) -> bool:
 
 
 def _is_users(frame: FrameType) -> bool:
-    return not (is_own_frame(frame) or is_library(frame.f_code.co_filename))
+    return not (is_plumbing(frame) or is_library(frame.f_code.co_filename))
 
 
 def _is_magic(entry: TracebackType) -> bool:

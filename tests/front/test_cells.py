@@ -147,6 +147,11 @@ def test_syntax_error_names_its_line(run, ns, magic, bad):
     assert "a" not in ns
 
 
+def test_bad_dedent_names_its_line(run, magic):
+    error = run(f"{magic}\nif 1:\n        a = 1\n    b = 2", fails=True).error
+    assert (type(error), error.lineno) == (IndentationError, height(magic) + 3)
+
+
 @pytest.mark.parametrize("body", ["", "\n\n", "# only a comment"])
 def test_empty_cell(run, magic, body):
     message = run(f"{magic}\n{body}", fails=True).err

@@ -29,6 +29,12 @@ def test_caught_exception_enters_and_leaves_the_exception_stack(run, ns):
     assert "KeyError('k') was caught at In [2] line 6" in outcome.out
 
 
+def test_escaping_error_is_reported_once(run):
+    report = run("%%sot\npaddle.ones([2]) + paddle.ones([3])", fails=True).out.split("-----")[0]
+    assert "ended the run." in " ".join(report.split())
+    assert report.count("ValueError") == 1
+
+
 def test_changed_global_is_named_with_both_values(run, ns):
     run("""
         mode = "relu"

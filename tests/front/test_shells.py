@@ -88,3 +88,49 @@ x = paddle.to_tensor([0.0], stop_gradient=False)
     assert "ZeroDivisionError" in done.stdout
     assert "run_line_magic" not in done.stdout
     assert done.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "wrap", "tensor"),
+    [
+        pytest.param(
+            "torch",
+            "torch.compile(f, backend='eager')",
+            "torch.zeros(2, requires_grad=True)",
+            marks=pytest.mark.torch,
+        ),
+        pytest.param(
+            "paddle",
+            "paddle.jit.to_static(f, backend=None)",
+            "paddle.to_tensor([0.0, 0.0], stop_gradient=False)",
+            marks=pytest.mark.paddle,
+        ),
+    ],
+)
+def test_cell_that_imports_a_real_framework(python, name, wrap, tensor):
+    cell = f"""%%sot -q -o trace
+%%backward_debug -q -o report
+early = {name!r} in sys.modules
+import {name}
+def f(x):
+    return x * 2 + 1
+x = {tensor}
+{wrap}(x.detach())
+x.sqrt().sum().backward()
+"""
+    source = f"""
+        import sys
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance(user_ns=globals())
+        shell.run_cell("%load_ext sot_notebook")
+        for _ in range(2):
+            shell.run_cell({cell!r}).raise_error()
+            line = report.findings[0].origin.lineno
+            print(early, trace.producer, report.producer, bool(trace.steps), line)
+    """
+    done = python("cell.py", files={"cell.py": source})
+    # As without the magic: to Dynamo a redefined function is new, and to Paddle it is the same.
+    assert done.stdout.splitlines() == [
+        f"False {name} {name} True 9",
+        f"True {name} {name} {name == 'torch'} 9",
+    ]

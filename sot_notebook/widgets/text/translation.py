@@ -5,6 +5,7 @@ from functools import partial
 
 from sot_notebook.trace.translation import Raised, Recompile, Stop, Translation
 from sot_notebook.widgets.text.layout import (
+    MAX_ENTRIES,
     counted,
     entry,
     footer,
@@ -15,6 +16,7 @@ from sot_notebook.widgets.text.layout import (
 )
 
 _MAX_GUARDS = 4
+_COMPARED_LETTERS = 70
 
 
 def translation_lines(run: Translation) -> Iterator[str]:
@@ -28,7 +30,8 @@ def translation_lines(run: Translation) -> Iterator[str]:
     yield from limited(_by_cause(run.recompiles), _recompiles, "recompiles")
     yield from limited(run.exceptions, partial(_raised, run.error), "exceptions")
     yield from limited(_by_line(expected), _expected, "breaks")
-    yield from footer(run.notes, run.error)
+    explained = any(_is_final(raised, run.error) for raised in run.exceptions[:MAX_ENTRIES])
+    yield from footer(run.notes, None if explained else run.error)
 
 
 def _counts(run: Translation, breaks: int, fallbacks: int) -> str:
@@ -49,8 +52,15 @@ def _raised(error: str | None, raised: Raised) -> Iterator[str]:
     if raised.caught:
         fate = f" was caught at {place(raised.caught)}"
     else:
-        fate = " ended the run." if raised.text == error else ": no recorded step caught it."
+        fate = " ended the run." if _is_final(raised, error) else ": no recorded step caught it."
     return entry("exception", place(raised.location), raised.text + fate)
+
+
+def _is_final(raised: Raised, error: str | None) -> bool:
+    """Whether it is the run's error. The two texts are cut short at different lengths."""
+    return (
+        not raised.caught and raised.text[:_COMPARED_LETTERS] == (error or "")[:_COMPARED_LETTERS]
+    )
 
 
 def _by_line(stops: Sequence[Stop]) -> list[Stop]:
