@@ -1,5 +1,6 @@
 """A bare IPython shell with the extension loaded, and a way to run commands."""
 
+import atexit
 import os
 import re
 import subprocess
@@ -31,6 +32,8 @@ def shell(monkeypatch, tmp_path):
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     shell.run_line_magic("load_ext", "sot_notebook")
     yield shell
+    # Each shell's exit handler collects garbage, which adds up to longer than the tests take.
+    atexit.unregister(shell.atexit_operations)
     InteractiveShell.clear_instance()
 
 
