@@ -3,6 +3,8 @@
 Reuse needs no waiting, since a kernel that gets a buffer runs after those that had it before.
 """
 
+import gc
+import weakref
 from collections import defaultdict
 from typing import Any
 
@@ -20,7 +22,7 @@ _spare: defaultdict[tuple[np.dtype[Any], int], list[Flat]] = defaultdict(list)
 class Buffer:
     """Room for at least `count` elements, with anything in it."""
 
-    __slots__ = ("_shelf", "data")
+    __slots__ = ("__weakref__", "data")
 
     def __init__(self, count: int, dtype: DType) -> None:
         stored, capacity = stored_as(dtype), _rounded_up(count)
@@ -29,11 +31,8 @@ class Buffer:
             self.data = shelf.pop()
         except IndexError:
             self.data = _allocate(capacity, stored)
-        self._shelf = shelf
-
-    def __del__(self) -> None:
-        if hasattr(self, "_shelf"):
-            self._shelf.append(self.data)
+        # Not __del__: in a garbage cycle numba would free the memory before that could save it.
+        weakref.finalize(self, shelf.append, self.data)
 
 
 def stored_as(dtype: DType) -> np.dtype[Any]:
@@ -55,6 +54,7 @@ def _allocate(count: int, dtype: np.dtype[Any]) -> Flat:
             # numba has moved this error's class between releases. Its code is the driver's.
             if getattr(error, "code", None) != _OUT_OF_MEMORY:
                 raise
+        gc.collect()
         for shelf in list(_spare.values()):
             shelf.clear()
     raise MemoryError(f"The GPU has no room for another {count * dtype.itemsize:,} bytes")
