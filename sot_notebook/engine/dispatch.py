@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from sot_notebook.engine import offload
+from sot_notebook.engine import fusion, offload
 from sot_notebook.engine.devices import gpus_in_use
 from sot_notebook.engine.nodes import OpNode
 from sot_notebook.engine.observers import installed, notify
@@ -28,6 +28,10 @@ def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
     """Every op goes through here, so the usual case takes no further call but NumPy's."""
     if state.amp is not None and op.primitive is not cast:
         return _apply_auto_cast(op, inputs, attrs)
+    if op.fuses and state.fusing is not None and not installed:
+        output = fusion.put_off(op, inputs, attrs)
+        if output is not None:
+            return _recorded(op, inputs, attrs, output)
     arrays, edges, wanted, dtype, unusual = [], [], 1, None, False
     for tensor in inputs:
         try:
@@ -70,7 +74,8 @@ def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
         if plan is not None:
             for position in plan.blocked:
                 edges[position] = None
-            node = OpNode(op, plan, inputs, attrs, output, edges, capture(_getframe(1)))
+            stack = capture(_getframe(1))
+            node = OpNode(op, plan, inputs, attrs, output, array.shape, edges, stack)
             output._edge = node, 0
     if installed:
         notify("op", op, inputs, attrs, output, node)
@@ -78,6 +83,22 @@ def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
 
 
 Op.__call__ = apply
+
+
+def _recorded(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any], output: Tensor) -> Tensor:
+    """The end of `apply`, for an op that was fused."""
+    if state.grad_enabled and output._dtype.is_floating:
+        edges, wanted = [tensor._edge for tensor in inputs], 1
+        for edge in edges:
+            wanted += wanted if edge is None else wanted + 1
+        if plan := op.plans.get(wanted) or op.plan(wanted):
+            for position in plan.blocked:
+                edges[position] = None
+            stack = capture(_getframe(2))
+            node = OpNode(op, plan, inputs, attrs, output, output._shape, edges, stack)
+            node.journal = state.fusing
+            output._edge = node, 0
+    return output
 
 
 def with_shortcut(op: Op, general: _Operator) -> _Operator:
@@ -95,6 +116,8 @@ def with_shortcut(op: Op, general: _Operator) -> _Operator:
         usual = isinstance(y, Tensor) and y._dtype is dtype and dtype.is_plain
         if not usual or installed or gpus_in_use or state.amp is not None:
             return general(x, y)
+        if state.fusing is not None and fusion.is_large(x, y):
+            return general(x, y)
         try:
             array = _quiet().run(forward, x._array, y._array)
         except ValueError as error:
@@ -106,10 +129,8 @@ def with_shortcut(op: Op, general: _Operator) -> _Operator:
         edges = left, right = x._edge, y._edge
         plan = (both if right else only_x) if left else right and only_y
         if plan and state.grad_enabled:
-            output._edge = (
-                OpNode(op, plan, (x, y), no_attrs, output, edges, capture(_getframe(1))),
-                0,
-            )
+            stack = capture(_getframe(1))
+            output._edge = OpNode(op, plan, (x, y), no_attrs, output, array.shape, edges, stack), 0
         return output
 
     return operate

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.ops.table import Op, Plan, Shape
-from sot_notebook.engine.state import LayerChain, state
+from sot_notebook.engine.state import UNLISTED, LayerChain, state
 from sot_notebook.trace.stacks import RawStack
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ class GradNode:
     """The outputs that asked to keep their gradient."""
     freed_by: RawStack | None = None
     """The backward call that released the saved tensors."""
+    journal: dict[str, Any] | None = None
+    """The value of `state.fusing` while it runs. None if `derive` runs the user's code."""
     unique_name = ""
     """Such as `add1`, under `FLAGS_enable_unique_name`."""
 
@@ -89,6 +91,7 @@ class AccumulationNode(GradNode):
     """The end of the graph at a leaf. Its stack is where the leaf began to want a gradient."""
 
     phase = "accumulation"
+    journal = UNLISTED
 
     def __init__(self, leaf: Tensor, stack: RawStack) -> None:
         super().__init__((), (leaf,), stack)
@@ -104,6 +107,7 @@ class AccumulationNode(GradNode):
 class OpNode(GradNode):
     """The derivative of one primitive."""
 
+    journal: dict[str, Any] | None = UNLISTED
     result: Tensor | None = None
     """The output, if saved. It has no edge, so that node and tensor form no cycle."""
     shapes: Sequence[Shape] = ()
@@ -115,12 +119,13 @@ class OpNode(GradNode):
         inputs: Sequence[Tensor],
         attrs: Mapping[str, Any],
         output: Tensor,
+        shape: Shape,
         edges: Sequence[Edge | None],
         stack: RawStack,
     ) -> None:
         # Every op pays for this, so it does not go through the general constructor.
         self.edges = edges
-        self.outputs = ((output._array.shape, output._dtype),)
+        self.outputs = ((shape, output._dtype),)
         self.stack = stack
         self.layers = state.layers
         self.sequence = tick()
@@ -130,7 +135,7 @@ class OpNode(GradNode):
         if plan.saves_output:
             self.result = output._alias()
         if plan.keeps_shapes:
-            self.shapes = [operand._array.shape for operand in inputs]
+            self.shapes = [operand._shape for operand in inputs]
 
     def name(self) -> str:
         return f"{self.unique_name or self.op.name.title().replace('_', '')}GradNode"

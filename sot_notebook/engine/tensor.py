@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,9 +17,12 @@ from sot_notebook.engine.devices import CPU, GPU, Place, as_place, backend
 from sot_notebook.engine.nodes import AccumulationNode, Edge, GradNode, Hook
 from sot_notebook.engine.observers import installed, notify
 from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, as_dtype, bfloat16
-from sot_notebook.engine.ops.table import Array
+from sot_notebook.engine.ops.table import Array, Shape
 from sot_notebook.engine.state import graph_op, state
 from sot_notebook.trace.stacks import RawStack, capture
+
+if TYPE_CHECKING:
+    from sot_notebook.engine.kernels.formulas import Formula
 
 Operand: TypeAlias = "Tensor | float | np.ndarray[Any, Any] | np.generic"
 _Binary: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
@@ -29,9 +32,11 @@ _Result = TypeVar("_Result")
 class Storage:
     """What the views of one buffer know about writes to it."""
 
-    __slots__ = ("version", "written_at", "written_by")
+    __slots__ = ("readers", "version", "written_at", "written_by")
 
     def __init__(self) -> None:
+        self.readers: Sequence[weakref.ref[Formula]] = ()
+        """The ops on it that were put off. They must be computed before a write."""
         self.version = 0
         self.written_at = 0
         """The `nodes.tick` of the last write."""
@@ -102,6 +107,12 @@ class Tensor:
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("Make a tensor with to_tensor(data), not with Tensor(data)")
+
+    @property
+    def _shape(self) -> Shape:
+        """Unlike `_array.shape`, this does not compute a tensor that was put off."""
+        shape: Shape = self._array.shape
+        return shape
 
     @property
     def shape(self) -> list[int]:
@@ -181,7 +192,7 @@ class Tensor:
             if gradient.shape != self.shape:
                 raise ValueError(f"A grad of shape {gradient.shape} does not fit {self.shape}")
         self._before_change()
-        self._grad = gradient
+        self._grad = None if gradient is None else gradient._settled()
 
     def register_hook(self, hook: Hook) -> HookHandle:
         """Call `hook` with this tensor's gradient. A tensor that it returns replaces that."""
@@ -234,6 +245,10 @@ class Tensor:
         alias._array, alias._dtype = self._array, self._dtype
         alias._edge, alias._storage = edge, self._shared()
         return alias
+
+    def _settled(self) -> Tensor:
+        """Itself, fit to be handed to the user: see `fusion.Deferred`."""
+        return self
 
     def _before_change(self) -> None:
         """Let `state.undo` restore everything about this tensor but its elements."""

@@ -18,6 +18,10 @@ from sot_notebook.trace.stacks import capture
 def overwrite(target: Tensor, source: Tensor) -> None:
     """Store `source`, broadcast and converted, in `target`'s memory. The graph is left alone."""
     storage = target._shared()
+    for reader in storage.readers:
+        if (formula := reader()) is not None:
+            formula.value()
+    storage.readers = ()
     if state.undo is not None:
         memory, elements = target._alias(), target._duplicate()
         history = storage.version, storage.written_at, storage.written_by

@@ -51,6 +51,7 @@ class Backward:
             swap_grad_enabled(self.create_graph),
             swap_amp(None),
             state.deriving,
+            state.fusing,
         )
         try:
             if installed:
@@ -68,7 +69,7 @@ class Backward:
                     failures.record(self, node, self._phase, error)
                     raise
         finally:
-            state.grad_switch, state.grad_enabled, state.amp, state.deriving = modes
+            state.grad_switch, state.grad_enabled, state.amp, state.deriving, state.fusing = modes
             self._pending.clear()
             if installed:
                 notify("backward_finished", self)
@@ -93,6 +94,7 @@ class Backward:
 
     def _visit(self, node: GradNode, received: list[Tensor | None]) -> None:
         self._phase = node.phase
+        state.fusing = None if node.hooks or self.create_graph else node.journal
         if installed:
             notify("node_started", node, tuple(received))
         if node.hooks:
@@ -133,7 +135,7 @@ class Backward:
                 continue
             if self.targets is not None:
                 if (node, index) in self.targets:
-                    self.results[node, index] = assign(gradient)
+                    self.results[node, index] = assign(gradient)._settled()
             elif isinstance(node, AccumulationNode):
                 leaf = node.leaf()
                 if leaf is not None and not leaf.stop_gradient:
@@ -158,7 +160,7 @@ class Backward:
 def conform(gradient: Tensor, edge: Edge) -> Tensor:
     """Undo the broadcast and the cast that the forward op applied to an input."""
     shape, dtype = edge[0].outputs[edge[1]]
-    if gradient._array.shape != shape:
+    if gradient._shape != shape:
         gradient = sum_to(gradient, shape)
     return gradient if gradient._dtype is dtype else cast(gradient, dtype=dtype)
 
@@ -167,11 +169,11 @@ def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
     total = tensor._grad
     if total is None:
         # One gradient may be on its way to several tensors, or be a broadcast view.
-        tensor._grad = assign(gradient)
+        tensor._grad = assign(gradient)._settled()
     elif total._dtype is gradient._dtype:
         overwrite(total, add(total, gradient))
     else:
-        tensor._grad = add(cast(total, dtype=gradient._dtype), gradient)
+        tensor._grad = add(cast(total, dtype=gradient._dtype), gradient)._settled()
 
 
 def _run_hooks(node: GradNode, received: list[Tensor | None]) -> None:

@@ -35,7 +35,7 @@ def where_positive_grad(grad: Tensor, test: Tensor) -> Tensor:
     return where_positive(grad, test)
 
 
-@elementwise(kernel="{x} if {x} > 0 else {x} * {slope}", result=floating)
+@elementwise(kernel="{x} if {x} > 0 else {x} * {slope}", result=floating, fuses=False)
 def leaky_relu(x: Array, *, slope: float) -> Array:
     return np.maximum(x, 0) + np.minimum(x, 0) * slope
 
@@ -45,7 +45,7 @@ def leaky_relu_grad(grad: Tensor, x: Tensor, slope: float) -> Tensor:
     return where(x > 0, grad, grad * slope)
 
 
-@elementwise(kernel="{x} if {x} > 0 else {alpha} * math.expm1({x})", result=floating)
+@elementwise(kernel="{x} if {x} > 0 else {alpha} * math.expm1({x})", result=floating, fuses=False)
 def elu(x: Array, *, alpha: float) -> Array:
     return np.maximum(x, 0) + np.expm1(np.minimum(x, 0)) * alpha
 

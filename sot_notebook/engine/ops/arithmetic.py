@@ -19,7 +19,7 @@ def assign(x: Array) -> Array:
     return x.copy()
 
 
-@elementwise(kernel="{x}", result=None, widens=False)
+@elementwise(kernel="{x}", result=None, widens=False, fuses=False)
 def cast(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype.numpy)
 
@@ -34,7 +34,7 @@ def subtract(x: Array, y: Array) -> Array:
     return x - y
 
 
-@elementwise(kernel="{x} % {y}")
+@elementwise(kernel="{x} % {y}", fuses=False)
 def remainder(x: Array, y: Array) -> Array:
     return np.remainder(x, _divisor(y))
 
@@ -59,7 +59,7 @@ def remainder_divisor_grad(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return -grad * (x // y)
 
 
-@elementwise(kernel="{x} // {y}")
+@elementwise(kernel="{x} // {y}", fuses=False)
 def floor_divide(x: Array, y: Array) -> Array:
     return np.floor_divide(x, _divisor(y))
 
@@ -136,7 +136,7 @@ def pow_grad(grad: Tensor, x: Tensor, exponent: float) -> Tensor:
     return grad * (x if exponent == 2 else x ** (exponent - 1)) * exponent
 
 
-@elementwise(kernel="{x} ** {y}")
+@elementwise(kernel="{x} ** {y}", fuses=False)
 def elementwise_pow(x: Array, y: Array) -> Array:
     return np.power(x, y)
 
@@ -151,12 +151,12 @@ def exponent_grad(grad: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
     return only_where((x != 0) | (y < 0), grad * out * x.log())
 
 
-@elementwise(kernel="{x} if {x} > {y} or {x} != {x} else {y}")
+@elementwise(kernel="{x} if {x} > {y} or {x} != {x} else {y}", fuses=False)
 def maximum(x: Array, y: Array) -> Array:
     return np.maximum(x, y)
 
 
-@elementwise(kernel="{x} if {x} < {y} or {x} != {x} else {y}")
+@elementwise(kernel="{x} if {x} < {y} or {x} != {x} else {y}", fuses=False)
 def minimum(x: Array, y: Array) -> Array:
     return np.minimum(x, y)
 
@@ -173,7 +173,7 @@ def right_is_greater_grad(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return left_is_greater_grad(grad, y, x)
 
 
-@elementwise(kernel="{low} if {x} < {low} else {high} if {x} > {high} else {x}")
+@elementwise(kernel="{low} if {x} < {low} else {high} if {x} > {high} else {x}", fuses=False)
 def clip(x: Array, *, low: float, high: float) -> Array:
     return np.clip(x, low, high)
 
@@ -183,7 +183,7 @@ def clip_grad(grad: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     return only_where((x >= low) & (x <= high), grad)
 
 
-@elementwise(kernel="math.atan2({x}, {y})", result=floating)
+@elementwise(kernel="math.atan2({x}, {y})", result=floating, fuses=False)
 def atan2(x: Array, y: Array) -> Array:
     return np.arctan2(x, y)
 

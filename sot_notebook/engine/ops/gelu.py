@@ -68,6 +68,22 @@ def gelu_tanh_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (1 + curve + x * (1 - curve * curve) * (square * (3 * cubic) + linear)) * 0.5
 
 
+def _spelled_curve(coefficients: tuple[float, ...]) -> str:
+    """`_tanh_curve`, as a kernel."""
+    total = repr(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = f"({total} * ({{x}} * {{x}}) + {coefficient!r})"
+    return f"((math.tanh({total} * {{x}}) + 1) * 0.5)"
+
+
+gelu.float32_kernel = f"{{x}} * {_spelled_curve(_FITTED)}"
+gelu_tanh.float32_kernel = f"{{x}} * {_spelled_curve(_APPROXIMATE)}"
+gelu_slope.float32_kernel = (
+    f"math.exp({{x}} * {{x}} * -0.5) * {{x}} * {_DENSITY_AT_ZERO!r} + {_spelled_curve(_FITTED)}"
+)
+gelu.passes, gelu_tanh.passes, gelu_slope.passes = 18, 8, 23
+
+
 def _slope(x: Array) -> Array:
     result = x * x
     result *= -0.5

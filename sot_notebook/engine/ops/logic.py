@@ -50,21 +50,21 @@ def isfinite(x: Array) -> Array:
     return np.isfinite(x)
 
 
-@elementwise(kernel="{x} & {y}")
+@elementwise(kernel="{x} & {y}", fuses=False)
 def bitwise_and(x: Array, y: Array) -> Array:
     return np.bitwise_and(x, y)
 
 
-@elementwise(kernel="{x} | {y}")
+@elementwise(kernel="{x} | {y}", fuses=False)
 def bitwise_or(x: Array, y: Array) -> Array:
     return np.bitwise_or(x, y)
 
 
-@elementwise(kernel="{x} ^ {y}")
+@elementwise(kernel="{x} ^ {y}", fuses=False)
 def bitwise_xor(x: Array, y: Array) -> Array:
     return np.bitwise_xor(x, y)
 
 
-@elementwise(kernel="~{x}")
+@elementwise(kernel="~{x}", fuses=False)
 def bitwise_not(x: Array) -> Array:
     return np.invert(x)

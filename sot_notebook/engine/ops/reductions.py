@@ -14,6 +14,9 @@ from sot_notebook.engine.ops.views import broadcast, reshape
 if TYPE_CHECKING:
     from sot_notebook.engine.tensor import Tensor
 
+PIECE = 1024
+"""A sum of all elements adds up the sums of runs this long, as a fused kernel's threads do."""
+
 
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
     """The shape of a reduction's result with `keepdim`."""
@@ -24,9 +27,21 @@ def _aligned(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
     return reshape(reduced, shape=kept_shape(shape, axes))
 
 
-@primitive("reduction")
+def _float_sum(x: Array, axes: Shape, keepdim: bool) -> Array:
+    if len(axes) < x.ndim or x.size <= PIECE or not x.flags.c_contiguous:
+        return x.sum(axes, keepdims=keepdim)
+    whole, flat = x.size // PIECE, x.reshape(-1)
+    sums = flat[: whole * PIECE].reshape(whole, PIECE).sum(1)
+    if x.size % PIECE:
+        sums = np.append(sums, flat[whole * PIECE :].sum())
+    return sums.sum(keepdims=True).reshape((1,) * x.ndim * keepdim)
+
+
+@primitive("reduction", fuses=True)
 def sum_(x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return x.sum(axes, None if x.dtype.kind == "f" else np.int64, keepdims=keepdim)
+    if x.dtype.kind == "f":
+        return _float_sum(x, axes, keepdim)
+    return x.sum(axes, np.int64, keepdims=keepdim)
 
 
 @sum_.derivative("x")
@@ -34,9 +49,9 @@ def sum_grad(grad: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
     return broadcast(_aligned(grad, x_shape, axes), shape=x_shape)
 
 
-@primitive("reduction", result=floating)
+@primitive("reduction", result=floating, fuses=True)
 def mean(x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return x.sum(axes, keepdims=keepdim) / math.prod([x.shape[axis] for axis in axes])
+    return _float_sum(x, axes, keepdim) / math.prod([x.shape[axis] for axis in axes])
 
 
 @mean.derivative("x")

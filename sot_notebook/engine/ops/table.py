@@ -87,6 +87,10 @@ class Op:
     """Supplied by `dispatch`, so that derivatives can call ops and this package needs no Tensor."""
     on_gpu = False
     """Whether it runs on the GPU even when no input is there."""
+    float32_kernel = ""
+    """Where the NumPy form is another formula than `kernel`: that one, rounding for rounding."""
+    passes = 1
+    """About how many times the NumPy form goes over its elements."""
 
     def __init__(
         self,
@@ -96,6 +100,7 @@ class Op:
         kernel: str | None = None,
         result: Callable[[DType], DType] | None = None,
         widens: bool = True,
+        fuses: bool = False,
     ) -> None:
         self.name = forward.__name__.rstrip("_")
         self.primitive = self
@@ -108,6 +113,8 @@ class Op:
         """The result's type from the operands' common type. With None, nothing is promoted."""
         self.widens = widens
         """Whether float16 and bfloat16 are computed in float32 and rounded once, as on a GPU."""
+        self.fuses = fuses
+        """Whether a CPU kernel gives the very bits that the NumPy form does, -0.0 included."""
         self.is_view = family == "view"
         parameters = inspect.signature(forward).parameters.values()
         self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
@@ -160,14 +167,25 @@ class Op:
 
 
 def primitive(
-    family: Family, *, result: Callable[[DType], DType] | None = None, widens: bool = True
+    family: Family,
+    *,
+    result: Callable[[DType], DType] | None = None,
+    widens: bool = True,
+    fuses: bool = False,
 ) -> Callable[[Callable[..., Array]], Op]:
     """Declare an op. Only one of the `view` family may return its input's memory."""
-    return lambda forward: Op(forward, family, result=result, widens=widens and family != "view")
+    widens = widens and family != "view"
+    return lambda forward: Op(forward, family, result=result, widens=widens, fuses=fuses)
 
 
 def elementwise(
-    kernel: str, result: Callable[[DType], DType] | None = same, *, widens: bool = True
+    kernel: str,
+    result: Callable[[DType], DType] | None = same,
+    *,
+    widens: bool = True,
+    fuses: bool = True,
 ) -> Callable[[Callable[..., Array]], Op]:
     """Declare an op that broadcasts its inputs and treats each element alone."""
-    return lambda forward: Op(forward, "elementwise", kernel=kernel, result=result, widens=widens)
+    return lambda forward: Op(
+        forward, "elementwise", kernel=kernel, result=result, widens=widens, fuses=fuses
+    )

@@ -243,7 +243,7 @@ def abs_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * sign(x)
 
 
-@elementwise(kernel="1 if {x} > 0 else -1 if {x} < 0 else {x}")
+@elementwise(kernel="1 if {x} > 0 else -1 if {x} < 0 else {x}", fuses=False)
 def sign(x: Array) -> Array:
     return np.sign(x)
 
@@ -290,7 +290,7 @@ _ERF_POLYNOMIAL = (
 _exact_erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
-@elementwise(kernel="math.erf({x})", result=floating)
+@elementwise(kernel="math.erf({x})", result=floating, fuses=False)
 def erf(x: Array) -> Array:
     """NumPy has no erf."""
     if x.dtype == np.float64:

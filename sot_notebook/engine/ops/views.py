@@ -47,7 +47,7 @@ def broadcast(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@elementwise(kernel="{x}", result=None, widens=False)
+@elementwise(kernel="{x}", result=None, widens=False, fuses=False)
 def expand(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape).copy()
 

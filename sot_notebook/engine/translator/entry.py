@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
+from sot_notebook.engine.fusion import fused
 from sot_notebook.engine.interpreter.machine import Machine
+from sot_notebook.engine.kernels.recipes import Journal
 from sot_notebook.engine.translator import runtime
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.emit import Emitter, Listing
@@ -99,7 +102,11 @@ class Entry:
         """Whether it runs to the end, and its commit only hands over the result."""
         self.is_cell = any(program.is_module for program, _ in start)
         self.source = "\n".join(listing.lines) + "\n"
-        self.run = _compile(self.source, listing)
+        is_large = any(isinstance(line, Operation) and line.large for line in segment.lines)
+        self.kernels: Journal = {}
+        """Filled as its ops, and their derivatives, come to run as fused kernels."""
+        journal = self.kernels if is_large and not self.is_cell else None
+        self.run = _compile(self.source, listing, journal)
         """Replays the segment. False if a guard fails; raises Abandoned if the graph does."""
         self._lines = tuple(_guard_stage(emitter))
 
@@ -181,7 +188,7 @@ def _guard_stage(emitter: Emitter) -> list[_Line]:
     return lines
 
 
-def _compile(source: str, listing: Listing) -> Callable[[Machine], bool]:
+def _compile(source: str, listing: Listing, journal: Journal | None) -> Callable[[Machine], bool]:
     scope = {**runtime.NAMES, **listing.constants, "_weak": listing.weak}
     exec(compile(source, _FILENAME, "exec"), scope)
     if listing.places:
@@ -190,4 +197,6 @@ def _compile(source: str, listing: Listing) -> Callable[[Machine], bool]:
             for lineno, place in listing.places.items()
         }
         stands_for(scope["graph"].__code__, sites)
+    if journal is not None:
+        scope["graph"] = partial(fused, scope["graph"], journal=journal)
     return scope["segment"]  # type: ignore[no-any-return]

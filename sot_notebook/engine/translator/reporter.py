@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from sot_notebook.engine.nn.paths import layer_path
@@ -23,6 +24,7 @@ from sot_notebook.trace.translation import (
     Graph,
     GraphOp,
     Guard,
+    Kernel,
     Lookup,
     Recompile,
     Stop,
@@ -37,6 +39,7 @@ class Reporter:
         self.strict = strict
         self.stepper = Stepper(log)
         self._hits: dict[Entry, Lookup] = {}
+        self._listed: set[Entry] = set()
         self._stops: dict[tuple[Reason, str, Location], Stop] = {}
 
     def hit(self, entry: Entry) -> None:
@@ -88,7 +91,15 @@ class Reporter:
             )
             return Graph(number, where.function, where, ops, guards, entry.source, step)
 
+        self._listed.add(entry)
         return self.log.graph_id(entry, describe)
+
+    def finish(self) -> None:
+        self.stepper.finish()
+        for entry in self._listed:
+            used = entry.kernels.copy()  # Another thread may be adding to it.
+            kernels = tuple(Kernel(*about, source) for source, about in used.items())
+            self.log.update_graph(entry, partial(replace, kernels=kernels))
 
     def _attempt(self, entry: Entry, miss: Miss) -> Attempt:
         failed = []
@@ -131,4 +142,4 @@ def observing(log: TranslationLog, strict: bool = False) -> Iterator[None]:
         yield
     finally:
         attached.reporters = tuple(each for each in attached.reporters if each is not reporter)
-        reporter.stepper.finish()
+        reporter.finish()

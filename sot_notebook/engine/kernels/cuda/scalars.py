@@ -89,10 +89,22 @@ def _mathematics() -> dict[str, Callable[..., Any]]:
     return {name: getattr(math, name) for name in (*_MATH, "erf")} | {"rint": cuda.libdevice.rint}
 
 
+def _barriers() -> dict[str, Callable[..., Any]]:
+    """Between fused ops. The compiler would make one rounding of a product and a sum otherwise."""
+    if SIMULATED:
+        return {"rounded_float32": np.float32, "rounded_float64": np.float64}
+    add32, add64 = cuda.libdevice.fadd_rn, cuda.libdevice.dadd_rn
+    return {
+        "rounded_float32": device_function(lambda value: add32(value, np.float32(-0.0))),
+        "rounded_float64": device_function(lambda value: add64(value, -0.0)),
+    }
+
+
 NAMES: dict[str, object] = {
     "math": math,
     **{name: getattr(np, name) for name in TYPE_NAMES},
     **_mathematics(),
+    **_barriers(),
     "to_float16": to_float16,
     "pack_float16": pack_float16,
     "unpack_float16": unpack_float16,

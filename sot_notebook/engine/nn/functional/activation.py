@@ -2,6 +2,7 @@
 
 import sot_notebook.engine as paddle
 from sot_notebook.engine.functions.arguments import Name, axis_of
+from sot_notebook.engine.fusion import fused
 from sot_notebook.engine.nn.arguments import one_of
 from sot_notebook.engine.nn.functional.layout import per_channel
 from sot_notebook.engine.ops import activations, normalizing
@@ -65,7 +66,7 @@ def selu(
 def gelu(x: Tensor, approximate: bool | str = False, name: Name = None) -> Tensor:
     """With `approximate` True or "tanh", a tanh stands in for the normal distribution."""
     one_of("approximate", approximate, (False, True, "none", "tanh"))
-    return _gelu_tanh(x) if approximate in (True, "tanh") else gelus.gelu(x)
+    return fused(_gelu_tanh if approximate in (True, "tanh") else gelus.gelu, x)
 
 
 @graph_op

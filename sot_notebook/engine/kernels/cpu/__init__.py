@@ -1,0 +1,1 @@
+"""The CPU back end for fused ops. Only `compiler` imports numba."""

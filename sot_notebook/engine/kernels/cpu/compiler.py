@@ -1,0 +1,119 @@
+"""Compiles a kernel's source with numba, into LLVM code that needs nothing of numba's to run."""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from sot_notebook.engine.kernels.scalar import TYPE_NAMES
+from sot_notebook.engine.ops.reductions import PIECE
+
+_SIGNATURE = types.void(
+    types.CPointer(types.uintp), types.CPointer(types.float64), *[types.int64] * 3
+)
+
+
+def to_llvm(source: str, symbol: str) -> Any:
+    """An optimised module in which the kernel is called `symbol`."""
+    scope = dict(_NAMES)
+    exec(compile(source, "<CPU kernel>", "exec"), scope)
+    # Without fastmath, LLVM neither reorders nor merges operations, so each rounds as in NumPy.
+    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled = njit(_SIGNATURE, error_model="numpy", **bare)(scope["kernel"])
+    module = binding.parse_assembly(compiled.inspect_llvm(_SIGNATURE.args))
+    function = module.get_function(compiled.overloads[_SIGNATURE.args].fndesc.llvm_func_name)
+    function.name = symbol
+    if len(list(function.arguments)) != len(_SIGNATURE.args) + 2:
+        raise RuntimeError("numba's calling convention has changed")
+    # LLVM ends the process when it cannot find a symbol.
+    for function in module.functions:
+        if function.is_declaration and not function.name.startswith("llvm."):
+            raise RuntimeError(f"the kernel would need {function.name}")
+    return module
+
+
+def pointer(typing: Any, address: Any, element: Any) -> Any:
+    """`pointer(address, float32)` can be indexed, with no check."""
+    result = types.CPointer(element.instance_type)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(address, element), build
+
+
+def scratch(typing: Any, element: Any) -> Any:
+    """`scratch(float32)` is room for one piece, on the stack."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, context.get_data_type(element.instance_type), PIECE)
+        room.align = 64
+        return room
+
+    return types.CPointer(element.instance_type)(element), build
+
+
+def sqrt(typing: Any, value: Any) -> Any:
+    """The instruction, where numba would call the C library."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        root = builder.module.declare_intrinsic("llvm.sqrt", [arguments[0].type])
+        return builder.call(root, arguments)
+
+    return value(value), build
+
+
+def numpy_map(typing: Any, loop: Any, source: Any, target: Any, count: Any) -> Any:
+    """Run the loop of a function of one argument."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        step = source.dtype.bitwidth // 8
+        _call_loop(builder, arguments[0], arguments[1:3], [step, step], arguments[3])
+        return context.get_dummy_value()
+
+    return types.void(loop, source, target, count), build
+
+
+def numpy_sum(typing: Any, loop: Any, terms: Any, count: Any) -> Any:
+    """Run the loop of `add` as `add.reduce` does."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total = cgutils.alloca_once_value(builder, context.get_constant(terms.dtype, 0))
+        steps = [0, terms.dtype.bitwidth // 8, 0]
+        _call_loop(builder, arguments[0], [total, arguments[1], total], steps, arguments[2])
+        return builder.load(total)
+
+    return terms.dtype(loop, terms, count), build
+
+
+def _call_loop(builder: Any, address: Any, operands: Any, steps: list[int], count: Any) -> None:
+    """`function(context, operands, &count, steps, data)`, as NumPy's C API declares it."""
+    opaque = cgutils.voidptr_t
+
+    def in_memory(values: list[Any]) -> Any:
+        stored = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, values))
+        return builder.bitcast(stored, opaque)
+
+    record = builder.inttoptr(address, ir.ArrayType(opaque, 3).as_pointer())
+    function, context, data = cgutils.unpack_tuple(builder, builder.load(record), 3)
+    arguments = (
+        in_memory([builder.bitcast(operand, opaque) for operand in operands]),
+        in_memory([count]),
+        in_memory([cgutils.intp_t(step) for step in steps]),
+    )
+    kind = ir.FunctionType(cgutils.int32_t, [opaque] * 5)
+    builder.call(builder.bitcast(function, kind.as_pointer()), [context, *arguments, data])
+
+
+_NAMES: dict[str, Any] = {
+    "__name__": __name__,
+    "math": math,
+    **{name: getattr(types, name) for name in TYPE_NAMES},
+    **{name: getattr(math, name) for name in ("isnan", "isinf", "isfinite")},
+    **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint")},
+    **{each.__name__: intrinsic(each) for each in (pointer, scratch, sqrt, numpy_map, numpy_sum)},
+}
