@@ -79,6 +79,17 @@ class GradNode:
         """The tensors that `derive` will read, by name. Empty once freed."""
         return {}
 
+    def is_stale(self) -> bool:
+        """Whether a saved tensor has been written to since."""
+        return self._any_written(self.saved().values())
+
+    def _any_written(self, tensors: Iterable[Tensor | None]) -> bool:
+        for tensor in tensors:
+            storage = None if tensor is None else tensor._storage
+            if storage is not None and storage.written_at > self.sequence:
+                return True
+        return False
+
     def derive(self, received: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
         """The gradient for each of `wanted`, which is `edges` with some left out."""
         raise NotImplementedError
@@ -153,6 +164,9 @@ class OpNode(GradNode):
         if self.result is not None:
             saved["out"] = self.result
         return saved
+
+    def is_stale(self) -> bool:
+        return self._any_written((*self.operands, self.result))
 
     def derive(self, received: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
         produced: list[Tensor | None] = [None] * len(wanted)

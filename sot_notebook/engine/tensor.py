@@ -66,6 +66,8 @@ class Tensor:
     _parked: Edge | None = None
     """The edge to go back to when `stop_gradient` is cleared."""
     _grad: Tensor | None = None
+    _cleared: tuple[Shape, DType, Place] | None = None
+    """Stands for a `grad` of zeros until that is read. A backward pass usually comes first."""
 
     name = ""
     persistable = False
@@ -182,6 +184,12 @@ class Tensor:
 
     @property
     def grad(self) -> Tensor | None:
+        if self._cleared is not None:
+            shape, dtype, place = self._cleared
+            zeros = (
+                np.zeros(shape, dtype.numpy) if place is CPU else backend().filled(shape, 0, dtype)
+            )
+            self._grad, self._cleared = wrap(zeros), None
         return self._grad
 
     @grad.setter
@@ -193,6 +201,7 @@ class Tensor:
                 raise ValueError(f"A grad of shape {gradient.shape} does not fit {self.shape}")
         self._before_change()
         self._grad = None if gradient is None else gradient._settled()
+        self._cleared = None
 
     def register_hook(self, hook: Hook) -> HookHandle:
         """Call `hook` with this tensor's gradient. A tensor that it returns replaces that."""
@@ -255,11 +264,11 @@ class Tensor:
         if state.undo is None:
             return
         data = self._array, self._dtype, self._shared()
-        graph = self._edge, self._parked, self._grad
+        graph = self._edge, self._parked, self._grad, self._cleared
 
         def restore() -> None:
             self._array, self._dtype, self._storage = data
-            self._edge, self._parked, self._grad = graph
+            self._edge, self._parked, self._grad, self._cleared = graph
             self._refit_leaf()
 
         state.undo.append(restore)
@@ -332,7 +341,7 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles are leaves with their own storage and no gradient."""
-        graph = ("_parked", "_grad")
+        graph = ("_parked", "_grad", "_cleared")
         extras = {name: value for name, value in vars(self).items() if name not in graph}
         return _rebuild, (type(self), self._read(), self.stop_gradient, self.place), extras
 

@@ -9,6 +9,7 @@ from sot_notebook.engine import offload
 from sot_notebook.engine.devices import GPU, gpus_in_use
 from sot_notebook.engine.nodes import AccumulationNode, OpNode, reachable, tick
 from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.ops.arithmetic import subtract
 from sot_notebook.engine.ops.table import QUIET
 from sot_notebook.engine.state import state
 from sot_notebook.engine.tensor import Tensor, describe
@@ -17,6 +18,32 @@ from sot_notebook.trace.stacks import capture
 
 def overwrite(target: Tensor, source: Tensor) -> None:
     """Store `source`, broadcast and converted, in `target`'s memory. The graph is left alone."""
+    _before_write(target)
+    try:
+        if gpus_in_use:
+            _store(target, source)
+        else:
+            QUIET.copy().run(np.copyto, target._array, source._array, "unsafe")
+    except ValueError as error:
+        raise ValueError(f"Writing {describe(source)} to {describe(target)}: {error}") from None
+    _after_write(target)
+    if installed:
+        notify("write", target, source)
+
+
+def subtract_from(target: Tensor, amount: Tensor) -> None:
+    """`overwrite(target, target - amount)` for equal shapes, with no copy where none is needed."""
+    if gpus_in_use or amount._dtype is not target._dtype or not target._dtype.is_plain:
+        overwrite(target, target - amount)
+        return
+    _before_write(target)
+    QUIET.copy().run(np.subtract, target._array, amount._array, target._array)
+    _after_write(target)
+    if installed:
+        notify("op", subtract, (target, amount), {}, target, None)
+
+
+def _before_write(target: Tensor) -> None:
     storage = target._shared()
     for reader in storage.readers:
         if (formula := reader()) is not None:
@@ -31,17 +58,12 @@ def overwrite(target: Tensor, source: Tensor) -> None:
             storage.version, storage.written_at, storage.written_by = history
 
         state.undo.append(restore)
-    try:
-        if gpus_in_use:
-            _store(target, source)
-        else:
-            QUIET.copy().run(np.copyto, target._array, source._array, "unsafe")
-    except ValueError as error:
-        raise ValueError(f"Writing {describe(source)} to {describe(target)}: {error}") from None
+
+
+def _after_write(target: Tensor) -> None:
+    storage = target._shared()
     storage.version += 1
-    storage.written_at, storage.written_by = tick(), capture(sys._getframe(1))
-    if installed:
-        notify("write", target, source)
+    storage.written_at, storage.written_by = tick(), capture(sys._getframe(2))
 
 
 def _store(target: Tensor, source: Tensor) -> None:

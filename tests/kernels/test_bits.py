@@ -88,7 +88,7 @@ def test_the_sums_of_rows(width):
 
 
 def test_threads_share_the_work_without_changing_it(monkeypatch):
-    monkeypatch.setattr(launcher, "ELEMENTS_PER_THREAD", 1)
+    monkeypatch.setattr(launcher, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(launcher, "_thread_count", lambda: 5)
     x, row = paddle.randn([7, 1500]), paddle.randn([1500])
     assert_same_in_one_kernel(lambda x: (x * x).sum(), x)

@@ -10,7 +10,7 @@ from sot_notebook import diagnosis
 from sot_notebook.diagnosis.events import Array, Layout
 from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.engine.autograd.sketches import saved_layouts
-from sot_notebook.engine.devices import GPU, backend
+from sot_notebook.engine.devices import backend
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.paths import layer_path
 from sot_notebook.engine.nodes import AccumulationNode, GradNode, OpNode
@@ -44,9 +44,10 @@ class Reader:
     def norm(self, tensor: Tensor) -> float:
         if not tensor._dtype.is_floating:
             return 0.0
-        if tensor.place is GPU:
-            return math.sqrt(backend().summarize(tensor._array).squares)
-        flat = self.array(tensor).ravel("K")
+        array = tensor._array
+        if type(array) is not np.ndarray:
+            return math.sqrt(backend().summarize(array).squares)
+        flat = (array if tensor._dtype.is_plain else self.array(tensor)).ravel("K")
         return math.sqrt(np.vdot(flat, flat))
 
     def array(self, tensor: Tensor) -> Array:

@@ -4,7 +4,16 @@ import heapq
 from collections.abc import Collection, Sequence
 
 from sot_notebook.engine.autograd import failures
-from sot_notebook.engine.nodes import AccumulationNode, Edge, Gradients, GradNode, Phase, reachable
+from sot_notebook.engine.devices import CPU
+from sot_notebook.engine.nodes import (
+    AccumulationNode,
+    Edge,
+    Gradients,
+    GradNode,
+    OpNode,
+    Phase,
+    reachable,
+)
 from sot_notebook.engine.observers import installed, notify
 from sot_notebook.engine.ops.arithmetic import add, assign, cast
 from sot_notebook.engine.ops.reductions import sum_to
@@ -59,7 +68,7 @@ class Backward:
             state.deriving = True
             for root, seed in zip(self.roots, seeds, strict=True):
                 if root._edge is not None:
-                    self._send(root._edge, conform(seed, root._edge))
+                    self._send(root._edge, conform(seed, root._edge), is_new=False)
             # Latest first: by then, all that consumed a node's outputs have sent their share.
             while self._ready:
                 node = heapq.heappop(self._ready)[1]
@@ -100,8 +109,9 @@ class Backward:
         if node.hooks:
             self._phase = "hook"
             _run_hooks(node, received)
-        self._phase = "accumulation"
-        self._deliver(node, received)
+        if node.retained or not node.edges or self.targets is not None:
+            self._phase = "accumulation"
+            self._deliver(node, received)
         wanted = node.edges if self._routes is None else self._routes.get(node, ())
         produced = self._derive(node, received, wanted) if wanted else ()
         if installed:
@@ -109,9 +119,10 @@ class Backward:
         if wanted and not self.retain_graph:
             node.release()
             node.freed_by = self.stack
+        is_builtin = type(node) is OpNode
         for edge, gradient in zip(wanted, produced, strict=True):
             if edge is not None and gradient is not None:
-                self._send(edge, gradient)
+                self._send(edge, gradient, is_builtin and gradient is not received[0])
 
     def _derive(
         self, node: GradNode, received: Gradients, wanted: Sequence[Edge | None]
@@ -119,7 +130,7 @@ class Backward:
         if node.freed_by is not None:
             self._phase = "freed"
             raise failures.freed_error(node)
-        if failures.stale_tensor(node) is not None:
+        if node.is_stale():
             self._phase = "stale"
             raise failures.stale_error(node)
         self._phase = node.phase
@@ -139,7 +150,7 @@ class Backward:
             elif isinstance(node, AccumulationNode):
                 leaf = node.leaf()
                 if leaf is not None and not leaf.stop_gradient:
-                    _accumulate(leaf, gradient)
+                    _accumulate(leaf, gradient, may_keep=True)
                     if installed:
                         notify("accumulated", leaf, gradient)
             elif node.retained and index in node.retained:
@@ -147,8 +158,10 @@ class Backward:
                 if tensor is not None:
                     _accumulate(tensor, gradient)
 
-    def _send(self, edge: Edge, gradient: Tensor) -> None:
+    def _send(self, edge: Edge, gradient: Tensor, is_new: bool) -> None:
         node, index = edge
+        if not is_new:
+            gradient._shared()  # So that no leaf takes it for its own.
         slots = self._pending.get(node)
         if slots is None:
             slots = self._pending[node] = [None] * len(node.outputs)
@@ -165,15 +178,22 @@ def conform(gradient: Tensor, edge: Edge) -> Tensor:
     return gradient if gradient._dtype is dtype else cast(gradient, dtype=dtype)
 
 
-def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
+def _accumulate(tensor: Tensor, gradient: Tensor, may_keep: bool = False) -> None:
     total = tensor._grad
     if total is None:
-        # One gradient may be on its way to several tensors, or be a broadcast view.
-        tensor._grad = assign(gradient)._settled()
+        kept = may_keep and _is_unshared(gradient)
+        tensor._grad, tensor._cleared = gradient if kept else assign(gradient)._settled(), None
     elif total._dtype is gradient._dtype:
         overwrite(total, add(total, gradient))
     else:
         tensor._grad = add(cast(total, dtype=gradient._dtype), gradient)._settled()
+
+
+def _is_unshared(gradient: Tensor) -> bool:
+    """One gradient may be on its way to several tensors, be a view, or be the user's own."""
+    if gradient._storage is not None or gradient._edge is not None:
+        return False
+    return gradient.place is CPU and bool(gradient._array.flags.c_contiguous)
 
 
 def _run_hooks(node: GradNode, received: list[Tensor | None]) -> None:
@@ -196,4 +216,5 @@ def _run_hooks(node: GradNode, received: list[Tensor | None]) -> None:
             raise ValueError(
                 f"A hook was given {describe(gradient)} but returned {describe(result)}"
             )
+        result._shared()
         received[index] = conform(result, (node, index))

@@ -102,9 +102,10 @@ def detach_(x: Tensor) -> Tensor:
 def clear_gradient(x: Tensor, set_to_zero: bool = True) -> None:
     if not set_to_zero:
         x.grad = None
-    elif x.grad is not None:
-        # A new tensor, so that a gradient which the user kept is not wiped.
-        x.grad = x.grad.zeros_like()
+    elif (gradient := x._grad) is not None:
+        # The zeros will be a new tensor, so that a gradient which the user kept is not wiped.
+        x._before_change()
+        x._grad, x._cleared = None, (gradient._array.shape, gradient._dtype, gradient.place)
 
 
 @method

@@ -78,6 +78,6 @@ def _checked(labels: Array, count: int) -> Array:
     if labels.dtype.kind not in "iu":
         raise TypeError(f"labels and ids must be integers, not {labels.dtype}")
     outside = (labels < 0) | (labels >= count)
-    if outside.any():
+    if np.count_nonzero(outside):
         raise IndexError(f"{labels[outside].flat[0]} is not between 0 and {count - 1}")
     return labels

@@ -42,6 +42,10 @@ OPS: dict[str, Op] = {}
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
+# glibc returns freed memory to the system until it has seen one large block freed, so a training
+# step would fault in all its temporaries again each time. This block is never touched.
+np.empty(31 << 20, np.uint8)
+
 
 def same(common: DType) -> DType:
     """The result has the operands' common type."""
@@ -148,7 +152,7 @@ class Op:
         return register
 
     def input_name(self, position: int) -> str:
-        return self.inputs[min(position, len(self.inputs) - 1)]
+        return self.inputs[position if position < len(self.inputs) else -1]
 
     def plan(self, wanted: int) -> Plan | None:
         """`wanted` is a 1 followed by one bit per input. None when no gradient can flow."""

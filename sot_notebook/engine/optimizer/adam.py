@@ -30,7 +30,7 @@ class Adam(Optimizer):
         shared = learning_rate, parameters, weight_decay, grad_clip, multi_precision
         super().__init__(*shared, beta1=beta1, beta2=beta2, epsilon=epsilon, amsgrad=amsgrad)
 
-    def _next(self, update: Update) -> Tensor:
+    def _descent(self, update: Update) -> Tensor:
         settings, memory = update.settings, update.memory
         beta1, beta2 = settings["beta1"], settings["beta2"]
         mean = update.average("moment1", update.gradient, beta1)
@@ -42,7 +42,7 @@ class Adam(Optimizer):
         correction = math.sqrt(1 - beta2**steps)
         rate: float = update.rate * correction / (1 - beta1**steps)
         epsilon: float = settings["epsilon"] * correction
-        return update.weight - mean / (square.sqrt() + epsilon) * rate
+        return mean / (square.sqrt() + epsilon) * rate
 
 
 class AdamW(Adam):

@@ -12,7 +12,7 @@ from sot_notebook.engine.optimizer.events import step_listeners
 from sot_notebook.engine.optimizer.lr import LRScheduler
 from sot_notebook.engine.regularizer import L2Decay, WeightDecay
 from sot_notebook.engine.tensor import Tensor
-from sot_notebook.engine.writes import overwrite
+from sot_notebook.engine.writes import overwrite, subtract_from
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 """Tensors, or groups: dicts with "params" and any settings that differ from the optimizer's."""
@@ -73,8 +73,8 @@ class Optimizer(ABC):
         rate = self.get_lr()
         with bookkeeping():
             for group in self._param_groups:
-                trained = [p for p in group["params"] if p.grad is not None and not p.stop_gradient]
-                pairs = [(p, widened(p.grad)) for p in trained]
+                trained = [(p, p.grad) for p in group["params"] if not p.stop_gradient]
+                pairs = [(p, widened(gradient)) for p, gradient in trained if gradient is not None]
                 if group["grad_clip"] is not None:
                     pairs = group["grad_clip"](pairs)
                 for parameter, gradient in pairs:
@@ -127,8 +127,8 @@ class Optimizer(ABC):
         self._memory = memory
 
     @abstractmethod
-    def _next(self, update: Update) -> Tensor:
-        """The weight after this step."""
+    def _descent(self, update: Update) -> Tensor:
+        """What this step takes from the weight."""
 
     def _decay(self, update: Update) -> None:
         """Add the parameter's own penalty, or else its group's, to the gradient."""
@@ -146,7 +146,11 @@ class Optimizer(ABC):
         rate *= getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
         update = Update(parameter, weight, gradient, rate, settings, memory)
         self._decay(update)
-        weight = self._next(update)
+        descent = self._descent(update)
+        if update.weight is parameter:
+            subtract_from(parameter, descent)
+            return
+        weight = update.weight - descent
         if keeps_master:
             memory["master"] = weight
         overwrite(parameter, weight)

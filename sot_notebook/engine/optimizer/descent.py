@@ -19,8 +19,8 @@ class SGD(Optimizer):
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, multi_precision)
 
-    def _next(self, update: Update) -> Tensor:
-        return update.weight - update.gradient * update.rate
+    def _descent(self, update: Update) -> Tensor:
+        return update.gradient * update.rate
 
 
 class Momentum(Optimizer):
@@ -39,12 +39,12 @@ class Momentum(Optimizer):
         shared = learning_rate, parameters, weight_decay, grad_clip, multi_precision
         super().__init__(*shared, momentum=momentum, use_nesterov=use_nesterov)
 
-    def _next(self, update: Update) -> Tensor:
+    def _descent(self, update: Update) -> Tensor:
         momentum = update.settings["momentum"]
         direction = update.accumulate("velocity", update.gradient, momentum)
         if update.settings["use_nesterov"]:
             direction = update.gradient + direction * momentum
-        return update.weight - direction * update.rate
+        return direction * update.rate
 
 
 class RMSProp(Optimizer):
@@ -63,10 +63,10 @@ class RMSProp(Optimizer):
         shared = learning_rate, parameters, weight_decay, grad_clip, False
         super().__init__(*shared, rho=rho, epsilon=epsilon, momentum=momentum, centered=centered)
 
-    def _next(self, update: Update) -> Tensor:
+    def _descent(self, update: Update) -> Tensor:
         settings, gradient = update.settings, update.gradient
         spread = update.average("mean_square", gradient.square(), settings["rho"])
         if settings["centered"]:
             spread = spread - update.average("mean_grad", gradient, settings["rho"]).square()
         step = gradient * update.rate / (spread + settings["epsilon"]).sqrt()
-        return update.weight - update.accumulate("momentum", step, settings["momentum"])
+        return update.accumulate("momentum", step, settings["momentum"])

@@ -36,12 +36,14 @@ def to_llvm(source: str, symbol: str) -> Any:
     return module
 
 
-def pointer(typing: Any, address: Any, element: Any) -> Any:
-    """`pointer(address, float32)` can be indexed, with no check."""
+def elements(typing: Any, address: Any, element: Any) -> Any:
+    """`elements(id(array), float32)` can be indexed, with no check."""
     result = types.CPointer(element.instance_type)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(result))
+        # What PyArray_DATA does. Asking for it in Python takes longer than a small kernel.
+        field = builder.add(arguments[0], cgutils.intp_t(object.__basicsize__))
+        return builder.load(builder.inttoptr(field, context.get_value_type(result).as_pointer()))
 
     return result(address, element), build
 
@@ -115,5 +117,5 @@ _NAMES: dict[str, Any] = {
     **{name: getattr(types, name) for name in TYPE_NAMES},
     **{name: getattr(math, name) for name in ("isnan", "isinf", "isfinite")},
     **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint")},
-    **{each.__name__: intrinsic(each) for each in (pointer, scratch, sqrt, numpy_map, numpy_sum)},
+    **{each.__name__: intrinsic(each) for each in (elements, scratch, sqrt, numpy_map, numpy_sum)},
 }

@@ -18,8 +18,10 @@ from sot_notebook.engine.kernels.scalar import Expression
 from sot_notebook.engine.ops.reductions import PIECE
 from sot_notebook.engine.ops.table import Array, Shape
 
-ELEMENTS_PER_THREAD = 1 << 18
-"""With fewer, waking a thread, and taking a core from BLAS's waiting ones, costs what it gains."""
+WORK_PER_THREAD = 1 << 19
+"""With less, waking a thread, and taking a core from BLAS's waiting ones, costs what it gains."""
+_WORK_OF_A_CALL = 3
+"""Per element, where reading and writing it counts as one."""
 
 
 class CpuKernel:
@@ -30,6 +32,7 @@ class CpuKernel:
         self._function = load(source.text)
         self._dtype = expression.outputs[0].dtype.numpy
         self._summed = summed
+        self._work = 1 + _WORK_OF_A_CALL * (len(source.loops) - summed)
         numbers = layouts.count(Layout.NUMBER)
         self._pack_numbers = Struct(f"{numbers}d").pack
         self._pack_addresses = Struct(f"{len(layouts) - numbers + 1 + len(self._loops)}P").pack
@@ -42,7 +45,7 @@ class CpuKernel:
         pieces = size // width * -(-width // PIECE)
         result = np.empty(pieces if self._summed else shape, self._dtype)
         operands = [*arrays, result]
-        threads = min(size // ELEMENTS_PER_THREAD, _thread_count())
+        threads = min(size * self._work // WORK_PER_THREAD, _thread_count())
         if threads < 2:
             self._compute(operands, numbers, width, 0, pieces)
             return result
@@ -60,7 +63,7 @@ class CpuKernel:
     def _compute(
         self, operands: Sequence[Array], numbers: Sequence[float], width: int, first: int, last: int
     ) -> None:
-        addresses = self._pack_addresses(*[array.ctypes.data for array in operands], *self._loops)
+        addresses = self._pack_addresses(*map(id, operands), *self._loops)
         self._function(addresses, self._pack_numbers(*numbers), width, first, last)
 
 

@@ -43,7 +43,7 @@ def load(source: str) -> Callable[..., int]:
 def _toolchain() -> str:
     """Everything besides its source that decides a kernel's machine code."""
     compiler = Path(__file__).with_name("compiler.py").read_text(encoding="utf-8")
-    return repr((compiler, llvmlite.__version__, _processor()))
+    return repr((compiler, llvmlite.__version__, object.__basicsize__, _processor()))
 
 
 @cache

@@ -22,7 +22,7 @@ _INDEXES = {Layout.FULL: "start + i", Layout.ROW: "column + i"}
 class Source:
     """`kernel(addresses, numbers, width, first, last)` computes a range of pieces.
 
-    `addresses` holds those of the array operands, the result, and then `loops`.
+    `addresses` holds those of the operand arrays, the result array, and then `loops`.
     """
 
     text: str
@@ -46,10 +46,10 @@ def write(expression: Expression, layouts: Sequence[Layout], summed: bool) -> So
     first_loop = len(arrays) + 1
 
     setup = [
-        f"{value.name}_data = pointer(addresses[{position}], {_stored(value.dtype)})"
+        f"{value.name}_data = elements(addresses[{position}], {_stored(value.dtype)})"
         for position, value in enumerate(arrays)
     ]
-    setup.append(f"result = pointer(addresses[{len(arrays)}], {_stored(result.dtype)})")
+    setup.append(f"result = elements(addresses[{len(arrays)}], {_stored(result.dtype)})")
     piece = list(_read_once(expression, layouts))
     for depth in range(max(body.depths.values(), default=0)):
         due = [call for call in body.calls if body.depths[call.name] == depth + 1]

@@ -20,6 +20,7 @@ from sot_notebook.engine.ops.dtypes import float32
 __all__ = [
     "copy",
     "download",
+    "filled",
     "launch",
     "run",
     "source",
