@@ -104,7 +104,7 @@ function Runs({ panel, picked, pick }: RunsProps) {
               <small>
                 {run.saved ? `In [${run.saved.count ?? "*"}]` : "In the kernel"} · {KINDS[run.kind]}
               </small>
-              <span>{run.headline}</span>
+              <span>{run.headline.replace(`In [${run.saved?.count}]: `, "")}</span>
             </button>
           ))}
         </nav>

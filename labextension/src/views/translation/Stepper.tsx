@@ -29,6 +29,7 @@ const EVENT_TONES: Record<Event["kind"], Tone> = {
   raise: "bad",
 };
 const MARK_SLOTS = 200;
+const CACHED = "A call that hits the cache has none: %%sot --fresh translates it again.";
 
 export function Stepper({ run }: { run: Translation }) {
   const { selection, select } = useSession();
@@ -37,8 +38,7 @@ export function Stepper({ run }: { run: Translation }) {
   const index = Math.min(selection.step, steps.length - 1);
   const step = steps[index];
   if (!step) {
-    const why = run.cache_hits ? " A call that hits the cache runs its graph and has none." : "";
-    return <Empty>No steps were observed in this run.{why}</Empty>;
+    return <Empty>No steps were observed in this run. {run.cache_hits > 0 && CACHED}</Empty>;
   }
   const position = { steps, index, step, library };
   const before = previousInFrame(position);

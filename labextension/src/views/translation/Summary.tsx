@@ -34,9 +34,7 @@ export function Summary({ run, cut }: { run: Translation; cut: boolean }) {
       <Exceptions run={run} />
       {expected.length > 0 && (
         <details class="sot-expected">
-          <summary>
-            {counted(expected.length, "expected break")}, as in any training loop: nothing to fix
-          </summary>
+          <summary>{counted(expected.length, "expected break")}: nothing to fix</summary>
           {stops("expected", "quiet", expected)}
         </details>
       )}

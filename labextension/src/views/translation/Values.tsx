@@ -43,7 +43,7 @@ function described({ name, value: { text, origin } }: Entry) {
   return (
     <>
       {text}
-      {origin && origin !== name && (
+      {origin && origin !== name && origin !== text && (
         <span class="sot-muted" title="Where this value came from">{` ← ${origin}`}</span>
       )}
     </>

@@ -37,7 +37,9 @@ export function indexOfStep(steps: readonly Step[], number: number | null): numb
 export const breaks = (step: Step) =>
   step.events.some(({ kind }) => kind === "break" || kind === "fallback");
 
-export const raises = (step: Step) => step.events.some(({ kind }) => kind === "raise");
+/** RERAISE only passes on an exception that an earlier step raised. */
+export const raises = (step: Step) =>
+  step.opname !== "RERAISE" && step.events.some(({ kind }) => kind === "raise");
 
 /** A move to the nearest step that is `wanted` and not folded away. */
 function nearest(direction: 1 | -1, wanted: (step: Step, from: Step) => boolean = () => true) {

@@ -1,0 +1,67 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser import cells
+
+pytestmark = pytest.mark.browser
+
+
+def listed(lab):
+    return lab.sidebar.get_by_role("navigation", name="Runs").get_by_role("button")
+
+
+@pytest.fixture(autouse=True)
+def closed_afterwards(lab):
+    yield
+    lab.page.evaluate("jupyterapp.shell.collapseRight()")
+
+
+def test_it_follows_the_notebook_through_loading_switching_and_restarting(lab):
+    lab.create("first.ipynb")
+    lab.command("sot-notebook:show-runs")
+    expect(lab.sidebar).to_contain_text("First run %load_ext sot_notebook")
+    lab.run(cells.SETUP)
+    expect(lab.sidebar).not_to_contain_text("First run")
+
+    lab.run(cells.CAUGHT)
+    lab.run(cells.BACKWARD.replace("_debug", "_debug -q"))
+    expect(listed(lab)).to_contain_text(["In the kernel · backward", "In [2] · sot"])
+    expect(lab.sidebar.get_by_role("tabpanel")).to_contain_text("SqrtGradNode")
+    listed(lab).last.click()
+    expect(lab.sidebar.get_by_role("tabpanel")).to_contain_text("KeyError('k')")
+
+    lab.create("second.ipynb")
+    expect(lab.sidebar).to_contain_text("second.ipynb")
+    expect(listed(lab)).to_have_count(0)
+    lab.open("first.ipynb")
+    expect(listed(lab)).to_have_count(2)
+
+    lab.run("%config SotViews.max_runs = 1")
+    expect(lab.sidebar).to_contain_text("The kernel keeps 1 run")
+
+    lab.restart_kernel()
+    expect(listed(lab)).to_contain_text(["In [2] · sot"])
+    expect(listed(lab)).to_have_count(1)
+    lab.run(cells.SETUP)
+    lab.run(cells.BACKWARD)
+    expect(listed(lab)).to_contain_text(["In [2] · backward", "In [2] · sot"])
+
+
+def test_a_line_is_revealed_in_its_cell_until_it_is_edited(lab):
+    lab.create("reveal.ipynb")
+    lab.run(cells.SETUP)
+    lab.run(cells.BACKWARD)
+    lab.command("sot-notebook:show-cell-run")
+    lab.run("'another cell'")
+    link = lab.sidebar.get_by_role("button", name="In [2] line 3")
+    link.click()
+    lab.page.wait_for_function("getSelection().toString() === 'return paddle.sqrt(squared)'")
+    assert lab.on_panel("content.activeCellIndex") == 1
+
+    lab.page.keyboard.type("pass")
+    link.click()
+    expect(lab.page.get_by_text("In [2] line 3 has been edited")).to_be_visible()
+
+    for first_line in ("def distances", "%%backward_debug"):
+        lab.command("sot-notebook:toggle-backward_debug")
+        assert lab.on_panel("content.activeCell.model.sharedModel.source").startswith(first_line)
