@@ -126,9 +126,9 @@ class Patches:
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
-                self.attempt(capability, _resume, watching, Outcome(error=error))
+                self.attempt(capability, _resume, watching, None, error)
                 raise
-            self.attempt(capability, _resume, watching, Outcome(result))
+            self.attempt(capability, _resume, watching, result, None)
             return result
 
         return watched
@@ -159,9 +159,10 @@ def _start(
     return None
 
 
-def _resume(watching: Watching, outcome: Outcome) -> None:
+def _resume(watching: Watching, result: object, error: BaseException | None) -> None:
+    # The outcome is built in here, where a compiler that is switched on cannot see it.
     try:
-        watching.send(outcome)
+        watching.send(Outcome(result, error))
     except StopIteration:
         return
     raise RuntimeError("a watcher yielded twice")

@@ -15,7 +15,7 @@ from sot_notebook.diagnosis.vocabulary import (
     enclosing,
 )
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.stacks import RawStack, Site, resolve
+from sot_notebook.trace.stacks import RawStack, Site, resolve, user_line
 
 _MOST_LEAVES = 4096
 _FACTORS = PRODUCTS | {"multiply", "divide", "maximum", "minimum"}
@@ -107,9 +107,12 @@ class Cuts:
             cut: Trail(trail.leaves, Role.LOOSE) if trail.role is Role.MAIN else trail
             for cut, trail in self.on(tensor).items()
         }
+        if how == "numpy":
+            trails = {self._as_numpy(cut, stack): trail for cut, trail in trails.items()}
         node = self._framework.node(tensor)
         if node is not None and (leaves := _unfed(node)):
-            merge(trails, {self._cut(how, stack, switch or [], node): Trail(leaves, Role.LOOSE)})
+            cut = self._cut(how, stack, switch or [], node.name)
+            merge(trails, {cut: Trail(leaves, Role.LOOSE)})
         return trails
 
     def attach(self, tensor: Tensor, trails: Trails) -> None:
@@ -184,11 +187,21 @@ class Cuts:
         constant = self._framework.node(tensor) is None and cut not in self.on(tensor)
         return constant and self._framework.layout(tensor)[0] != ()
 
-    def _cut(self, how: How, stack: RawStack, switch: RawStack, node: GradNode) -> Cut:
+    def _as_numpy(self, cut: Cut, stack: RawStack) -> Cut:
+        """PyTorch demands the detach() in `x.detach().numpy()`, so it is no cut of its own."""
+        if cut.how != "detach":
+            return cut
+        export = self._cut("numpy", stack, [], cut.node)
+        lines = (user_line(cut.stack), user_line(export.stack))
+        return (
+            export if len({line and (line.filename, line.lineno) for line in lines}) == 1 else cut
+        )
+
+    def _cut(self, how: How, stack: RawStack, switch: RawStack, node: str) -> Cut:
         key = how, stack_key(stack), stack_key(switch)
         if key not in self._by_stack:
             lines = _within(resolve(switch), resolve(stack))
-            cut = Cut(how, lines, node.name, len(self._by_line))
+            cut = Cut(how, lines, node, len(self._by_line))
             same_line = how, tuple((line.filename, line.lineno) for line in lines)
             self._by_stack[key] = self._by_line.setdefault(same_line, cut), [*stack, *switch]
         return self._by_stack[key][0]

@@ -1,7 +1,8 @@
 """One backward pass: measures each gradient, and follows the non-finite ones from node to node."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -78,6 +79,7 @@ class BackwardPass:
         self._values = values
         self._detailed = detailed
         self._senders: set[GradNode] = set()
+        self._delegates: set[GradNode] = set()
         self._checked: dict[Port, tuple[Tensor, float] | None] = {}
         self._arriving: dict[Port, Taints] = {}
         self._spoiled: dict[Port, Operand] = {}
@@ -116,6 +118,8 @@ class BackwardPass:
 
         Report every gradient of a node, or none. `replay` takes the gradients received.
         """
+        if node in self._delegates:
+            return
         self._senders.add(node)
         norm = self._framework.norm(gradient)
         # If this stays the only gradient for the target, it need not be checked twice.
@@ -138,6 +142,14 @@ class BackwardPass:
         arriving = self._arriving.setdefault(target, {})
         for origin, mask in taints.items():
             add_taint(arriving, origin, mask)
+
+    def delegated(self, node: GradNode, inner: Sequence[GradNode]) -> None:
+        """`node` got its gradients from a pass of its own through `inner`, as a checkpoint does."""
+        self._delegates.add(node)
+        self._senders.discard(node)
+        origins = [origin for other in inner for origin in self.record.carried.get(other, ())]
+        if origins:
+            self.record.carried.setdefault(node, []).extend(origins)
 
     def ran(self, node: GradNode) -> None:
         """`node` is known to have run, though its gradient was not seen."""
@@ -183,25 +195,47 @@ class BackwardPass:
 
     def _blame_unseen(self, node: GradNode, gradient: Tensor, values: Array) -> Taints:
         """No reported gradient explains these elements: a silent node sent them, or the sum."""
-        silent = [
-            sender
-            for sender in reachable(self.record.roots)
-            if node in sender.next and sender not in self._senders
-        ]
-        verdicts = {}
+        senders = _senders_by_node(self.record.roots)
+        silent = [sender for sender in senders[node] if sender not in self._senders]
+        verdicts, carried = {}, {}
         for sender in silent:
             incoming = [operand for port, operand in self._spoiled.items() if port[0] is sender]
-            if incoming or canonical(sender.op) not in TAME:
+            origins = self._origins_at(sender, senders)
+            if origins and not incoming:
+                verdicts[sender] = dict.fromkeys(origins, nonfinite(values))
+            elif incoming or canonical(sender.op) not in TAME:
                 step = self._derivative(sender, gradient, values, incoming, None)
                 verdicts[sender] = blame_backward(step)
-        carriers = [sender for sender in verdicts if sender in self.record.carried]
+            if origins:
+                carried[sender] = origins
+        if len(carried) > 1:
+            passed: Taints = {}
+            for sender, origins in carried.items():
+                for origin in filter(verdicts[sender].__contains__, origins):
+                    add_taint(passed, origin, verdicts[sender][origin])
+            return passed or verdicts[next(iter(carried))]
         # A hint is given only when the values show its cause, so it is evidence.
         shown = [s for s, taints in verdicts.items() if any(o.singular or o.cause for o in taints)]
-        suspects = carriers[:1] or shown or list(verdicts)
+        suspects = list(carried) or shown or list(verdicts)
         if len(suspects) == 1:
             return verdicts[suspects[0]]
         taints = blame_backward(self._step("accumulation", node, gradient, values, []))
         return {replace(origin, suspects=tuple(suspects)): mask for origin, mask in taints.items()}
+
+    def _origins_at(
+        self, node: GradNode, senders: Mapping[GradNode, list[GradNode]]
+    ) -> list[Origin]:
+        """The origins of what `node` received, or of what led to it if that was not seen."""
+        origins: list[Origin] = []
+        queue = [node]
+        for current in queue:
+            origins += self.record.carried.get(current, ())
+            if self.record.gradients.get(current) is None:
+                origins += (
+                    o for port, t in self._arriving.items() if port[0] is current for o in t
+                )
+                queue += (s for s in senders[current] if s not in self._senders and s not in queue)
+        return origins
 
     def _blame_user_code(self, step: Step, gradient: Tensor) -> Taints:
         """Blame a hook or a custom derivative, and name the op inside it if that was seen."""
@@ -232,3 +266,11 @@ class BackwardPass:
     ) -> Step:
         dtype = self._framework.layout(gradient)[1]
         return Step(phase, "", node.stack, node, values, dtype, gradients=given)
+
+
+def _senders_by_node(roots: Sequence[GradNode]) -> Mapping[GradNode, list[GradNode]]:
+    senders = defaultdict(list)
+    for sender in reachable(roots):
+        for node in dict.fromkeys(sender.next):
+            senders[node].append(sender)
+    return senders

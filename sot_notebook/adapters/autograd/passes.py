@@ -86,7 +86,7 @@ class Passes:
         """`results` are the nodes that `grad()` was asked about."""
         self.running = running.outer
         nodes = graph(running.roots)
-        if any(not node.stack and node.op for node in nodes):
+        if any(not node.stack and node.op for node in nodes) and not self._monitor.faults:
             self._note(_UNOBSERVED)
         complete = error is None and not results
         for node in nodes if complete else running.entered:
@@ -97,6 +97,8 @@ class Passes:
         failure = running.failure if isinstance(error, Exception) else None
         if running.outer is not None:
             running.outer.failure = failure
+            if (host := running.outer.node) is not None:
+                running.events.delegated(host, nodes)
             return
         self._monitor.finished(running.events, failure, results)
         if error is not None and failure is not None:

@@ -21,6 +21,8 @@ class Reader(abc.ABC):
     layer_type: ClassVar[type]
     layer_calls: ClassVar[tuple[Container[str], str]]
     """The names of the methods that call a layer's `forward`, and their file."""
+    plumbing: ClassVar[tuple[str, ...]]
+    """The ends of the names of files that only pass a call on, which a stack is better without."""
     sublayers: ClassVar[str]
     """The attribute under which a layer keeps its sublayers."""
     optimizers: ClassVar[str]
@@ -83,6 +85,8 @@ class Reader(abc.ABC):
 
     def place(self, frame: FrameType) -> Place:
         """The stack from `frame` outwards, and the layer that it is in."""
+        while frame.f_back is not None and frame.f_code.co_filename.endswith(self.plumbing):
+            frame = frame.f_back
         stack = capture(frame)
         names, filename = self.layer_calls
         for depth, (code, _) in enumerate(stack):

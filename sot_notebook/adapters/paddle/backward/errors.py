@@ -11,7 +11,7 @@ STALE = "modified by an inplace operation"
 
 _FREED = re.compile(r"TensorWrappers of (\w+) do not exist")
 _NAMED = re.compile(r"\[GradNode < (\w+) > error\]|(GradNodePyLayer_\w+)")
-_FLATTENED = re.compile(r"(?:\(External\)|ExternalError:) ([\w.]+): ?(.*)")
+_FLATTENED = re.compile(r"(?:\(External\)|ExternalError:)(?s:.*?)\s([\w.]+): ?(.*)(?s:.*?)\nAt:")
 _RAISED = re.compile(r"^  (.+)\((\d+)\): (\S+)$", re.MULTILINE)
 _FORWARD = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 

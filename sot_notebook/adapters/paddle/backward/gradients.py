@@ -124,9 +124,10 @@ class Follower:
         if running is None:
             return
         if running.node is not node:
-            running.enter(node)
-            if node.leaf is None and len(node.next) > 1:
-                self._check_parameters(entry)
+            running.enter(node, [*[None] * output, gradient if self._is_dense(gradient) else None])
+            for made in (entry, *(inner for inner in entry.behind if not inner.tapped)):
+                if len(made.node.next) > 1:
+                    self._check_parameters(made)
         running.events.ran(node)
         if gradient is not None and self._reader.is_readable(gradient):
             running.events.received(node, gradient, output)
@@ -156,7 +157,7 @@ class Follower:
                 self._reshaped = node
                 self._note(
                     f"A hook on {node.name} from {findings.place(node.stack)} replaced a gradient "
-                    f"of shape {gradient.shape} with one of shape {result.shape}."
+                    f"of shape {[*gradient.shape]} with one of shape {[*result.shape]}."
                 )
 
     def _caught(self, running: Running, failure: Failure) -> None:
@@ -171,8 +172,9 @@ class Follower:
         """
         for native in behind([*filter(None, map(leaks.grad_fn, roots))], following):
             entry = self._reader.entries.at(native)
-            simple = entry is not None and entry.node.op in _SINGLE and not entry.node.custom
-            if simple and hasattr(native, "_register_post_hook"):
+            if entry is None or not entry.tapped or entry.node.custom:
+                continue
+            if entry.node.op in _SINGLE and hasattr(native, "_register_post_hook"):
                 handle = native._register_post_hook(functools.partial(self._after, entry))
                 hooks.callback(lambda handle, _: handle.remove(), handle, native)
 
@@ -183,19 +185,29 @@ class Follower:
         return self._returned.answer(produced)
 
     def _sent(self, entry: Entry, produced: Sequence[Tensor], received: Sequence[Tensor]) -> None:
-        running, is_readable = self._passes.running, self._reader.is_readable
+        running = self._passes.running
         if running is None:
             return
-        given = [g if isinstance(g, paddle.Tensor) and is_readable(g) else None for g in received]
-        if not entry.tapped:  # It was made inside another call, and has no tensor of its own.
-            self._received(entry, 0, given[0])
+        # A derivative may write its result over the gradient that it was given.
+        spoiled = entry.node in running.events.record.carried
+        given = [
+            g if self._is_dense(g) and (spoiled or not _reused(g, produced)) else None
+            for g in received
+        ]
         if not entry.node.custom:  # Paddle has yet to check what a PyLayer returns.
             running.stage = "between"
         # A slot that needs no gradient is left empty. If one is not, the rest cannot be matched.
-        gradients = [gradient for gradient in produced if is_readable(gradient)]
+        gradients = [gradient for gradient in produced if self._is_dense(gradient)]
         if len(gradients) == len(entry.targets):
             for target, gradient in zip(entry.targets, gradients, strict=True):
                 running.events.sent(entry.node, given, target, gradient)
+
+    def _is_dense(self, gradient: object) -> bool:
+        return isinstance(gradient, paddle.Tensor) and self._reader.is_readable(gradient)
+
+
+def _reused(gradient: Tensor, produced: Sequence[Tensor]) -> bool:
+    return any(other._is_shared_buffer_with(gradient) for other in produced if other.is_dense())
 
 
 def _checked(hook: Function) -> Function:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from types import BuiltinFunctionType
+from types import FrameType
 from typing import Any
 
 import paddle
@@ -16,6 +16,7 @@ from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame,
 from sot_notebook.adapters.autograd.forward import Forward
 from sot_notebook.adapters.autograd.nodes import REGION, hidden_in
 from sot_notebook.adapters.autograd.passes import Passes
+from sot_notebook.adapters.layers import running_frames
 from sot_notebook.adapters.paddle.backward.gradients import CAPABILITY, Follower
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader
 from sot_notebook.adapters.patches import Function, Watching
@@ -93,7 +94,7 @@ class _Hooks:
     def _watch_ops(self) -> None:
         watch = self.attachment.watch
         for name, function in list(vars(paddle._C_ops).items()):
-            if type(function) is BuiltinFunctionType and not name.startswith(_SKIPPED):
+            if callable(function) and not name.startswith(_SKIPPED):
                 watch(f"paddle._C_ops:{name}", _CALLS, partial(self._op, op_named(name), function))
         for name, op in _METHODS.items():
             if (method := vars(paddle.Tensor).get(name)) is not None:
@@ -152,7 +153,7 @@ class _Hooks:
 
     def _region(self, inputs: object, parameters: object, *rest: object) -> Watching:
         result, _ = yield
-        place = self._reader.place(calling_frame())
+        place = self._reader.place(_outside_translation())
         nodes = self._forward.region(place, [inputs, parameters], result)
         for node in nodes:
             node.op = REGION
@@ -204,6 +205,14 @@ class _Hooks:
         _, error = yield
         if error is None and scaler._enable:
             self._monitor.scaler_decided(_parameters(optimizer), bool(scaler._cache_found_inf))
+
+
+def _outside_translation() -> FrameType:
+    """The frame that called `to_static` code. Those inside it are generated, with no true line."""
+    entry = os.path.join("sot", "translate.py")
+    return next(
+        (f for f in running_frames() if f.f_code.co_filename.endswith(entry)), calling_frame()
+    )
 
 
 def _parameters(optimizer: Any) -> list[Tensor]:

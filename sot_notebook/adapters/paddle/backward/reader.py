@@ -40,6 +40,7 @@ class PaddleReader(Reader):
     tensor_type = paddle.Tensor
     layer_type = paddle.nn.Layer
     layer_calls = ("__call__",), paddle.nn.layer.layers.__file__
+    plumbing = ("generated_tensor_methods_patch.py", "tensor_patch_methods.py")
     sublayers = "_sub_layers"
     optimizers = os.path.dirname(paddle.optimizer.__file__) + os.sep
 
@@ -127,9 +128,11 @@ class PaddleReader(Reader):
                 self._tap(output, entry, position)
         for entry in made:
             entry.targets = [_take(ports, node) for node in entry.node.next]
-        if made and made[0].node.op not in _LINEAR and not made[0].node.custom:
+        # One call may make several nodes: `linear` is a product and then a sum.
+        main = next((entry for entry in made if entry.node.op not in _LINEAR), None)
+        if main is not None and not main.node.custom:
             kept = {name: value for name, value in inputs.items() if id(value) not in written}
-            self._keep(made[0], {**kept, "out": outputs[0]})
+            self._keep(main, {**kept, "out": outputs[0]} if main is made[0] else kept)
         return [entry.node for entry in made if entry.node.stack]
 
     def operands(self, node: GradNode) -> Mapping[str, Tensor | float]:

@@ -53,13 +53,19 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if torch.compiler.is_compiling():
             return function(*args, **kwargs)
         name = getattr(function, "__name__", "")
+        if name == "__get__":
+            name = getattr(getattr(function, "__self__", None), "__name__", "")
         if name in _BEFOREHAND:
             self._attempt(_CAPABILITY, self._before, name, args)
         result = function(*args, **kwargs)
         computed = (
             isinstance(result, torch.Tensor | tuple | list) and type(result) is not torch.Size
         )
-        if computed or name in _RESULTLESS or name.startswith("_foreach"):
+        if (
+            (computed and name not in _IGNORED)
+            or name in _RESULTLESS
+            or name.startswith("_foreach")
+        ):
             self._attempt(_CAPABILITY, self._after, name, function, args, kwargs, result)
         return result
 
@@ -100,14 +106,12 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         result: Any,
     ) -> None:
         forward, assigning = self._forward, name == "__set__"
-        if assigning or name == "__get__":
-            name = getattr(function.__self__, "__name__", "")
-        if name in _IGNORED or is_tracing():
+        if is_tracing():
             return
         if forward.switch is None and torch.is_inference_mode_enabled():
             forward.switch = []
         if assigning:
-            if name == "data":
+            if getattr(function.__self__, "__name__", "") == "data":
                 forward.overwritten(*args)
         elif name in _EXPORTS:
             forward.cut(args[0], _EXPORTS[name])
@@ -118,7 +122,8 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if not any(tensor is result for tensor in args):
                 forward.created(result, data)
         else:
-            self._find_arrays(args)
+            if torch.is_grad_enabled():
+                self._find_arrays(args)
             forward.op(op_named(name), function, args, kwargs, result)
         if type(result) is torch.Tensor and not result.requires_grad:
             self._seen.set(result, True)

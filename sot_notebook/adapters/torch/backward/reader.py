@@ -28,6 +28,7 @@ class TorchReader(Reader):
     tensor_type = torch.Tensor
     layer_type = torch.nn.Module
     layer_calls = ("_call_impl",), torch.nn.modules.module.__file__
+    plumbing = (torch.autograd.function.__file__, torch.overrides.__file__)
     sublayers = "_modules"
     optimizers = os.path.dirname(torch.optim.__file__) + os.sep
 
