@@ -63,6 +63,10 @@ def test_it_stacks_with_recording_and_compiles_the_same(cell, compiler, framewor
         report = program.diagnose()
         assert (report.findings, report.pass_count) == ((), 2)
 
+    # Paddle's optimizer imports a module at its first step, and SOT would translate the importer.
+    warm_up = cell(STEP)
+    warm_up.names["jit"] = lambda function: function
+    warm_up.run()
     assert translate(diagnose) == translate(Cell.run)
 
 

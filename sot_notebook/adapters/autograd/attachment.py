@@ -89,7 +89,7 @@ class Attachment(Patches):
         owner = pkgutil.resolve_name(holder.replace(":.", ":"))
         stored, own = inspect.getattr_static(owner, name), vars(owner).get(name)
         of_class = isinstance(stored, ClassMethodDescriptorType)
-        replacement = make(stored)
+        replacement: Any = make(stored)
         if isinstance(replacement, FunctionType):
             self._host.exempt(replacement)
         replacement = classmethod(replacement) if of_class else replacement

@@ -11,8 +11,8 @@ STALE = "modified by an inplace operation"
 
 _FREED = re.compile(r"TensorWrappers of (\w+) do not exist")
 _NAMED = re.compile(r"\[GradNode < (\w+) > error\]|(GradNodePyLayer_\w+)")
-_FLATTENED = re.compile(r"(?:\(External\)|ExternalError:)(?s:.*?)\s([\w.]+): ?(.*)(?s:.*?)\nAt:")
-_RAISED = re.compile(r"^  (.+)\((\d+)\): (\S+)$", re.MULTILINE)
+_FLATTENED = re.compile(r"(?:\(External\)|ExternalError:)(?s:.*?)\s([\w.]+): ?(.*)(?s:.*?)\n *At:")
+_RAISED = re.compile(r"^ +(\S.*)\((\d+)\): (\S+)$", re.MULTILINE)
 _FORWARD = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 
 

@@ -37,7 +37,7 @@ class Follower:
         note: Callable[[str], None],
     ) -> None:
         self._attachment = attachment
-        self._attempt = functools.partial(attachment.attempt, CAPABILITY)
+        self._attempt: Function = functools.partial(attachment.attempt, CAPABILITY)
         self._reader = reader
         self._forward = forward
         self._passes = passes

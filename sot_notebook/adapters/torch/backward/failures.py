@@ -100,7 +100,8 @@ def _parameter(reader: TorchReader, tensor: Tensor, roots: Sequence[GradNode]) -
     """The parameter whose memory `tensor` shares: a layer saves a transposed view of its weight."""
     for node in graph(roots):
         held = node.leaf() if node.leaf else None
-        readable = held is not None and reader.is_readable(held)
-        if readable and held.untyped_storage() is tensor.untyped_storage():
+        if held is None or not reader.is_readable(held):
+            continue
+        if held.untyped_storage() is tensor.untyped_storage():
             return node
     return None

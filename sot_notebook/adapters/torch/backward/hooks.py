@@ -111,8 +111,8 @@ class _Hooks:
 
     def _custom_backward(self, native: Any, *gradients: Tensor) -> Watching:
         """Checkpointing runs a piece of the forward pass in here."""
-        node = self._passes.running and self._passes.running.node
-        if node is not None and node.custom and node.stack:
+        node = self._passes.running.node if self._passes.running else None
+        if node is not None and node.custom and node.stack and not self._regions.inside:
             with self._mode.switched(True):
                 yield
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import torch
@@ -47,6 +48,10 @@ class Regions:
         self._note = note
         self._open: _Region | None = None
 
+    @property
+    def inside(self) -> bool:
+        return self._open is not None
+
     def close(self) -> None:
         region, self._open = self._open, None
         if region is not None:
@@ -59,7 +64,7 @@ class Regions:
         if frame.f_code.co_name != "compile_wrapper":
             return
         if region is None and self._mode.is_on() and not _forced_eager():
-            region = self._open = _Region(id(frame), self._reader.place(frame))
+            region = self._open = _Region(id(frame), self._reader.place(_outside_torch(frame)))
             region.undo.enter_context(self._mode.switched(False))
             region.undo.enter_context(self._attachment.lifted())
         elif region is not None and region.frame == id(frame):
@@ -90,6 +95,12 @@ class Regions:
                 node.op, node.custom = REGION, False
         if nodes:
             self._note(hidden_in(place, "torch.compiler.set_stance('force_eager')"))
+
+
+def _outside_torch(frame: FrameType) -> FrameType:
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("torch."):
+        frame = frame.f_back
+    return frame
 
 
 def _forced_eager() -> bool:
