@@ -107,7 +107,7 @@ def with_shortcut(op: Op, general: _Operator) -> _Operator:
     Operators on two tensors are most of what a model runs, and on small tensors the loop and
     the argument packing in `apply` cost more than the arithmetic.
     """
-    forward = op.forward
+    forward = getattr(np, op.name)  # The ufunc that `op.forward` comes down to.
     only_y, only_x, both = op.plan(0b101), op.plan(0b110), op.plan(0b111)
     no_attrs: dict[str, Any] = {}
 
@@ -116,7 +116,7 @@ def with_shortcut(op: Op, general: _Operator) -> _Operator:
         usual = isinstance(y, Tensor) and y._dtype is dtype and dtype.is_plain
         if not usual or installed or gpus_in_use or state.amp is not None:
             return general(x, y)
-        if state.fusing is not None and fusion.is_large(x, y):
+        if state.fusing is not None and fusion.is_large(op, x, y):
             return general(x, y)
         try:
             array = _quiet().run(forward, x._array, y._array)

@@ -29,8 +29,8 @@ from sot_notebook.engine.ops.table import QUIET, Array, Op, Shape, boolean
 from sot_notebook.engine.state import UNLISTED, state
 from sot_notebook.engine.tensor import Tensor, wrap
 
-LARGE = 1 << 15
-"""On fewer elements, an op takes less time than putting it off does."""
+LARGE = 1 << 17
+"""With fewer elements times passes, putting an op off costs more than it can save."""
 _DEEPEST = 32
 _MOST_HELD = 8
 _POWERS = 2, 3
@@ -105,9 +105,9 @@ def _settle(result: object) -> None:
             _settle(item)
 
 
-def is_large(*tensors: Tensor) -> bool:
-    for tensor in tensors:  # noqa: SIM110  Every op in a backward pass pays for this.
-        if type(tensor) is Deferred or tensor._array.size >= LARGE:
+def is_large(op: Op, *tensors: Tensor) -> bool:
+    for tensor in tensors:
+        if type(tensor) is Deferred or tensor._array.size * op.passes >= LARGE:
             return True
     return False
 
@@ -115,7 +115,7 @@ def is_large(*tensors: Tensor) -> bool:
 def put_off(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor | None:
     """The op's result, outside the graph. None if it is to run in the usual way."""
     try:
-        if not is_large(*inputs):
+        if not is_large(op, *inputs):
             return None
         if op.primitive is sum_ or op.primitive is mean:
             return _summed(op, inputs[0], **attrs)

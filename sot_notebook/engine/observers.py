@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sot_notebook.engine.state import state
+from sot_notebook.engine.state import is_bookkeeping, state
 
 if TYPE_CHECKING:
     from sot_notebook.engine.autograd.failures import Failure
@@ -23,6 +23,9 @@ class Observer:
     sees_derivatives = False
     """Whether `op` also hears of the ops inside built-in derivatives. Those in a hook or in a
     PyLayer's `backward` are the user's, and are always reported."""
+
+    sees_bookkeeping = True
+    """Whether it hears of the ops and writes of an optimizer, which are no part of the model."""
 
     def op(
         self,
@@ -94,11 +97,14 @@ def observing(observer: _Observer) -> Iterator[_Observer]:
 
 
 def notify(event: str, *details: object) -> None:
-    hidden = state.deriving and event in ("op", "write", "cut")
+    is_about_ops = event in ("op", "write", "cut")
     for observer, thread in tuple(installed):
-        if hidden and not observer.sees_derivatives:
-            continue
-        if state.notifying or thread not in (None, get_ident()):
+        if is_about_ops:
+            if state.deriving and not observer.sees_derivatives:
+                continue
+            if event != "cut" and not observer.sees_bookkeeping and is_bookkeeping():
+                continue
+        if state.notifying or (thread is not None and thread != get_ident()):
             continue
         amp, state.amp, state.notifying = state.amp, None, True
         try:

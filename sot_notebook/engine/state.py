@@ -47,6 +47,10 @@ def swap_grad_enabled(enabled: bool) -> bool:
     return previous
 
 
+def is_bookkeeping() -> bool:
+    return not state.grad_enabled and state.grad_switch is None
+
+
 def swap_amp(settings: Hashable) -> Hashable:
     """Set the `auto_cast` settings and return those before."""
     previous, state.amp = state.amp, settings

@@ -41,6 +41,7 @@ def subtract_from(target: Tensor, amount: Tensor) -> None:
     _after_write(target)
     if installed:
         notify("op", subtract, (target, amount), {}, target, None)
+        notify("write", target, target)
 
 
 def _before_write(target: Tensor) -> None:

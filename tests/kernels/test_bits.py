@@ -73,13 +73,13 @@ def test_rows_columns_and_single_elements(shape):
     assert bits(fused(function, *tensors)) == bits(function(*tensors))
 
 
-@pytest.mark.parametrize("size", [1, 7, 1024, 1025, 5000, 70_001])
+@pytest.mark.parametrize("size", [1, 7, 256, 257, 5000, 70_001])
 def test_the_sum_of_everything(size):
     assert_same_in_one_kernel(lambda x: (x * x).sum(), paddle.randn([size]))
     assert_same_in_one_kernel(lambda x: (x * x).mean(keepdim=True), paddle.randn([2, size]))
 
 
-@pytest.mark.parametrize("width", [1, 9, 130, 1024])
+@pytest.mark.parametrize("width", [1, 9, 130, 256])
 def test_the_sums_of_rows(width):
     x = paddle.randn([3, 4, width])
     assert_same_in_one_kernel(lambda x: (x * x).sum(-1), x)
@@ -106,6 +106,7 @@ def test_threads_share_the_work_without_changing_it(monkeypatch):
         lambda x: (x * 2 + 1).sum(0),
         lambda x: (x[:1] * 2 + 1) * x,
         lambda x: (x * 2 + x[0]).sum(),
+        lambda x: (x.reshape([2, 300]) * 2).sum(-1),
         lambda x: x[:0] * 2 + 1,
         lambda x: x.abs() ** 0.5 + 1,
         lambda x: paddle.nn.functional.gelu(x.astype("float64") + 1),

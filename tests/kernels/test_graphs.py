@@ -15,6 +15,8 @@ from sot_notebook.engine.tensor import Tensor
 F = paddle.nn.functional
 SHAPE = 256, 160
 
+pytestmark = pytest.mark.usefixtures("any_size")
+
 
 def leaf(seed=0, shape=SHAPE):
     data = np.random.default_rng(seed).standard_normal(shape, np.float32)
@@ -227,7 +229,7 @@ def test_every_use_of_autograd(use):
     np.testing.assert_array_equal(found.numpy(), expected.numpy())
 
 
-def test_cuda_kernels(compiling, any_size, monkeypatch):
+def test_cuda_kernels(compiling, monkeypatch):
     monkeypatch.setattr("sot_notebook.engine.translator.rules.tensors._LARGE", 0)
     x, y = (paddle.to_tensor(leaf(0, s), place="gpu", stop_gradient=False) for s in ([3, 5], [5]))
     with unfused():

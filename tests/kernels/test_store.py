@@ -16,7 +16,7 @@ import sot_notebook.engine as paddle
 from sot_notebook.engine.fusion import fused
 from sot_notebook.engine.kernels import recipes
 
-x, journal = paddle.ones([1 << 16]), {}
+x, journal = paddle.ones([1 << 18]), {}
 if sys.argv[1] == "hot":
     recipes.WORK_BEFORE_ANY = recipes.WORK_BEFORE_EACH = 0
 total = fused(lambda x: (x * 2 + x).sum(), x, journal=journal)
@@ -36,18 +36,18 @@ def printed(process):
 
 def test_two_processes_fill_it_and_a_third_needs_no_numba(tmp_path):
     racing = [start(tmp_path), start(tmp_path)]
-    assert [printed(each)[:2] for each in racing] == [["196608.0", "1"]] * 2
+    assert [printed(each)[:2] for each in racing] == [["786432.0", "1"]] * 2
     assert len(list(tmp_path.iterdir())) == 1
-    assert printed(start(tmp_path)) == ["196608.0", "1", "False"]
+    assert printed(start(tmp_path)) == ["786432.0", "1", "False"]
 
     (stored,) = tmp_path.iterdir()
     stored.write_bytes(stored.read_bytes()[:-9])
-    assert printed(start(tmp_path)) == ["196608.0", "1", "True"]
-    assert printed(start(tmp_path)) == ["196608.0", "1", "False"]
+    assert printed(start(tmp_path)) == ["786432.0", "1", "True"]
+    assert printed(start(tmp_path)) == ["786432.0", "1", "False"]
 
 
 def test_a_short_program_compiles_nothing(tmp_path):
-    assert printed(start(tmp_path, "cold")) == ["196608.0", "0", "False"]
+    assert printed(start(tmp_path, "cold")) == ["786432.0", "0", "False"]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_folder_that_cannot_be_written_costs_a_warning(compiling, monkeypatch,
     monkeypatch.setenv("SOT_NOTEBOOK_CACHE", str(tmp_path / "file" / "kernels"))
     journal = {}
     with pytest.warns(RuntimeWarning, match="SOT_NOTEBOOK_CACHE"):
-        result = fused(lambda x: x - x * x * x - x, paddle.ones([1 << 16]), journal=journal)
+        result = fused(lambda x: x - x * x * x - x, paddle.ones([1 << 18]), journal=journal)
     assert journal and (result == -1).all()
 
 
@@ -82,5 +82,5 @@ def test_a_kernel_that_cannot_be_built_costs_a_warning(compiling, monkeypatch):
     monkeypatch.setattr(loops, "_CAPSULE", b"a later NumPy")
     journal = {}
     with pytest.warns(RuntimeWarning, match="run one by one"):
-        result = fused(lambda x: (x * 2).exp(), paddle.zeros([1 << 16]), journal=journal)
+        result = fused(lambda x: (x * 2).exp(), paddle.zeros([1 << 18]), journal=journal)
     assert not journal and (result == 1).all()

@@ -68,6 +68,9 @@ class _Running:
 
 
 class _Observer(observers.Observer):
+    # An optimizer's writes are looked up when they are needed.
+    sees_bookkeeping = False
+
     def __init__(self, reader: Reader, monitor: diagnosis.Monitor) -> None:
         self._reader = reader
         self._monitor = monitor
@@ -85,7 +88,7 @@ class _Observer(observers.Observer):
         node: GradNode | None,
     ) -> None:
         # A tensor filled with an integer is finite, and owes nothing to another tensor.
-        if node is None and (_bookkeeping() or type(attrs.get("value")) is int):
+        if node is None and type(attrs.get("value")) is int:
             return
         stack = _stack() if node is None else node.stack
         if op.name == "to_tensor":
@@ -117,8 +120,7 @@ class _Observer(observers.Observer):
 
     @shielded
     def write(self, target: Tensor, source: Tensor) -> None:
-        if not _bookkeeping():
-            self._monitor.written(target, source)
+        self._monitor.written(target, source)
 
     @shielded
     def cut(self, tensor: Tensor, how: str, result: object) -> None:
@@ -189,11 +191,6 @@ def _input_names(op: Op, inputs: Sequence[Tensor]) -> Sequence[str]:
         return op.inputs
     *fixed, rest = op.inputs
     return [*fixed, *(f"{rest}[{n}]" for n in range(len(inputs) - len(fixed)))]
-
-
-def _bookkeeping() -> bool:
-    """An optimizer's arithmetic is no part of the model. Its writes are looked up when needed."""
-    return not state.grad_enabled and state.grad_switch is None
 
 
 def _replay_forward(

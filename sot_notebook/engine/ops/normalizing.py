@@ -54,7 +54,8 @@ def _below_peak(x: Array, axis: int) -> Array:
 def standardize(x: Array, *, axes: Shape, epsilon: float, center: bool) -> Array:
     """`x` with a mean square of one over `axes`; with `center`, a mean of zero too."""
     deviation = _deviation(x, axes, center)
-    return deviation * _inverse_root_mean_square(deviation, axes, epsilon)
+    factor = _inverse_root_mean_square(deviation, axes, epsilon)
+    return np.multiply(deviation, factor, deviation if center and x.ndim else None)
 
 
 @standardize.derivative("x")
@@ -86,4 +87,6 @@ def _deviation(x: Array, axes: Shape, center: bool) -> Array:
 
 
 def _inverse_root_mean_square(x: Array, axes: Shape, epsilon: float) -> Array:
+    if axes == (x.ndim - 1,):
+        return 1 / np.sqrt(np.vecdot(x, x)[..., None] / x.shape[-1] + epsilon)
     return 1 / np.sqrt(mean.forward(x * x, axes=axes, keepdim=True) + epsilon)

@@ -14,7 +14,7 @@ from sot_notebook.engine.ops.views import broadcast, reshape
 if TYPE_CHECKING:
     from sot_notebook.engine.tensor import Tensor
 
-PIECE = 1024
+PIECE = 256
 """A sum of all elements adds up the sums of runs this long, as a fused kernel's threads do."""
 
 
