@@ -81,6 +81,8 @@ def fused(ops, dtype):
             inputs = [x, y, x][: len(op.inputs)]
             result = bool_ if op.result is boolean else dtype
             outputs.append(builder.apply(op, inputs, cases.attributes(op), result))
+    if dtype.is_plain:
+        outputs.append(builder.compute(f"rounded_{dtype.name}({{x}})", dtype, x=outputs[-1]))
     return builder.finish(*outputs)
 
 

@@ -30,7 +30,7 @@ def test_without_a_gpu_the_error_says_what_to_install():
     source = "print(paddle.is_compiled_with_cuda(), paddle.get_device()); paddle.set_device('gpu')"
     done = python(source, NUMBA_ENABLE_CUDASIM="0", CUDA_VISIBLE_DEVICES="")
     assert done.stdout == "False cpu\n"
-    assert "RuntimeError: The GPU cannot be used" in done.stderr
+    assert "RuntimeError: The GPU cannot be used: no GPU was found" in done.stderr
     assert "pip install 'sot_notebook[cuda]'" in done.stderr
 
 

@@ -77,6 +77,28 @@ def test_blocks_of_full_size(backend, full_size_blocks, case):
     assert_same(on_gpu(backend, case), on_cpu(case))
 
 
+@pytest.mark.parametrize(
+    ("op", "shapes", "attrs"),
+    [
+        ("add", [(1031, 1, 3), (521, 1)], {}),
+        ("sum", [(1_300_021,)], {"axes": (0,), "keepdim": False}),
+        ("sum", [(70_001, 7)], {"axes": (0,), "keepdim": False}),
+        ("max", [(70_001, 7)], {"axes": (1,), "keepdim": False}),
+        ("matmul", [(3, 131, 257), (257, 193)], {"transpose_x": False, "transpose_y": False}),
+        ("matmul", [(70_001, 2, 3), (2, 3)], {"transpose_x": False, "transpose_y": True}),
+        ("cumsum", [(3, 70_001)], {"axis": 1}),
+        ("argsort", [(3, 70_001)], {"axis": 1, "descending": True}),
+        ("nonzero", [(1031, 1033)], {}),
+    ],
+)
+def test_arrays_larger_than_the_grid(backend, op, shapes, attrs):
+    if backend.runtime.SIMULATED:
+        pytest.skip("needs a real GPU")
+    # Small whole numbers, whose sums are exact in any order.
+    call = case(op, *(sample(*shape, dtype="int8").astype("float32") for shape in shapes), **attrs)
+    np.testing.assert_array_equal(on_gpu(backend, call), on_cpu(call))
+
+
 @pytest.mark.parametrize("case", [each for each in cases.VIEWS if each.op == "reshape"], ids=str)
 def test_reshape_is_a_view_where_numpys_is(backend, case):
     (x,), shape = case.arrays, case.attrs["shape"]
@@ -156,7 +178,8 @@ def test_a_fused_expression_is_one_launch_with_several_outputs(backend):
     values, overflows = map(backend.download, backend.launch(expression, operands))
 
     # The product is rounded to float16 before it is divided, as when each op runs alone.
-    assert_same(values, left * right / np.float16(1000))
+    with np.errstate(over="ignore"):
+        assert_same(values, left * right / np.float16(1000))
     assert overflows.tolist() == [[True, False, False], [False] * 3]
     assert "v0 = to_float16(float32(x0 * x1))" in backend.source(expression, operands)
 

@@ -32,7 +32,7 @@ def as_operand(x: DeviceArray | Array) -> Operand:
     """A host array with no axes travels as a kernel's argument, with no copy of its own."""
     if isinstance(x, DeviceArray):
         return x
-    return upload(x) if x.ndim else x.item()  # type: ignore[no-any-return]
+    return upload(x) if x.ndim else x.item()
 
 
 def write(target: DeviceArray, values: DeviceArray | Array) -> None:

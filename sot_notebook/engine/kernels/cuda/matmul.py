@@ -104,9 +104,9 @@ def _product(dtype: DType) -> Kernel:
             for j in range(_EACH):
                 sums[i, j] = 0
         rows, columns, depth = sizes
-        side = np.int64(cuda.blockDim.x)
-        thread = np.int64(cuda.threadIdx.x), np.int64(cuda.threadIdx.y), side
-        matrix, tile = divmod(np.int64(cuda.blockIdx.x), tiles[0] * tiles[1])
+        side = cuda.blockDim.x
+        thread = cuda.threadIdx.x, cuda.threadIdx.y, side
+        matrix, tile = divmod(cuda.blockIdx.x, tiles[0] * tiles[1])
         top, left = tile // tiles[1] * side * _EACH, tile % tiles[1] * side * _EACH
         height, width = min(rows - top, side * _EACH), min(columns - left, side * _EACH)
         x_first = locate(matrix, batch_shape, x_walk) + top * x_steps[0]

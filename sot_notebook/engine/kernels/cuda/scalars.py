@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from sot_notebook.engine.kernels.cuda.runtime import SIMULATED, device_function
 from sot_notebook.engine.kernels.scalar import TYPE_NAMES
+
+if not SIMULATED:
+    from numba.cuda import libdevice
 
 _MATH = (
     *("exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "floor", "ceil", "trunc"),
@@ -86,14 +88,14 @@ def _mathematics() -> dict[str, Callable[..., Any]]:
     if SIMULATED:
         # Compiled, `math` follows IEEE 754. Interpreted, it raises where NaN or Inf is due.
         return {name: getattr(np, name) for name in (*_MATH, "rint")} | {"erf": math.erf}
-    return {name: getattr(math, name) for name in (*_MATH, "erf")} | {"rint": cuda.libdevice.rint}
+    return {name: getattr(math, name) for name in (*_MATH, "erf")} | {"rint": libdevice.rint}
 
 
 def _barriers() -> dict[str, Callable[..., Any]]:
     """Between fused ops. The compiler would make one rounding of a product and a sum otherwise."""
     if SIMULATED:
         return {"rounded_float32": np.float32, "rounded_float64": np.float64}
-    add32, add64 = cuda.libdevice.fadd_rn, cuda.libdevice.dadd_rn
+    add32, add64 = libdevice.fadd_rn, libdevice.dadd_rn
     return {
         "rounded_float32": device_function(lambda value: add32(value, np.float32(-0.0))),
         "rounded_float64": device_function(lambda value: add64(value, -0.0)),
