@@ -18,8 +18,8 @@ from numpy import ndarray
 
 from sot_notebook.engine import flags
 from sot_notebook.engine.devices import CPU, GPU, Place
-from sot_notebook.engine.kernels.cpu.layouts import Layout, layout_of
 from sot_notebook.engine.kernels.formulas import Formula, Operand
+from sot_notebook.engine.kernels.layouts import Layout, layout_of
 from sot_notebook.engine.kernels.recipes import Device, Journal
 from sot_notebook.engine.nodes import Edge
 from sot_notebook.engine.ops.arithmetic import pow_, where

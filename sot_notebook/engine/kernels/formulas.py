@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sot_notebook.engine.kernels.cpu.layouts import Layout
+from sot_notebook.engine.kernels.layouts import Layout
 from sot_notebook.engine.kernels.recipes import Device, Input, Journal, Recipe, Step, recipe_for
 from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType
 from sot_notebook.engine.ops.reductions import PIECE

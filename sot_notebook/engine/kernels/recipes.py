@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Literal, Protocol, TypeAlias
 
 from sot_notebook.engine.devices import backend
-from sot_notebook.engine.kernels.cpu.layouts import Layout
+from sot_notebook.engine.kernels.layouts import Layout
 from sot_notebook.engine.kernels.scalar import Builder, Expression, Value
 from sot_notebook.engine.ops.dtypes import DType, float32
 from sot_notebook.engine.ops.table import QUIET, Array, Op, Shape

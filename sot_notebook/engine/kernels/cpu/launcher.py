@@ -11,9 +11,9 @@ from struct import Struct
 import numpy as np
 
 from sot_notebook.engine.kernels.cpu import loops
-from sot_notebook.engine.kernels.cpu.layouts import Layout
 from sot_notebook.engine.kernels.cpu.loader import load
 from sot_notebook.engine.kernels.cpu.source import write
+from sot_notebook.engine.kernels.layouts import Layout
 from sot_notebook.engine.kernels.scalar import Expression
 from sot_notebook.engine.ops.reductions import PIECE
 from sot_notebook.engine.ops.table import Array, Shape

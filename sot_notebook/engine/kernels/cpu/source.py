@@ -9,8 +9,8 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sot_notebook.engine.kernels.cpu.layouts import Layout
 from sot_notebook.engine.kernels.cpu.loops import FUNCTIONS
+from sot_notebook.engine.kernels.layouts import Layout
 from sot_notebook.engine.kernels.scalar import Expression
 from sot_notebook.engine.ops.dtypes import DType, bool_
 from sot_notebook.engine.ops.reductions import PIECE

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from sot_notebook.engine.kernels.cpu.layouts import Layout
 from sot_notebook.engine.kernels.cuda.copies import as_operand
 from sot_notebook.engine.kernels.cuda.elementwise import launch, source
+from sot_notebook.engine.kernels.layouts import Layout
 from sot_notebook.engine.kernels.scalar import Expression
 from sot_notebook.engine.ops.table import QUIET, Array, Shape
 
