@@ -65,7 +65,7 @@ def take(lab: Lab, name: str) -> None:
 
 
 def main() -> None:
-    viewport = {"width": 1440, "height": 920}
+    viewport = {"width": 1440, "height": 970}
     with (
         tempfile.TemporaryDirectory() as folder,
         chromium() as browser,
