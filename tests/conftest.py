@@ -6,6 +6,8 @@ from importlib.util import find_spec
 
 import pytest
 
+# A fault in a recorder is then an error, where users would get a fallback or a note.
+os.environ.setdefault("SOT_NOTEBOOK_RAISE_FAULTS", "1")
 # Set it to 0 to run tests/cuda on a real GPU.
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 

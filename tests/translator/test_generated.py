@@ -1,5 +1,6 @@
 """Generated programs give CPython's results, effects and gradients, on replay too."""
 
+import os
 import warnings
 
 from hypothesis import HealthCheck, given, settings
@@ -30,7 +31,7 @@ def history(function, arguments):
 
 
 @settings(
-    max_examples=150,
+    max_examples=int(os.environ.get("SOT_NOTEBOOK_EXAMPLES", "150")),
     derandomize=True,
     database=None,
     deadline=None,

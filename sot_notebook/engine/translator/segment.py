@@ -43,12 +43,14 @@ _LONGEST_LABEL = 100
 
 @dataclass(slots=True)
 class History:
-    """What earlier recordings of the same function have learned, by label."""
+    """What earlier recordings of the same function have learned. Values go by their labels."""
 
     varying: set[str] = field(default_factory=set)
     """Scalars and dimensions to treat as dynamic."""
     restless: set[str] = field(default_factory=set)
     """Values that have failed the guards of several entries at once."""
+    recursive: set[object] = field(default_factory=set)
+    """The programs whose calls to themselves are better left to Python."""
 
 
 class Segment:

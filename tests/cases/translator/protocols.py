@@ -493,26 +493,25 @@ def case_bad_calls_keep_their_words(fw, jit):
     def takes_one(x):
         return x
 
+    def complaints(*attempts):
+        for attempt in attempts:
+            try:
+                attempt()
+            except TypeError as error:
+                yield str(error)
+
     @jit
     def run(x):
-        x, seen = x * 2, []
-        attempts = (
+        x = x * 2
+        calls = complaints(
             lambda: takes_one(),
             lambda: takes_one(x, x=x),
             lambda: takes_one(**{"x": 1}, **{"x": 2}),  # noqa: PIE804
             lambda: takes_one(*5),
             lambda: takes_one(**5),
-            lambda: [*5],
-            lambda: {**5},
-            lambda: {[]: 1},
-            lambda: len(5),
-            lambda: x(),
         )
-        for attempt in attempts:
-            try:
-                attempt()
-            except TypeError as error:
-                seen.append(str(error))
+        others = complaints(lambda: [*5], lambda: {**5}, lambda: {[]: 1}, lambda: len(5), x)
+        seen = [*calls, *others]
         try:
             with 5:
                 pass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from types import (
     FunctionType,
@@ -96,8 +97,24 @@ def _check_worth(rec: Recorder, program: Program, args: Sequence[Variable]) -> N
         return
     if any(frame.program.code is program.code for frame in frames):
         rec.graph.idle_calls += 1
-        if len(frames) > _DEEPEST or rec.graph.idle_calls > _IDLE_CALLS:
+        history = rec.segment.history
+        if (
+            len(frames) > _DEEPEST
+            or rec.graph.idle_calls > _IDLE_CALLS
+            or _is_too_deep(len(frames))
+        ):
+            history.recursive.add(program)
+        if program in history.recursive:
             raise Break(Reason.RECURSION, name)
+
+
+def _is_too_deep(inlined: int) -> bool:
+    """Inlined frames count towards the recursion limit, as real ones would."""
+    try:
+        sys._getframe(sys.getrecursionlimit() - inlined)
+    except ValueError:
+        return False
+    return True
 
 
 def _default(rec: Recorder, function: Variable, key: int | str) -> Any:
