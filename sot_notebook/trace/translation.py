@@ -236,7 +236,7 @@ class Translation:
     steps_dropped: int = 0
     graphs: tuple[Graph, ...] = ()
     """The entries that were built or run and hold at least one op."""
-    empty_graphs: tuple[Graph, ...] = ()
+    other_entries: tuple[Graph, ...] = ()
     """Entries that hold no op or served no call, kept because a miss refers to their guards."""
     lookups: tuple[Lookup, ...] = ()
     recompiles: tuple[Recompile, ...] = ()

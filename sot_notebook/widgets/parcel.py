@@ -55,7 +55,7 @@ def _smaller(run: Run) -> Iterator[Run]:
     if isinstance(run, Translation):
         run = replace(run, steps=(), codes=())
         yield run
-        yield replace(run, graphs=(), empty_graphs=(), lookups=())
+        yield replace(run, graphs=(), other_entries=(), lookups=())
     elif isinstance(run, Diagnosis):
         yield replace(run, passes=tuple(replace(each, nodes=()) for each in run.passes))
         yield replace(run, passes=())

@@ -74,7 +74,7 @@ class RunWidget(AnyWidget):
 
 def _allowed(run: Run) -> dict[str, range | set[int]]:
     if isinstance(run, Translation):
-        graphs = {graph.id for graph in (*run.graphs, *run.empty_graphs)}
+        graphs = {graph.id for graph in (*run.graphs, *run.other_entries)}
         return {"step": range(len(run.steps)), "graph": graphs}
     if isinstance(run, Diagnosis):
         return {"node": {node.id for each in run.passes for node in each.nodes}}

@@ -154,7 +154,7 @@ export interface Translation {
   readonly steps: ReadonlyArray<Step>;
   readonly steps_dropped: number;
   readonly graphs: ReadonlyArray<Graph>;
-  readonly empty_graphs: ReadonlyArray<Graph>;
+  readonly other_entries: ReadonlyArray<Graph>;
   readonly lookups: ReadonlyArray<Lookup>;
   readonly recompiles: ReadonlyArray<Recompile>;
   readonly breaks: ReadonlyArray<Stop>;

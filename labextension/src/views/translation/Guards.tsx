@@ -34,7 +34,7 @@ const MOST_UNFOLDED = 5;
 export function Guards({ run }: { run: Translation }) {
   const { selection } = useSession();
   const [graphs, choices] = useMemo(() => {
-    const graphs = [...run.graphs, ...run.empty_graphs].sort((a, b) => a.id - b.id);
+    const graphs = [...run.graphs, ...run.other_entries].sort((a, b) => a.id - b.id);
     const choices: Choice[] = [
       ...run.lookups.map((lookup, index) => ({ lookup, index })),
       ...graphs.map((graph) => ({ graph })),
