@@ -11,6 +11,8 @@ _NO_KEYWORDS: dict[str, Any] = {}
 # The machine's own book-keeping, which neither fails nor runs the user's code.
 _NEEDS_NO_CALLER = (primitives.build_tuple, tracebacks.add_entry, tracebacks.keep_locals)
 
+_INERT_ITERATORS = frozenset(id(type(iter(each))) for each in (range(0), [None], (None,)))
+
 
 class Direct:
     def constant(self, value: Any) -> Any:
@@ -24,6 +26,8 @@ class Direct:
     def apply(self, vm: Machine, primitive: Callable[..., Any], operands: Sequence[Any]) -> Any:
         if primitive in _NEEDS_NO_CALLER:
             return primitive(*operands)
+        if primitive is next and id(type(operands[0])) in _INERT_ITERATORS:
+            return next(*operands)
         return self.call(vm, primitive, operands, _NO_KEYWORDS)
 
     def call(self, vm: Machine, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -10,7 +10,6 @@ from typing import Any
 
 import paddle
 
-import sot_notebook
 from sot_notebook.adapters.autograd.arguments import Op, op_named, tensors_in
 from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame, calling_stack
 from sot_notebook.adapters.autograd.forward import Forward
@@ -22,7 +21,7 @@ from sot_notebook.adapters.paddle.backward.reader import PaddleReader
 from sot_notebook.adapters.patches import Function, Watching
 from sot_notebook.diagnosis import Diagnoser
 from sot_notebook.diagnosis.events import How, Tensor
-from sot_notebook.trace.stacks import is_library
+from sot_notebook.trace.stacks import OWN_FOLDER, is_library
 
 _CORE = "paddle.base.core"
 _CALLS, _CUTS = "Forward calls", "Cuts"
@@ -40,7 +39,7 @@ _METHODS = {
 }
 """The tensor's methods that are written in C++, and their ops. The rest go through `_C_ops`."""
 # These give memory that holds whatever was there before, or are watched apart.
-_SKIPPED = ("empty", "run_program")
+_SKIPPED = ("empty", "run_program", "assign_value_")
 _ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_", "_index_"})
 
 
@@ -57,9 +56,7 @@ class _Host:
     def __init__(self) -> None:
         self._thread = threading.get_ident()
         self.set_compiler = paddle.base.core.set_eval_frame
-        paddle.base.core.eval_frame_skip_file_prefix(
-            (os.path.dirname(sot_notebook.__file__) + os.sep,)
-        )
+        paddle.base.core.eval_frame_skip_file_prefix((OWN_FOLDER,))
 
     def exempt(self, function: Function) -> None:
         """Paddle exempts by folder, and ours is."""
@@ -102,6 +99,8 @@ class _Hooks:
         watch("paddle._C_ops:run_program", "Compiled regions", self._region)
         watch("paddle.autograd:PyLayer.apply", "PyLayers", self._custom)
         watch("paddle.tensor.creation:_to_tensor_non_static", _CALLS, self._constructing)
+        watch("paddle:Tensor.__init__", _CALLS, self._filling)
+        watch("paddle._C_ops:assign_value_", _CALLS, self._filling)
 
     def _watch_cuts(self) -> None:
         watch, replace = self.attachment.watch, self.attachment.replace
@@ -170,6 +169,12 @@ class _Hooks:
             result, error = yield
         if error is None:
             self._forward.created(result, data)
+
+    def _filling(self, tensor: Tensor, /, *args: object, **kwargs: object) -> Watching:
+        with self._forward.hidden():
+            _, error = yield
+        if error is None:
+            self._forward.created(tensor)
 
     def _switching(self, enabled: bool) -> Watching:
         self._forward.switching(enabled)
