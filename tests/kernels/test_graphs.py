@@ -67,7 +67,7 @@ def test_the_trace_lists_the_forward_and_backward_kernels(compiling):
     with sot_notebook.record() as trace:
         translated(x, y).backward()
     forward, *backward = trace.graphs[0].kernels
-    assert (forward.name, forward.device) == ("scale, add, tanh, multiply, multiply, sum", "cpu")
+    assert (forward.name, forward.device) == ("6 fused: scale, add, tanh, multiply, sum", "cpu")
     assert "def kernel(" in forward.source and "tanh" in forward.source
     assert len(backward) == 2
 
@@ -238,5 +238,5 @@ def test_cuda_kernels(compiling, monkeypatch):
     with sot_notebook.record() as trace:
         assert outcome(translated, x, y) == expected
     forward, *backward = trace.graphs[0].kernels
-    assert (forward.name, forward.device) == ("scale, add, tanh, multiply, multiply", "cuda")
+    assert (forward.name, forward.device) == ("5 fused: scale, add, tanh, multiply", "cuda")
     assert "cuda.grid" in forward.source and backward

@@ -45,7 +45,8 @@ class Recipe:
         self.kernel: Kernel | None = None
         self._entries, self._summed = entries, summed
         steps = {position: entry for position, entry in enumerate(entries) if len(entry) == 4}
-        self.name = ", ".join([step[0].name for step in steps.values()] + ["sum"] * summed)
+        names = [step[0].name for step in steps.values()] + ["sum"] * summed
+        self.name = f"{len(names)} fused: {', '.join(dict.fromkeys(names))}"
         self._passes = sum(step[0].passes for step in steps.values()) + summed
         self._last_reader = {read: position for position, step in steps.items() for read in step[1]}
         self._work = 0
