@@ -51,3 +51,23 @@ def test_the_only_finding_is_on_the_marked_line_and_no_bit_changes(framework, pa
     assert cell.verdicts(report) == ([] if kind == "clean" else [expected])
     assert cell.bits() == unobserved
     assert type(cell.error) is type(plain.error)
+
+
+@pytest.mark.parametrize(
+    ("framework", "constructor"),
+    [
+        pytest.param(framework, constructor, marks=getattr(pytest.mark, framework))
+        for framework, names in [("paddle", "Tensor assign"), ("torch", "Tensor from_numpy")]
+        for constructor in names.split()
+    ],
+)
+def test_a_round_trip_is_followed_through_other_constructors(framework, constructor):
+    cell = Cell(
+        framework,
+        f"""
+        encoder, head = nn.Linear(2, 2), nn.Linear(2, 1)
+        features = encoder(paddle.eye(2)).numpy()  # <- origin
+        head(paddle.{constructor}(features * 2)).sum().backward()
+        """,
+    )
+    assert cell.verdicts(cell.diagnose()) == [("nograd", "origin", None)]
