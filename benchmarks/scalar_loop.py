@@ -1,4 +1,4 @@
-"""A cell with a million-turn scalar loop, plain and under %%sot: python -m benchmarks.scalar_loop"""
+"""A million-turn scalar loop in a cell, plain and in %%sot: python -m benchmarks.scalar_loop"""
 
 import time
 

@@ -16,7 +16,8 @@ An **expected** one is part of any training script. It is listed apart, and `--s
 A break in a cell's own statements is expected too, unless it is a branch on tensor data, an
 operation that raised, or was requested.
 
-These are the built-in translator's reasons. They do not predict [Paddle's or Dynamo's](frameworks.md).
+These are the built-in translator's reasons. They do not predict
+[Paddle's or Dynamo's](frameworks.md).
 """
 
 

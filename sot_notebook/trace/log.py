@@ -107,7 +107,9 @@ class TranslationLog:
             steps=steps,
             steps_dropped=dropped,
             graphs=tuple(graph for graph in graphs if graph.id in used),
-            other_entries=tuple(graph for graph in graphs if graph.id in missed and graph.id not in used),
+            other_entries=tuple(
+                graph for graph in graphs if graph.id in missed and graph.id not in used
+            ),
             lookups=tuple(lookup for lookup in lookups if lookup.attempts or lookup.graph in shown),
             recompiles=tuple(self._recompiles),
             breaks=tuple(self._breaks.values()),

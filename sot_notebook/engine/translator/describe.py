@@ -34,7 +34,12 @@ _NAMED = frozenset(
     (FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType,
      MemberDescriptorType, GetSetDescriptorType)
 )  # fmt: skip
-_BRACKETS = {list: ("[", "]"), tuple: ("(", ")"), set: ("{", "}"), frozenset: ("{", "}")}
+_BRACKETS: dict[type, tuple[str, str]] = {
+    list: ("[", "]"),
+    tuple: ("(", ")"),
+    set: ("{", "}"),
+    frozenset: ("{", "}"),
+}
 _name_of = vars(type)["__name__"].__get__
 _args_of = vars(BaseException)["args"].__get__
 

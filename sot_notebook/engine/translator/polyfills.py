@@ -215,6 +215,21 @@ def extended(target: list[Any], items: Iterable[Any]) -> list[Any]:
     return target
 
 
+def make_default(mapping: Any, key: Any) -> Any:
+    if mapping.default_factory is None:
+        raise KeyError(key)
+    value = mapping[key] = mapping.default_factory()
+    return value
+
+
+def reduce(function: Function, items: Iterable[Any], initial: Any = NO_DEFAULT, /) -> Any:
+    for item in items:
+        initial = item if initial is NO_DEFAULT else function(initial, item)
+    if initial is NO_DEFAULT:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return initial
+
+
 def merged_into(target: dict[Any, Any], extra: dict[Any, Any]) -> dict[Any, Any]:
     target.update(extra)
     return target

@@ -5,6 +5,7 @@ import collections
 import collections.abc
 import contextlib
 import dataclasses
+import enum
 import functools
 import math
 import operator
@@ -371,6 +372,32 @@ def case_whole_standard_helpers(fw, jit):
         return list(merged.items()), kinds, options == Options(2.0), {1, 2} & {2, len(merged)}
 
     return [run(pair(fw), gain) for gain in (2.0, 2.0, 3.0)]
+
+
+def case_whole_defaults_sets_and_members(fw, jit):
+    """Default factories, in-place set operators, valued enums and reduce stay in the graph."""
+
+    class Mode(str, enum.Enum):
+        SUM = "sum"
+        MEAN = "mean"
+
+    @dataclasses.dataclass
+    class Options:
+        gain: float
+        mode: Mode
+
+    @jit
+    def run(x, options, counts):
+        counts[options.mode == "sum"] += 1
+        groups, seen = collections.defaultdict(list), {1, 2}
+        groups["parts"].append(x * dataclasses.replace(options, gain=3.0).gain)
+        seen |= {3}
+        seen -= {1}
+        return functools.reduce(operator.add, groups["parts"], x), dict(groups), sorted(seen)
+
+    counts = collections.defaultdict(int)
+    modes = Mode.SUM, Mode.MEAN, Mode.SUM, Mode.SUM, Mode.SUM
+    return [run(pair(fw), Options(1.0, mode), counts) for mode in modes], dict(counts)
 
 
 def case_whole_registered_base(fw, jit):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from sot_notebook.engine.interpreter import (
     primitives,
 )
+from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import EVERYTHING, DictRecord
 from sot_notebook.engine.translator.rules.data import VIEWS, View, entries_of, items_of, key_of
@@ -18,10 +19,14 @@ from sot_notebook.engine.translator.rules.table import (
     rule,
     unmodelled,
 )
+from sot_notebook.engine.translator.segment import Kinds
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder
+
+
+_PLAIN = Kinds(dict, OrderedDict, defaultdict)
 
 
 def _both(names: str) -> list[Any]:
@@ -35,7 +40,7 @@ def _key(rec: Recorder, record: DictRecord, key: Variable) -> Variable:
 
 def _pairs(rec: Recorder, source: Variable) -> list[tuple[Any, Variable]]:
     kind = rec.type_of(source)
-    if kind is dict or kind is OrderedDict:
+    if kind in _PLAIN:
         return list(entries_of(rec, rec.heap.dict_record(source)).items())
     if rec.heap.class_attribute(kind, "keys") is not None:
         raise unmodelled("a {} as a mapping", source)
@@ -70,6 +75,22 @@ def to_ordered_dict(rec: Recorder, source: Variable | None = None, /, **more: Va
     return variable
 
 
+@rule(defaultdict)
+def new_default_dict(rec: Recorder, factory: Variable, /) -> Variable:
+    if not rec.invoke(callable, factory).value:
+        raise unmodelled("a {} as a default factory", factory)
+    operands = rec.constant(defaultdict), factory
+    variable = rec.segment.fresh(defaultdict(factory.value), "{0}({1})", *operands)
+    rec.heap.dict_record(variable).complete = True
+    rec.heap.fields(variable).fields[vars(defaultdict)["default_factory"]] = factory
+    return variable
+
+
+@rule(defaultdict.__missing__)
+def make_default(rec: Recorder, mapping: Variable, key: Variable, /) -> Any:
+    return rec.invoke(polyfills.make_default, mapping, key)
+
+
 @rule(dict.__len__)
 def length(rec: Recorder, mapping: Variable, /) -> Variable:
     record = rec.heap.dict_record(mapping)
@@ -83,12 +104,12 @@ def length(rec: Recorder, mapping: Variable, /) -> Variable:
 
 
 @rule(dict.__getitem__)
-def get_item(rec: Recorder, mapping: Variable, key: Variable, /) -> Variable:
+def get_item(rec: Recorder, mapping: Variable, key: Variable, /) -> Any:
     record = rec.heap.dict_record(mapping)
     if found := record.get(_key(rec, record, key)):
         return found
-    if rec.heap.class_attribute(type(mapping.value), "__missing__") is not None:
-        raise unmodelled("the __missing__ of {}", mapping)
+    if hook := rec.heap.class_attribute(type(mapping.value), "__missing__"):
+        return rec.invoke(hook, mapping, key)
     rec.fail(dict.__getitem__, mapping, key_of(rec, key))
 
 
@@ -167,7 +188,7 @@ def update(
 def merge(
     function: Any, rec: Recorder, mapping: Variable, source: Variable, *callee: Variable
 ) -> Variable:
-    if rec.type_of(source) not in (dict, OrderedDict):
+    if rec.type_of(source) not in _PLAIN:
         raise unmodelled("** on a {}", source)
     record, pairs = rec.heap.dict_record(mapping), _pairs(rec, source)
     if function is primitives.merge_keywords and any(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -230,6 +231,14 @@ def total(rec: Recorder, items: Variable, /, start: Variable | None = None) -> A
     if start is not None and issubclass(rec.type_of(start), str | bytes):
         raise Break(Reason.RAISES, "sum()")
     return rec.invoke(polyfills.total, *args)
+
+
+@rule(functools.reduce)
+def reduce(rec: Recorder, function: Variable, items: Variable, /, *initial: Variable) -> Any:
+    if len(initial) > 1:
+        raise Break(Reason.RAISES, "reduce()")
+    _check_iterable(rec, items)
+    return rec.invoke(polyfills.reduce, function, items, *initial)
 
 
 @family(min, max)

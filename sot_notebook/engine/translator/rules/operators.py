@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from types import (
     FunctionType,
 )
@@ -80,6 +81,8 @@ class _Binary:
         if kinds == (dict, dict) and self.name == "or":
             merge = polyfills.merged_into if self.in_place else polyfills.merged
             return rec.invoke(merge, left, right)
+        if self.in_place and kinds == (set, set) and self.name in ("or", "and", "sub", "xor"):
+            return rec.invoke(vars(set)[f"__i{self.name}__"], left, right)
         if self.in_place and kinds[0] in (set, dict, list):
             raise unmodelled(f"{self.symbol}= on a {{}}", left)
         other = by_identity if self.name in ("eq", "ne") else None
@@ -98,6 +101,8 @@ class _Binary:
             order.insert(0 if first else 1, reflected)
         if self.in_place:
             order.insert(0, (left, f"__i{self.name}__"))
+        if _are_plain_members(rec, order, (own, theirs)):
+            return compute(rec, self.function, (left, right), other=_pinned)
         methods = []
         for position, (operand, name) in enumerate(order):
             is_right = operand is right and (left is not right or position > 0)
@@ -113,6 +118,23 @@ class _Binary:
 
 
 _attribute = primitives.class_attribute
+
+
+def _are_plain_members(
+    rec: Recorder, order: list[tuple[Variable, str]], kinds: tuple[type, type]
+) -> bool:
+    """Whether the operands are enum members or scalars that leave this operator to int or str."""
+    if not all(
+        kind in SCALARS or (issubclass(kind, Enum) and issubclass(kind, int | str))
+        for kind in kinds
+    ):
+        return False
+    found = (rec.heap.class_attribute(type(operand.value), name) for operand, name in order)
+    return all(each is None or rec.type_of(each) is not FunctionType for each in found)
+
+
+def _pinned(rec: Recorder, member: Variable) -> Variable:
+    return rec.constant(rec.pin(member))
 
 
 def _python_method(rec: Recorder, operand: Variable, name: str, other: Variable) -> Variable | None:

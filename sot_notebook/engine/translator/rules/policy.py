@@ -20,6 +20,10 @@ _ENGINE = "sot_notebook.engine."
 _INLINED_MODULES = frozenset(
     ("_collections_abc", "abc", "collections", "collections.abc", "contextlib", "enum", "types")
 )
+_INLINED_FUNCTIONS = frozenset(
+    ("typing.cast", "dataclasses.replace", "dataclasses._replace",
+     "dataclasses._is_dataclass_instance")
+)  # fmt: skip
 _INLINED_ENGINE = ("autograd.modes", "amp.casting")
 _RUN_TIME_METHODS = frozenset(
     ("forward", "keys", "values", "items", "__call__", "__iter__", "__len__", "__getitem__",
@@ -40,7 +44,7 @@ def refusal(rec: Recorder, function: FunctionType) -> Break | None:
     module = str(function.__globals__.get("__name__"))
     if is_own(filename):
         return _engine_refusal(rec, function, module.removeprefix(_ENGINE))
-    if module in _INLINED_MODULES or (module, function.__name__) == ("typing", "cast"):
+    if module in _INLINED_MODULES or f"{module}.{function.__name__}" in _INLINED_FUNCTIONS:
         return None
     if any(map(_is_engine_module, function.__globals__.values())):
         return None  # An installed model.
@@ -51,7 +55,7 @@ def refusal(rec: Recorder, function: FunctionType) -> Break | None:
 
 def _engine_refusal(rec: Recorder, function: FunctionType, module: str) -> Break | None:
     name = function.__code__.co_name
-    if module.startswith(_INLINED_ENGINE):
+    if module.startswith(_INLINED_ENGINE) or name == "is_tensor":
         return None
     if module == "tensor" and name in _TENSOR_READS:
         return Break(Reason.TENSOR_VALUE, f"{name.strip('_')}()")

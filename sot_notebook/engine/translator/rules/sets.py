@@ -69,12 +69,12 @@ def change_member(method: Any, rec: Recorder, members: Variable, member: Variabl
     return rec.constant(None)
 
 
-@rule(set.update)
-def update(rec: Recorder, members: Variable, source: Variable, /) -> Variable:
+@family(*methods(set, "update difference_update __ior__ __iand__ __isub__ __ixor__"))
+def update(method: Any, rec: Recorder, members: Variable, source: Variable, /) -> Variable:
     record = rec.heap.set_record(members)
-    set.update(members.value, _members(rec, source).value)
-    record.log_call(set.update, source)
-    return rec.constant(None)
+    result = method(members.value, _members(rec, source).value)
+    record.log_call(method, source)
+    return members if result is members.value else rec.constant(result)
 
 
 @family(

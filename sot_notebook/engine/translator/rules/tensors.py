@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sot_notebook.engine import get_default_dtype
 from sot_notebook.engine.autograd.modes import is_grad_enabled
 from sot_notebook.engine.interpreter import (
     primitives,
@@ -194,7 +195,7 @@ def _callers(rec: Recorder) -> list[standin.Caller]:
     ]
 
 
-@family(enter_layer, leave_layer, swap_amp, swap_grad_enabled, is_grad_enabled)
+@family(enter_layer, leave_layer, swap_amp, swap_grad_enabled, is_grad_enabled, get_default_dtype)
 def switch_mode(function: Any, rec: Recorder, /, *args: Variable) -> Variable:
     """Modes are switched inside the graph and read by each op as it runs, so they need no guard."""
     if any(each.fresh for each in args):
