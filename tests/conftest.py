@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import signal
 from importlib.util import find_spec
 
 import pytest
 
+# A job that a script puts in the background starts with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # A fault in a recorder is then an error, where users would get a fallback or a note.
 os.environ.setdefault("SOT_NOTEBOOK_RAISE_FAULTS", "1")
 # Set it to 0 to run tests/cuda on a real GPU.
