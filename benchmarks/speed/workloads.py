@@ -1,6 +1,7 @@
 """What is measured, and the target for each."""
 
 import math
+import os
 import resource
 import subprocess
 import sys
@@ -18,6 +19,9 @@ from benchmarks.speed.models import noise
 
 Measure = Callable[[Framework], float]
 Unit = Literal["s", "MB", "x"]
+
+# On one thread, CPU time is the time that would have passed with no other program running.
+clock = time.process_time if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,13 @@ def workload(
 
 def per_call(action: Action, warm_up: float = 1.0) -> float:
     """Seconds, in the best of ten batches that each take about 50 ms. The collector stays on."""
-    timer = timeit.Timer(action, "import gc; gc.enable()")
+    timer = timeit.Timer(action, "import gc; gc.enable()", clock)
     action()
-    deadline, quickest = time.perf_counter() + warm_up, math.inf
-    while time.perf_counter() < deadline:
-        quickest = min(quickest, timer.timeit(1))
-    calls = math.ceil(0.05 / quickest)
+    deadline, warm_calls = clock() + warm_up, 0
+    while clock() < deadline:
+        action()
+        warm_calls += 1
+    calls = math.ceil(0.05 * warm_calls / warm_up)
     return min(timer.repeat(10, calls)) / calls
 
 
@@ -133,9 +138,9 @@ def _first_call(fw: Framework, ops: int) -> float:
         scope: dict[str, Any] = {"__name__": f"unseen_{ops}_{number}"}
         exec("\n    ".join(["def unseen(x):", *lines, "return x"]), scope)
         function = fw.translate(scope["unseen"])
-        start = time.perf_counter()
+        start = clock()
         function(x).numpy()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return min(seconds)
 
 
