@@ -16,6 +16,9 @@ from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.recorder import Recorder
 from tests.translator.programs import load_cases, natively, outcome
 
+# Generated code must not warn the user about itself.
+pytestmark = pytest.mark.filterwarnings("error::SyntaxWarning")
+
 CASES = load_cases()
 every_case = pytest.mark.parametrize("name", CASES)
 # No two of its calls are alike.

@@ -6,12 +6,12 @@ import math
 import re
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from sot_notebook.engine.translator import runtime
-from sot_notebook.engine.translator.segment import Segment
+from sot_notebook.engine.translator.segment import Kinds, Segment
 from sot_notebook.engine.translator.variables import (
     Effect,
     Guard,
@@ -23,6 +23,8 @@ from sot_notebook.engine.translator.variables import (
 
 _RESERVED = frozenset((*vars(builtins), *keyword.kwlist, *runtime.NAMES, "vm", "graph", "segment"))
 _FRAME_NAME = re.compile(r"f\d+")
+_BY_IDENTITY = re.compile(r" is (?:not )?\{(\d+)\}")
+_EQUAL_COPIES = Kinds(int, float, str, tuple)
 _NEVER_COLLECTED = frozenset((*sys.stdlib_module_names, "sot_notebook", "numpy", "ml_dtypes"))
 _module_of = vars(type)["__module__"].__get__
 
@@ -44,6 +46,7 @@ class Emitter:
         self.listing = Listing()
         self._frame_count = frame_count
         self._names: dict[Variable, str] = {}
+        self._same: dict[Variable, str] = {}
         self._uses: dict[str, int] = {}
         self._operations = {
             line.result: line for line in segment.lines if isinstance(line, Operation)
@@ -90,8 +93,14 @@ class Emitter:
             )
         return self._names[variable]
 
-    def render(self, template: str, operands: Iterable[Variable]) -> str:
+    def render(self, template: str, operands: Sequence[Variable]) -> str:
         names = [self.name(operand) for operand in operands]
+        for index in map(int, _BY_IDENTITY.findall(template)):
+            operand = operands[index]
+            if operand.stage is Stage.CONSTANT and type(operand.value) in _EQUAL_COPIES:
+                # A literal would be an equal object, not the same one.
+                names[index] = self._same.setdefault(operand, f"_same__{len(self._same)}")
+                self.listing.constants[names[index]] = operand.value
         if template.startswith("{0} **") and names[0].startswith("-"):
             names[0] = f"({names[0]})"
         return template.format(*names)

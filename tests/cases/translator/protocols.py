@@ -400,6 +400,18 @@ def case_whole_defaults_sets_and_members(fw, jit):
     return [run(pair(fw), Options(1.0, mode), counts) for mode in modes], dict(counts)
 
 
+def case_whole_identity_of_a_constant(fw, jit):
+    """A large constant is the same object as itself, and not as an equal one."""
+
+    @jit
+    def run(x, number):
+        own = 10**9
+        return x + (number is own), own
+
+    _, own = run(pair(fw), None)
+    return [run(pair(fw), number)[0] for number in (int("1000000000"), own, own)]
+
+
 def case_whole_registered_base(fw, jit):
     """Registering a class with an abstract base changes the branch taken."""
 
