@@ -4,7 +4,8 @@
 
 Each round times a few steps in each way in turn, in CPU seconds of this process. A figure is the
 median over rounds of the ratio to that round's plain steps. The exit status is 1 unless
-`backward_debug()` is the cheaper on every model. Set OMP_NUM_THREADS=1 for steady figures.
+`backward_debug()` is the cheaper on every model, in its first passes too. Set OMP_NUM_THREADS=1
+for steady figures.
 """
 
 import argparse
@@ -68,7 +69,7 @@ def compare(title: str, step: Step, steps: int, rounds: int) -> bool:
     plain = statistics.median(t["plain"] for t in times)
     figures = "".join(f"{ratios[way]:16.2f}x" for way in list(WAYS)[1:])
     print(f"{title:24}{plain * 1e3:7.1f} ms{figures}")
-    return ratios["backward_debug"] < ratios["detect_anomaly"]
+    return max(ratios["backward_debug"], ratios["first 20 passes"]) < ratios["detect_anomaly"]
 
 
 def run(rounds: int) -> bool:

@@ -1,5 +1,7 @@
 """Puts each verdict into words."""
 
+from dataclasses import replace
+
 from sot_notebook.diagnosis import hints
 from sot_notebook.diagnosis.cuts import Cut, Trail
 from sot_notebook.diagnosis.events import Failure, GradNode, How
@@ -51,7 +53,16 @@ def nonfinite(record: PassRecord, recorder: Recorder) -> list[Finding]:
     for origin in record.culprits():
         line = _line(origin.stack)
         by_line.setdefault(line and (line.filename, line.lineno), []).append(origin)
-    return [_spoiled(record, origins, recorder) for origins in by_line.values()]
+    lines = list(by_line.values())
+    doubtful = [origins[0] for origins in lines if all(origin.mingled for origin in origins)]
+    mingled = [origins[0] for origins in lines if any(origin.mingled for origin in origins)]
+    findings = [_spoiled(record, origins, recorder) for origins in lines]
+    return [
+        _doubted(finding, [other for other in mingled if other is not first])
+        if first in doubtful
+        else finding
+        for finding, (first, *_) in zip(findings, lines, strict=True)
+    ]
 
 
 def starved(record: PassRecord, cut: Cut, trail: Trail) -> Finding:
@@ -100,6 +111,17 @@ def _spoiled(record: PassRecord, origins: list[Origin], recorder: Recorder) -> F
         node_id=recorder.node_id(record, origin.node),
         path=tuple(number for number in ids if number is not None),
     )
+
+
+def _doubted(finding: Finding, rivals: list[Origin]) -> Finding:
+    if not rivals:
+        return finding
+    others = " and ".join(place(rival.stack) for rival in rivals)
+    doubt = (
+        f"This line may be harmless: its value met that from {others}, "
+        "and which of them got through was not observed."
+    )
+    return replace(finding, message=f"{finding.message} {doubt}")
 
 
 def _origin_message(origin: Origin, outcome: str) -> str:

@@ -67,6 +67,8 @@ class Origin:
     """The parameter in which the value was found, if no observed op put it there."""
     suspects: tuple[GradNode, ...] = ()
     """Where the producer saw only a sum of gradients: the nodes that may have sent the value."""
+    mingled: bool = False
+    """Whether it met another origin in a step that may have let only one of them through."""
     order: int = field(default_factory=lambda: next(_clock))
 
 
@@ -97,6 +99,13 @@ def covered(masks: Iterable[Mask], shape: tuple[int, ...]) -> Mask:
 def add_taint(taints: Taints, origin: Origin, mask: Mask) -> None:
     if mask.any():
         taints[origin] = np.asarray(taints[origin] | mask if origin in taints else mask)
+
+
+def mingle(taints: Taints) -> None:
+    """Mark the origins that share elements only because nothing shows whose those are."""
+    for (one, mask), (other, others) in itertools.combinations(taints.items(), 2):
+        if (mask & others).any():
+            one.mingled = other.mingled = True
 
 
 def earliest(taints: Taints, limit: int = 8) -> Taints:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -20,9 +20,18 @@ from sot_notebook.diagnosis.events import (
     Tensor,
     reachable,
 )
-from sot_notebook.diagnosis.origins import Operand, Origin, Taints, add_taint, covered, nonfinite
+from sot_notebook.diagnosis.origins import (
+    Operand,
+    Origin,
+    Taints,
+    add_taint,
+    covered,
+    mingle,
+    nonfinite,
+)
 from sot_notebook.diagnosis.shield import shielded
-from sot_notebook.diagnosis.statistics import measure, measure_finite
+from sot_notebook.diagnosis.spread import moved_back
+from sot_notebook.diagnosis.statistics import Spread, measure, spread_of
 from sot_notebook.diagnosis.values import Values
 from sot_notebook.diagnosis.vocabulary import TAME, canonical
 from sot_notebook.trace.backward import Statistics
@@ -34,8 +43,12 @@ _SMALLEST_NORM, _LARGEST_NORM = 1e-15, 1e15
 Port: TypeAlias = tuple[GradNode, int]
 """A node, and which of its op's outputs a gradient belongs to."""
 
-Figures: TypeAlias = Statistics | tuple[float, Layout] | None
-"""What a node received: all its figures, only its norm, or nothing that was seen."""
+Sources: TypeAlias = Callable[[Port], Mapping[Port, Array]]
+"""Given an operand of a call: for each output, the flat index in that operand from which each
+element was taken, or -1."""
+
+Figures: TypeAlias = Statistics | tuple[float, Layout, Spread | None] | None
+"""What a node received: an unusual gradient's figures, an ordinary one's, or nothing seen."""
 
 
 @dataclass(slots=True, eq=False)
@@ -80,17 +93,19 @@ class BackwardPass:
         self._detailed = detailed
         self._senders: set[GradNode] = set()
         self._delegates: set[GradNode] = set()
-        self._checked: dict[Port, tuple[Tensor, float] | None] = {}
+        self._checked: dict[Port, tuple[Tensor, float, Spread | None] | None] = {}
         self._arriving: dict[Port, Taints] = {}
         self._spoiled: dict[Port, Operand] = {}
+        self._sources: dict[GradNode, Sources] = {}
 
     @shielded
     def received(self, node: GradNode, gradient: Tensor, output: int = 0) -> None:
         """The sum of all gradients for one output of `node`, or for a parameter, before hooks."""
         port = node, output
         sent = self._checked.pop(port, None)
-        norm = sent[1] if sent and sent[0] is gradient else self._framework.norm(gradient)
-        values = self._measure(node, gradient, norm)
+        if sent is None or sent[0] is not gradient:
+            sent = gradient, self._framework.norm(gradient), None
+        values = self._measure(node, *sent)
         if values is not None:
             self._spoil(port, values, self._explain_sum(port, gradient, values))
 
@@ -113,17 +128,23 @@ class BackwardPass:
         target: Port,
         gradient: Tensor,
         replay: Replay | None = None,
+        viewed: bool = False,
     ) -> None:
         """`node` turned the gradients that it `received` into one for `target`.
 
         Report every gradient of a node, or none. `replay` takes the gradients received.
+        `viewed`: it has the very elements of the only one received, and so the same figures.
         """
         if node in self._delegates:
             return
         self._senders.add(node)
-        norm = self._framework.norm(gradient)
+        figures = self.record.gradients.get(node) if viewed else None
+        if isinstance(figures, tuple):
+            norm, _, spread = figures
+        else:
+            norm, spread = self._framework.norm(gradient), None
         # If this stays the only gradient for the target, it need not be checked twice.
-        self._checked[target] = None if target in self._checked else (gradient, norm)
+        self._checked[target] = None if target in self._checked else (gradient, norm, spread)
         if math.isfinite(norm) or self._values is None:
             return
         values = self._framework.array(gradient)
@@ -151,6 +172,10 @@ class BackwardPass:
         if origins:
             self.record.carried.setdefault(node, []).extend(origins)
 
+    def moves(self, nodes: Sequence[GradNode], sources: Sources) -> None:
+        """The call that made `nodes` only moved elements about, which does instead of `sent`."""
+        self._sources.update(dict.fromkeys(nodes, sources))
+
     def ran(self, node: GradNode) -> None:
         """`node` is known to have run, though its gradient was not seen."""
         self.record.gradients.setdefault(node, None)
@@ -159,20 +184,20 @@ class BackwardPass:
         """Note the harm done, and let go of the gradients."""
         spoiled = {node: None for node, _ in self._spoiled}
         self.record.harmed = [node for node in spoiled if node.leaf is not None or node in results]
-        for table in (self._checked, self._arriving, self._spoiled):
+        for table in (self._checked, self._arriving, self._spoiled, self._sources):
             table.clear()
 
-    def _measure(self, node: GradNode, gradient: Tensor, norm: float) -> Array | None:
+    def _measure(
+        self, node: GradNode, gradient: Tensor, norm: float, spread: Spread | None = None
+    ) -> Array | None:
         """Record a gradient's figures. Return its values if any is not finite."""
         layout = self._framework.layout(gradient)
-        ordinary = _SMALLEST_NORM < norm < _LARGEST_NORM
-        if ordinary and not self._detailed:
-            self.record.gradients[node] = norm, layout
+        if _SMALLEST_NORM < norm < _LARGEST_NORM:
+            if spread is None and self._detailed:
+                spread = spread_of(self._framework.array(gradient))
+            self.record.gradients[node] = norm, layout, spread
             return None
         values = self._framework.array(gradient)
-        if ordinary:
-            self.record.gradients[node] = measure_finite(values, norm, layout)
-            return None
         figures = self.record.gradients[node] = measure(values, layout)
         return values if figures.nans or figures.infs else None
 
@@ -186,11 +211,26 @@ class BackwardPass:
         bad, taints = nonfinite(values), Taints()
         for origin, mask in self._arriving.pop(port, {}).items():
             add_taint(taints, origin, mask & bad if mask.shape == bad.shape else bad)
+        for origin, mask in self._moved_to(port, bad.shape).items():
+            add_taint(taints, origin, mask & bad)
         rest = bad & ~covered(taints.values(), bad.shape)
         if rest.any():
             unexplained = np.where(rest, values, 0)
             for origin, mask in self._blame_unseen(port[0], gradient, unexplained).items():
                 add_taint(taints, origin, mask)
+        return taints
+
+    def _moved_to(self, target: Port, shape: tuple[int, ...]) -> Taints:
+        """What came back to `target` through the calls that only moved its elements."""
+        calls = {sources: None for node, sources in self._sources.items() if target[0] in node.next}
+        taints: Taints = {}
+        for sources in calls:
+            for port, indices in sources(target).items():
+                gradient = self._spoiled.get(port)
+                for origin, mask in gradient.taints.items() if gradient else ():
+                    # A hook may have changed the gradient's shape.
+                    fitted = mask if mask.shape == indices.shape else np.ones(indices.shape, bool)
+                    add_taint(taints, origin, moved_back(fitted, indices, shape))
         return taints
 
     def _blame_unseen(self, node: GradNode, gradient: Tensor, values: Array) -> Taints:
@@ -201,6 +241,8 @@ class BackwardPass:
         for sender in silent:
             incoming = [operand for port, operand in self._spoiled.items() if port[0] is sender]
             origins = self._origins_at(sender, senders)
+            if sender in self._sources:  # What it passed on is accounted for.
+                incoming, origins = [], []
             if origins and not incoming:
                 verdicts[sender] = dict.fromkeys(origins, nonfinite(values))
             elif incoming or canonical(sender.op) not in TAME:
@@ -213,6 +255,7 @@ class BackwardPass:
             for sender, origins in carried.items():
                 for origin in filter(verdicts[sender].__contains__, origins):
                     add_taint(passed, origin, verdicts[sender][origin])
+            mingle(passed)
             return passed or verdicts[next(iter(carried))]
         # A hint is given only when the values show its cause, so it is evidence.
         shown = [s for s, taints in verdicts.items() if any(o.singular or o.cause for o in taints)]

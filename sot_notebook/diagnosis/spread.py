@@ -12,6 +12,7 @@ from sot_notebook.diagnosis.origins import (
     Taints,
     add_taint,
     covered,
+    mingle,
     nonfinite,
 )
 from sot_notebook.diagnosis.vocabulary import ELEMENTWISE
@@ -25,12 +26,19 @@ def passed_on(op: str, operands: Sequence[Operand], result: Array, replay: Repla
     if not any(operand.taints for operand in operands):
         return {}
     if common_shape(op, operands, result) is not None:
-        taints = _by_position(_selected(op, operands), result)
-    elif replay is not None:
-        taints = _by_replay(operands, result, replay)
-    else:
-        taints = _wholesale(operands, result)
-    return _excuse_masks(taints, result.shape)
+        return _excuse_masks(_by_position(_selected(op, operands), result), result.shape)
+    if replay is not None:
+        return _excuse_masks(_by_replay(operands, result, replay), result.shape)
+    taints = _excuse_masks(_wholesale(operands, result), result.shape)
+    mingle(taints)
+    return taints
+
+
+def moved_back(mask: Mask, sources: Array, shape: tuple[int, ...]) -> Mask:
+    """The elements of an operand that an op put at `mask`. `sources` are flat indices, or -1."""
+    taken = np.zeros(shape, bool)
+    taken.flat[sources[mask & (sources >= 0)]] = True
+    return taken
 
 
 def common_shape(op: str, operands: Sequence[Operand], result: Array) -> tuple[int, ...] | None:

@@ -1,9 +1,14 @@
 """A tensor in figures."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from sot_notebook.diagnosis.events import Array, Layout
 from sot_notebook.trace.backward import Statistics
+
+Spread: TypeAlias = tuple[float, float, float]
+"""The minimum, the maximum and the mean."""
 
 
 def measure(values: Array, layout: Layout) -> Statistics:
@@ -22,12 +27,14 @@ def measure(values: Array, layout: Layout) -> Statistics:
     return Statistics(*layout, nans, infs, low, high, mean, norm if np.isfinite(norm) else None)
 
 
-def measure_finite(values: Array, norm: float, layout: Layout) -> Statistics:
-    """The same, without a copy, for a tensor whose norm is known and well within range."""
-    low, high, mean = values.min(), values.max(), values.sum() / values.size
-    return Statistics(*layout, 0, 0, float(low), float(high), float(mean), norm)
+def spread_of(values: Array) -> Spread:
+    """Taken without a copy, for a tensor whose norm is well within range."""
+    flat = values.ravel("K")
+    low, high, total = np.minimum.reduce(flat), np.maximum.reduce(flat), np.add.reduce(flat)
+    return float(low), float(high), float(total) / flat.size
 
 
-def from_norm(norm: float, layout: Layout) -> Statistics:
-    """The figures of a finite tensor of which only the norm was taken."""
-    return Statistics(*layout, 0, 0, None, None, None, norm)
+def from_norm(norm: float, layout: Layout, spread: Spread | None) -> Statistics:
+    """The figures of a finite tensor."""
+    low, high, mean = spread or (None, None, None)
+    return Statistics(*layout, 0, 0, low, high, mean, norm)

@@ -11,19 +11,16 @@ FOLDER = Path(__file__).parent.parent / "cases" / "backward"
 # Faults that a framework does not have, or raises no error for.
 HEALTHY_THERE = {
     ("paddle", "critic_stepped_too_early"),  # Its optimizers leave the version as it was.
-    ("paddle", "hook_drops_batch_axis"),  # It does not check the shape.
     ("paddle", "label_on_a_masked_class"),  # Its softmax is clipped at -64.
     ("paddle", "masked_class_in_soft_labels"),
     ("torch", "heading_of_parked_car"),  # It takes these slopes to be 0.
     ("torch", "stuck_sensor_std"),
     ("torch", "reversal_one_gradient_too_many"),  # It drops a spare None.
 }
-KNOWN_WRONG = {
-    ("paddle", "harmless_infinite_slope_beside_a_harmful_one"): (
-        "Paddle's nodes cannot be replayed, so both slopes share the blame"
-    )
+CANNOT_RUN = {
+    ("paddle", "gradients_overflow_when_summed"),  # No float16 add on the CPU.
+    ("paddle", "hook_drops_batch_axis"),  # It accepts the shape, and gradients then vary by run.
 }
-CANNOT_RUN = {("paddle", "gradients_overflow_when_summed")}  # No float16 add on the CPU.
 
 
 def cases():
@@ -31,10 +28,6 @@ def cases():
         for framework in ["torch"] if path.parent.name == "torch" else ["paddle", "torch"]:
             name = f"{framework}-{path.parent.name}/{path.stem}"
             marks = [getattr(pytest.mark, framework)]
-            if (framework, path.stem) in KNOWN_WRONG:
-                marks.append(
-                    pytest.mark.xfail(reason=KNOWN_WRONG[framework, path.stem], strict=True)
-                )
             if (framework, path.stem) not in CANNOT_RUN:
                 yield pytest.param(framework, path, id=name, marks=marks)
 

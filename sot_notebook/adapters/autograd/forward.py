@@ -46,18 +46,19 @@ class Forward:
 
     def op(
         self, op: Op, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
-    ) -> None:
+    ) -> list[Node]:
+        """Returns the nodes that the call made."""
         frame, kind = calling_frame(), self._reader.tensor_type
         targets = self._targets(op, args, kwargs)
         # An optimizer's arithmetic is no part of the model. Its writes are looked up when needed.
         ignored = self._ignoring or frame.f_code.co_filename.startswith(self._reader.optimizers)
         if ignored and not targets:
-            return
+            return []
         place = self._reader.place(frame)
         for target in targets:
             self._reader.note_write(target, place.stack)
         if ignored or [target for target in targets if self._wrote_parameter(target)]:
-            return
+            return []
         inputs = arguments.operands(op, args, kwargs, kind)
         replay = (
             partial(self._replay, function, args, kwargs, inputs)
@@ -65,9 +66,11 @@ class Forward:
             else None
         )
         outputs = targets or self._fresh(result, inputs)
-        if outputs:
-            nodes = self._claim(outputs, inputs, place)
-            self._report(Call(op.name, place.stack, inputs, outputs, nodes, replay))
+        if not outputs:
+            return []
+        nodes = self._claim(outputs, inputs, place)
+        self._report(Call(op.name, place.stack, inputs, outputs, nodes, replay))
+        return nodes
 
     def opaque(self, name: str, place: Place, given: object, result: object) -> None:
         """A call whose ops were not seen, such as a custom op."""

@@ -20,7 +20,7 @@ class Node(GradNode):
     """The backward call that released what the node had saved."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Place:
     """Where a forward call was made."""
 

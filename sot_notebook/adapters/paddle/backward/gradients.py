@@ -106,7 +106,7 @@ class Follower:
             running.failure = failures.explain(self._reader, running, error, self._reshaped)
         for node in graph(running.roots) if not retain and not asked else ():
             if (entry := self._reader.entries.of(node)) is not None:
-                entry.operands, entry.versions = {}, {}
+                entry.release()
         self._reshaped = None
         self._passes.finish(running, error, results, retain)
         if interrupted:
@@ -131,6 +131,13 @@ class Follower:
         running.events.ran(node)
         if gradient is not None and self._reader.is_readable(gradient):
             running.events.received(node, gradient, output)
+        self._offer_route(running, node)
+
+    def _offer_route(self, running: Running, node: Node) -> None:
+        """Only for a non-finite gradient, since following one runs the forward call again."""
+        entry = self._reader.entries.of(node) if node in running.events.record.carried else None
+        if entry is not None and entry.route is not None:
+            running.events.moves(entry.route.nodes, entry.route.sources)
 
     def _check_parameters(self, entry: Entry) -> None:
         stale = failures.updated_unnoticed(self._reader, entry)
@@ -153,6 +160,7 @@ class Follower:
         result = gradient if result is None else result
         if isinstance(result, paddle.Tensor) and self._reader.is_readable(result):
             running.events.hooked(node, result, output)
+            self._offer_route(running, node)
             if result.shape != gradient.shape:
                 self._reshaped = node
                 self._note(

@@ -18,6 +18,7 @@ from sot_notebook.adapters.autograd.passes import Passes
 from sot_notebook.adapters.layers import running_frames
 from sot_notebook.adapters.paddle.backward.gradients import CAPABILITY, Follower
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader
+from sot_notebook.adapters.paddle.backward.routes import MOVES, route_of
 from sot_notebook.adapters.patches import Function, Watching
 from sot_notebook.diagnosis import Diagnoser
 from sot_notebook.diagnosis.events import How, Tensor
@@ -147,8 +148,13 @@ class _Hooks:
 
     def _op(self, op: Op, function: Function, /, *args: Any, **kwargs: Any) -> Watching:
         result, error = yield
-        if error is None:
-            self._forward.op(op, function, args, kwargs, result)
+        if error is not None:
+            return
+        nodes = self._forward.op(op, function, args, kwargs, result)
+        if nodes and op.name in MOVES and not op.in_place and kwargs.get("out") is None:
+            route = route_of(nodes, function, args, kwargs, result, self._reader.port)
+            for entry in filter(None, map(self._reader.entries.of, nodes)):
+                entry.route = route
 
     def _region(self, inputs: object, parameters: object, *rest: object) -> Watching:
         result, _ = yield

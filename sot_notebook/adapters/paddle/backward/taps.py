@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sot_notebook.adapters.autograd.nodes import Node
+from sot_notebook.adapters.paddle.backward.routes import Route
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.passes import Port
 
@@ -21,10 +22,15 @@ class Entry:
     operands: dict[str, Tensor | float] = field(default_factory=dict)
     """Paddle shows no saved tensor. These are the forward call's own, without their history."""
     versions: dict[str, int] = field(default_factory=dict)
+    route: Route | None = None
     made_at: int = 0
     """How many writes had been seen by then."""
     tapped: set[int] = field(default_factory=set)
     """The outputs that have a hook of ours."""
+
+    def release(self) -> None:
+        """Let go of what was kept for the derivative."""
+        self.operands, self.versions, self.route = {}, {}, None
 
     def overwritten(self) -> Iterator[str]:
         """The operands that have been written to since, the result first."""
@@ -66,4 +72,4 @@ class Entries:
     def close(self) -> None:
         """A hook cannot be taken off a node whose tensor has gone, but it can be emptied."""
         for entry in list(self._by_address.values()):
-            entry.operands, entry.versions = {}, {}
+            entry.release()

@@ -1,7 +1,6 @@
 """Follows one PyTorch backward pass through hooks on its nodes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -20,8 +19,9 @@ from sot_notebook.diagnosis.events import Array, Tensor
 from sot_notebook.diagnosis.vocabulary import REARRANGEMENTS
 
 CAPABILITY = "Gradients"
+_VIEWS = REARRANGEMENTS - {"cast", "expand"}
 # Their derivatives only move elements about, and are safe to run again.
-_MOVES = (REARRANGEMENTS - {"cast", "expand"}) | {"cat", "stack", "slice", "select", "index"}
+_MOVES = _VIEWS | {"cat", "stack", "slice", "select", "index"}
 
 Gradients = Sequence[Tensor | None]
 
@@ -33,6 +33,8 @@ class Follower:
         self._passes = passes
         self._hooked: set[tuple[Node, int]] = set()
         self._handles: dict[int, Any] = {}
+        self._unviewed: object = None
+        """The elements that the running node was given, if its derivative may be a view of them."""
         self.unclaimed: Callable[[Sequence[Tensor]], None] = lambda roots: None
         """Called with the roots of a pass, in case their nodes were made out of sight."""
 
@@ -58,11 +60,15 @@ class Follower:
         self.unclaimed(tensors)
         running = self._passes.start(tensors, given.get("grads") or ())
         natives = behind(filter(None, map(_native, tensors)), following)
-        with ExitStack() as hooks:
-            hooks.callback(setattr, self._passes, "running", running.outer)
+        handles: list[Any] = []
+        try:
             for native in natives:
-                self._attach(running, native, hooks)
+                self._attach(running, native, handles)
             result, error = yield
+        finally:
+            self._passes.running = running.outer
+            for handle in handles:
+                handle.remove()
         asked = [tensor for tensor in given.get("inputs") or () if isinstance(tensor, torch.Tensor)]
         results = self._results(running, asked, result or ())
         if isinstance(error, Exception) and running.failure is None:
@@ -71,15 +77,13 @@ class Follower:
         self._handles = {n: h for n, h in self._handles.items() if h.hooks_dict_ref() is not None}
         self._passes.finish(running, error, results, bool(given.get("keep_graph")))
 
-    def _attach(self, running: Running, native: Native, hooks: ExitStack) -> None:
+    def _attach(self, running: Running, native: Native, handles: list[Any]) -> None:
         node = self._reader.record(native)
         if node.leaf is None and node.saved is None:
             found = saved.tensors(native).items()
             node.saved = [(k, self._reader.layout(t)) for k, t in found if not t.is_nested]
-        before = self._callback(self._before, running, node)
-        hooks.callback(native.register_prehook(before).remove)
-        after = self._callback(self._after, running, node, native)
-        hooks.callback(native.register_hook(after).remove)
+        handles.append(native.register_prehook(self._callback(self._before, running, node)))
+        handles.append(native.register_hook(self._callback(self._after, running, node, native)))
 
     def _callback(self, method: Callable[..., None], *bound: object) -> Callable[..., None]:
         return partial(self._attachment.attempt, CAPABILITY, method, *bound)
@@ -97,6 +101,7 @@ class Follower:
         received = self._readable(received)
         running.enter(node, received)
         running.events.ran(node)
+        self._unviewed = _elements(received[0]) if node.op in _VIEWS and received else None
         for output, gradient in enumerate(received):
             if gradient is not None:
                 hooked = self._hooked and (node, output) in self._hooked
@@ -111,16 +116,20 @@ class Follower:
             return
         received = running.entered.get(node, ())
         edges = zip(native.next_functions, self._readable(produced), strict=False)
+        moves = node.op in _MOVES and not node.custom and len(received) == 1
         self._reader.running = native
         try:
             for position, ((target, output), gradient) in enumerate(edges):
                 if target is not None and gradient is not None:
-                    moves = node.op in _MOVES and not node.custom and len(received) == 1
                     replay = partial(self._replay, native, received[0], position) if moves else None
                     port = self._reader.record(target), output
-                    running.events.sent(node, received, port, gradient, replay)
+                    viewed = moves and node.op in _VIEWS and self._is_view(gradient)
+                    running.events.sent(node, received, port, gradient, replay, viewed)
         finally:
             self._reader.running = None
+
+    def _is_view(self, gradient: Tensor) -> bool:
+        return self._unviewed is not None and self._unviewed == _elements(gradient)
 
     def _replay(
         self, native: Native, received: Tensor, position: int, values: Sequence[Array]
@@ -154,6 +163,13 @@ class Follower:
             return None
         entered = list(running.entered)
         return explain(self._reader, node, by_node[node], in_hook, error, running.roots, entered)
+
+
+def _elements(gradient: Tensor | None) -> object:
+    """Equal for a gradient and a rearranged view of it, until either is written to."""
+    if gradient is None or gradient.is_inference():
+        return None
+    return gradient.const_data_ptr(), gradient.numel(), gradient._version
 
 
 def _native(tensor: Tensor) -> Native | None:

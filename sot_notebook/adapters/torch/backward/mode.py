@@ -30,6 +30,7 @@ _IGNORED = frozenset(
 )
 _BEFOREHAND = frozenset({"_set_grad_enabled", "register_hook", "detach_"})
 _RESULTLESS = frozenset({*_EXPORTS, "__setitem__", "__set__"})
+_RESULTS = (torch.Tensor, tuple, list)
 
 
 class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -58,14 +59,10 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name in _BEFOREHAND:
             self._attempt(_CAPABILITY, self._before, name, args)
         result = function(*args, **kwargs)
-        computed = (
-            isinstance(result, torch.Tensor | tuple | list) and type(result) is not torch.Size
-        )
-        if (
-            (computed and name not in _IGNORED)
-            or name in _RESULTLESS
-            or name.startswith("_foreach")
-        ):
+        if name in _IGNORED:
+            return result
+        computed = isinstance(result, _RESULTS) and type(result) is not torch.Size
+        if computed or name in _RESULTLESS or name.startswith("_foreach"):
             self._attempt(_CAPABILITY, self._after, name, function, args, kwargs, result)
         return result
 

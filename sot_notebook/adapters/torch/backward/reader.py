@@ -1,16 +1,19 @@
 """PyTorch's tensors and nodes, as the diagnosis reads them."""
 
+import math
 import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from sot_notebook.adapters.autograd.nodes import Node, Place, mirror
 from sot_notebook.adapters.autograd.reader import Reader
-from sot_notebook.adapters.torch.backward import saved
+from sot_notebook.adapters.torch.backward import memory, saved
 from sot_notebook.diagnosis import GradNode
 from sot_notebook.diagnosis.events import Array, Layout, Tensor
 from sot_notebook.diagnosis.identity import Notes
@@ -42,12 +45,18 @@ class TorchReader(Reader):
         self._writes: Notes[RawStack] = Notes()
 
     def norm(self, tensor: Tensor) -> float:
+        view = memory.shared(tensor)
+        if view is not None and view.flags.forc:  # Any other would be copied to be flattened.
+            flat = view.ravel("K")
+            return math.sqrt(np.vdot(flat, flat))
         if not tensor.is_floating_point():
             return 0.0
         values = tensor.detach() if tensor.requires_grad else tensor
         return float(torch.linalg.vector_norm(values if values.itemsize > 1 else values.float()))
 
     def array(self, tensor: Tensor) -> Array:
+        if (view := memory.shared(tensor)) is not None:
+            return view
         narrow = tensor.is_floating_point() and tensor.itemsize < 4
         # A storage that NumPy has seen can never be resized again, so it gets a copy.
         copy = tensor.detach().to("cpu", torch.float32 if narrow else tensor.dtype, copy=True)
@@ -55,7 +64,7 @@ class TorchReader(Reader):
         return abs(values) if tensor.is_complex() else values
 
     def layout(self, tensor: Tensor) -> Layout:
-        return tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
+        return tuple(tensor.shape), _plain_name(tensor.dtype)
 
     def is_readable(self, tensor: Tensor) -> bool:
         kind = type(tensor)
@@ -137,6 +146,11 @@ class TorchReader(Reader):
 
 def following(native: Native) -> Iterator[Native]:
     return (other for other, _ in native.next_functions if other is not None)
+
+
+@cache
+def _plain_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _can_wait_for(tensor: Tensor) -> bool:
