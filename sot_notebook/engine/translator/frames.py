@@ -7,7 +7,7 @@ from sot_notebook.engine.interpreter import generators, primitives
 from sot_notebook.engine.interpreter.frame import Frame
 from sot_notebook.engine.interpreter.machine import Machine
 from sot_notebook.engine.translator.segment import MAY_VARY, Segment, display_template
-from sot_notebook.engine.translator.variables import Stage, Variable
+from sot_notebook.engine.translator.variables import Stage, Variable, real_value
 
 _UNBINDING = frozenset(("DELETE_FAST", "LOAD_FAST_AND_CLEAR"))
 
@@ -126,15 +126,14 @@ class Frames:
         """Put real values back into every frame that can still run."""
         vm = self.vm
         for frame in {*vm.frames, *self._variables}:
-            frame.convert(_real)
-        vm.outcome, vm.exceptions.in_flight = _real(vm.outcome), _real(vm.exceptions.in_flight)
+            frame.convert(real_value)
+        vm.outcome, vm.exceptions.in_flight = (
+            real_value(vm.outcome),
+            real_value(vm.exceptions.in_flight),
+        )
 
 
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
-
-
-def _real(value: Any) -> Any:
-    return value.value if type(value) is Variable else value
 
 
 def _is_mortal(value: Any) -> bool:

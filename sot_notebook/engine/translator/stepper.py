@@ -13,7 +13,14 @@ from sot_notebook.engine.interpreter.program import Program
 from sot_notebook.engine.interpreter.raising import CAUSE, CONTEXT
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.segment import Segment, guard_text, render_label
-from sot_notebook.engine.translator.variables import Effect, Guard, Operation, Stage, Variable
+from sot_notebook.engine.translator.variables import (
+    Effect,
+    Guard,
+    Operation,
+    Stage,
+    Variable,
+    real_value,
+)
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
 from sot_notebook.trace.stacks import locate_line
@@ -111,7 +118,7 @@ class Stepper:
             if not isinstance(each, Guard) or (each.needed and not each.loose)
         ]
         if raised is not None:
-            shown.append(Event("raise", describe(_real(raised))))
+            shown.append(Event("raise", describe(real_value(raised))))
         self._log.steps.add(replace(step, events=tuple(shown)) if shown else step)
 
     def _locals(self, frame: Frame) -> Iterable[Local]:
@@ -128,25 +135,21 @@ class Stepper:
                     if each.opname in _NAME_OPCODES
                 )
                 self._cell_names[program] = list(dict.fromkeys(used))
-            names = _real(frame.names)
+            names = real_value(frame.names)
             for name in self._cell_names[program]:
                 if name in names and type(names[name]) is not ModuleType:
                     yield Local(name, _value(names[name]))
 
 
-def _real(value: Any) -> Any:
-    return value.value if type(value) is Variable else value
-
-
 def _value(value: Any) -> Value:
-    real = _real(value)
+    real = real_value(value)
     named = type(value) is Variable and value.stage in (Stage.INPUT, Stage.COMPUTE)
     return Value("NULL" if real is MISSING else describe(real), value.label if named else "")
 
 
 def _exceptions(vm: Machine) -> tuple[ExceptionEntry, ...]:
-    in_flight = _real(vm.exceptions.in_flight)
-    handled = [_real(each) for each in vm.exceptions.handled]
+    in_flight = real_value(vm.exceptions.in_flight)
+    handled = [real_value(each) for each in vm.exceptions.handled]
     if handled and handled[-1] is in_flight and bytecode.VERSION == (3, 10):
         handled.pop()  # 3.10 starts handling it as it jumps to the handler.
     entries = [_entry(error, "handled") for error in handled]

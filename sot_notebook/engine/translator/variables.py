@@ -61,6 +61,11 @@ class Variable:
         return self.stage is Stage.COMMIT
 
 
+def real_value(value: Any) -> Any:
+    """A machine's value as a real one, whether or not it is being recorded."""
+    return value.value if type(value) is Variable else value
+
+
 @dataclass(slots=True, eq=False)
 class Guard:
     """A condition for replay. `test` and `probe` are templates over `operands`."""

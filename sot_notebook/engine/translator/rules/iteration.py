@@ -172,7 +172,15 @@ def _advance(rec: Recorder, cursor: Cursor, default: Variable | None) -> Variabl
     return item or default  # type: ignore[return-value]
 
 
-@family(zip, enumerate, map, filter)
+_STEPS: dict[type, Callable[..., Any]] = {
+    zip: polyfills.step_zip,
+    enumerate: polyfills.step_enumerate,
+    map: polyfills.step_map,
+    filter: polyfills.step_filter,
+}
+
+
+@family(*_STEPS)
 def adapt(function: Any, rec: Recorder, /, *args: Variable, **kwargs: Variable) -> Any:
     first = 1 if function in (map, filter) else 0
     last = 1 if function is enumerate else len(args)
@@ -203,7 +211,7 @@ def adapt(function: Any, rec: Recorder, /, *args: Variable, **kwargs: Variable) 
         raise unmodelled(f"this {function.__name__}() of a {{}}", sources[0])
     variable = _make(rec, function, args, kwargs)
     adapter = rec.heap.record(variable, Adapter)
-    adapter.step, adapter.inner = getattr(polyfills, f"step_{function.__name__}"), args
+    adapter.step, adapter.inner = _STEPS[function], args
     if function is enumerate:
         adapter.inner = variable, args[0]
     return variable
