@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.devices import backend
+from sot_notebook.engine.core.devices import backend
 
 CALLS = 10
 Call = Callable[[], Any]

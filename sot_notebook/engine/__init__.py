@@ -17,7 +17,7 @@ from sot_notebook.engine.autograd import (
     set_grad_enabled,
 )
 from sot_notebook.engine.checkpoints import load, save
-from sot_notebook.engine.devices import (
+from sot_notebook.engine.core.devices import (
     CPUPlace,
     CUDAPlace,
     get_device,
@@ -25,6 +25,7 @@ from sot_notebook.engine.devices import (
     is_compiled_with_cuda,
     set_device,
 )
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.flags import get_flags, set_flags
 from sot_notebook.engine.functions import inplace as _inplace
 from sot_notebook.engine.functions import operators as _operators
@@ -254,7 +255,6 @@ from sot_notebook.engine.ops.dtypes import (
     uint8,
 )
 from sot_notebook.engine.ops.dtypes import bool_ as bool
-from sot_notebook.engine.tensor import Tensor
 
 # Loaded on first use: a program that only computes with tensors does not pay for them.
 _PACKAGES = "amp", "jit", "nn", "optimizer", "regularizer"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.creation import to_tensor
 from sot_notebook.engine.ops.dtypes import bfloat16
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.trace.files import write_atomically
 
 _NAME_TABLE = "StructuredToParameterName@@"

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from sot_notebook.engine.tensor import Tensor
+from sot_notebook.engine.core.tensor import Tensor
 
 __all__ = ["L1Decay", "L2Decay"]
 

@@ -8,7 +8,7 @@ import pytest
 import sot_notebook
 import sot_notebook.engine as paddle
 from sot_notebook.engine import amp, nn
-from sot_notebook.engine.state import state
+from sot_notebook.engine.core.state import state
 
 
 def dtype_of(source, **settings):

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine import amp, nn, observers
+from sot_notebook.engine import amp, nn
 from sot_notebook.engine.amp import debugging
 from sot_notebook.engine.amp.debugging import DebugMode, TensorCheckerConfig, checking, layers
+from sot_notebook.engine.core import observers
 from sot_notebook.trace.numerics import OperatorCount
 
 

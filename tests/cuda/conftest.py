@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine import devices
+from sot_notebook.engine.core import devices
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.observers import Observer, observing
+from sot_notebook.engine.core.observers import Observer, observing
 from tests.engine import op_table
 from tests.nn import functional_table
 

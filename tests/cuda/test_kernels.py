@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
+from sot_notebook.engine.core.tensor import wrap
 from sot_notebook.engine.kernels.scalar import Builder
 from sot_notebook.engine.ops.dtypes import as_dtype, bool_, float16, float32
 from sot_notebook.engine.ops.table import OPS, QUIET
-from sot_notebook.engine.tensor import wrap
 from tests.cuda import cases
 from tests.cuda.cases import case, sample, twisted, uploaded
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.state import state
+from sot_notebook.engine.core.state import state
 
 
 @pytest.fixture(autouse=True)

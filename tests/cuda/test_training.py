@@ -9,7 +9,7 @@ import pytest
 
 import sot_notebook.engine as paddle
 from sot_notebook.engine import nn
-from sot_notebook.engine.observers import observing
+from sot_notebook.engine.core.observers import observing
 from tests.cuda.test_functions import HostOps
 
 

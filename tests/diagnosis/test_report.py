@@ -11,7 +11,7 @@ import pytest
 import sot_notebook.engine as paddle
 from sot_notebook.adapters.engine import observing, reader
 from sot_notebook.diagnosis import Diagnoser
-from sot_notebook.engine import observers
+from sot_notebook.engine.core import observers
 from sot_notebook.engine.optimizer import events
 
 TWO_LAYERS = """

@@ -9,7 +9,7 @@ from importlib import import_module
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine import observers
+from sot_notebook.engine.core import observers
 
 LEVEL, UNIQUE = "FLAGS_call_stack_level", "FLAGS_enable_unique_name"
 CHECKSUMS = "FLAGS_tensor_md5_checksum_output_path"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sot_notebook.engine as engine
-from sot_notebook.engine.observers import Observer, observing
+from sot_notebook.engine.core.observers import Observer, observing
 from sot_notebook.engine.ops import (
     arithmetic,
     creation,

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Parameter
+from sot_notebook.engine.core.state import state
+from sot_notebook.engine.core.tensor import Parameter
 
 
 def test_importing_loads_nothing_slow():

@@ -1,6 +1,6 @@
 import pytest
 
-from sot_notebook.engine import fusion
+from sot_notebook.engine.core import fusion
 from sot_notebook.engine.kernels import recipes
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import sot_notebook.engine as paddle
 import sot_notebook.engine.nn.functional  # noqa: F401  It declares ops.
-from sot_notebook.engine.fusion import fused
+from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.kernels.cpu import launcher
 from sot_notebook.engine.ops.table import OPS
 

@@ -8,9 +8,9 @@ import pytest
 
 import sot_notebook
 import sot_notebook.engine as paddle
-from sot_notebook.engine import observers
+from sot_notebook.engine.core import observers
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.kernels import recipes
-from sot_notebook.engine.tensor import Tensor
 
 F = paddle.nn.functional
 SHAPE = 256, 160

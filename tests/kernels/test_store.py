@@ -7,13 +7,13 @@ import sys
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.fusion import fused
+from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.kernels.cpu import loops, store
 
 PROGRAM = """
 import sys
 import sot_notebook.engine as paddle
-from sot_notebook.engine.fusion import fused
+from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.kernels import recipes
 
 x, journal = paddle.ones([1 << 18]), {}

@@ -9,7 +9,7 @@ import pytest
 import sot_notebook.engine as paddle
 import sot_notebook.engine.nn.functional as F
 from sot_notebook.engine import nn
-from sot_notebook.engine.state import state
+from sot_notebook.engine.core.state import state
 
 INF, NAN = math.inf, math.nan
 

@@ -11,8 +11,8 @@ import pytest
 
 import sot_notebook.engine as paddle
 from sot_notebook.engine import nn
+from sot_notebook.engine.core.state import state
 from sot_notebook.engine.nn.paths import layer_path
-from sot_notebook.engine.state import state
 
 
 class Where(nn.Layer):

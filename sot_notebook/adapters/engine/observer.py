@@ -13,14 +13,14 @@ from sot_notebook.adapters.engine.postmortem import translate_failure
 from sot_notebook.adapters.engine.reader import Reader, spelled
 from sot_notebook.diagnosis.events import Array, How
 from sot_notebook.diagnosis.shield import shielded
-from sot_notebook.engine import observers
 from sot_notebook.engine.autograd.failures import Failure
 from sot_notebook.engine.autograd.passes import Backward, conform
-from sot_notebook.engine.nodes import Gradients, GradNode, OpNode
+from sot_notebook.engine.core import observers
+from sot_notebook.engine.core.nodes import Gradients, GradNode, OpNode
+from sot_notebook.engine.core.state import state
+from sot_notebook.engine.core.tensor import Tensor, wrap
 from sot_notebook.engine.ops.table import Op
 from sot_notebook.engine.optimizer import events
-from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Tensor, wrap
 from sot_notebook.trace.stacks import RawStack, capture
 
 _Listener = TypeVar("_Listener")

@@ -10,13 +10,13 @@ from sot_notebook import diagnosis
 from sot_notebook.diagnosis.events import Array, Layout
 from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.engine.autograd.sketches import saved_layouts
-from sot_notebook.engine.devices import backend
+from sot_notebook.engine.core.devices import backend
+from sot_notebook.engine.core.nodes import AccumulationNode, GradNode, OpNode
+from sot_notebook.engine.core.state import LayerChain
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.paths import layer_path
-from sot_notebook.engine.nodes import AccumulationNode, GradNode, OpNode
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.state import LayerChain
-from sot_notebook.engine.tensor import Tensor, describe
 from sot_notebook.trace.stacks import RawStack
 
 # These save their result alone, but it is their input that a user wants to be told.

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sot_notebook.engine.amp.names import op_names
+from sot_notebook.engine.core.state import swap_amp
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.arguments import one_of
 from sot_notebook.engine.ops.arithmetic import cast
 from sot_notebook.engine.ops.dtypes import DType, as_dtype, float32
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.state import swap_amp
-from sot_notebook.engine.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sot_notebook.engine.core.state import swap_amp
+from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.core.writes import overwrite
 from sot_notebook.engine.nn.arguments import positive
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
 from sot_notebook.engine.ops import arithmetic
 from sot_notebook.engine.optimizer.base import Optimizer
 from sot_notebook.engine.optimizer.events import ScalerEvent, scaler_listeners
-from sot_notebook.engine.state import swap_amp
-from sot_notebook.engine.tensor import Tensor
-from sot_notebook.engine.writes import overwrite
 
 # Their own names tell them from the model's arithmetic, in a dump and in a backward graph.
 SCALE_LOSS = arithmetic.scale.named("scale_loss")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from sot_notebook.engine.autograd import failures
 from sot_notebook.engine.autograd.passes import Backward
-from sot_notebook.engine.dumps import format_stack
-from sot_notebook.engine.nodes import GradNode
+from sot_notebook.engine.core.nodes import GradNode
+from sot_notebook.engine.flags.dumps import format_stack
 
 
 @contextmanager

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from sot_notebook.engine import flags
 from sot_notebook.engine.autograd.sketches import Sketch, sketch
-from sot_notebook.engine.dumps import format_stack
-from sot_notebook.engine.nodes import AccumulationNode, GradNode, Mismatch, Phase
-from sot_notebook.engine.observers import installed, notify
-from sot_notebook.engine.tensor import Storage, describe
+from sot_notebook.engine.core.nodes import AccumulationNode, GradNode, Mismatch, Phase
+from sot_notebook.engine.core.observers import installed, notify
+from sot_notebook.engine.core.tensor import Storage, describe
+from sot_notebook.engine.flags.dumps import format_stack
 from sot_notebook.trace.stacks import RawStack, resolve, user_line
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from sot_notebook.engine.state import state, swap_grad_enabled
+from sot_notebook.engine.core.state import state, swap_grad_enabled
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Collection, Sequence
 
 from sot_notebook.engine.autograd import failures
-from sot_notebook.engine.devices import CPU
-from sot_notebook.engine.nodes import (
+from sot_notebook.engine.core.devices import CPU
+from sot_notebook.engine.core.nodes import (
     AccumulationNode,
     Edge,
     Gradients,
@@ -14,12 +14,12 @@ from sot_notebook.engine.nodes import (
     Phase,
     reachable,
 )
-from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.core.observers import installed, notify
+from sot_notebook.engine.core.state import state, swap_amp, swap_grad_enabled
+from sot_notebook.engine.core.tensor import Tensor, describe
+from sot_notebook.engine.core.writes import overwrite
 from sot_notebook.engine.ops.arithmetic import add, assign, cast
 from sot_notebook.engine.ops.reductions import sum_to
-from sot_notebook.engine.state import state, swap_amp, swap_grad_enabled
-from sot_notebook.engine.tensor import Tensor, describe
-from sot_notebook.engine.writes import overwrite
 from sot_notebook.trace.stacks import RawStack
 
 

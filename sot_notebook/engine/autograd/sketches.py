@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sot_notebook.engine.nodes import AccumulationNode, GradNode
+from sot_notebook.engine.core.nodes import AccumulationNode, GradNode
+from sot_notebook.engine.core.state import LayerChain
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Shape
-from sot_notebook.engine.state import LayerChain
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.trace.stacks import RawStack
 
 

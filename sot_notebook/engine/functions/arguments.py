@@ -6,9 +6,9 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.ops.table import Shape
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor, describe
 
 Name: TypeAlias = str | None
 """Paddle names static-graph ops with this. It is accepted and has no effect."""

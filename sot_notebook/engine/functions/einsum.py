@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.functions.matrices import diagonal, matmul
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor, describe
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

@@ -3,15 +3,15 @@
 import math
 from typing import Any, Protocol
 
-from sot_notebook.engine.dispatch import apply, common_dtype
+from sot_notebook.engine.core.dispatch import apply, common_dtype
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Operand, Tensor
 from sot_notebook.engine.functions.arguments import Name, method, number, renamed
 from sot_notebook.engine.functions.creation import as_operand, as_values, cast, dtype_of_number
 from sot_notebook.engine.ops import arithmetic, logic, unary
 from sot_notebook.engine.ops.creation import constant
 from sot_notebook.engine.ops.dtypes import bool_, finfo, float32, iinfo
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Operand, Tensor
 
 
 class Unary(Protocol):

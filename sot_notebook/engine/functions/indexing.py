@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Operand, Tensor, describe
 from sot_notebook.engine.functions.arguments import Name, axis_of, method
 from sot_notebook.engine.functions.creation import arange, as_values, cast, to_tensor
 from sot_notebook.engine.ops import indexing, ordering
 from sot_notebook.engine.ops.dtypes import bool_, int32, int64
 from sot_notebook.engine.ops.table import Op
 from sot_notebook.engine.ops.views import along, slice_
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Operand, Tensor, describe
 
 _index_select = indexing.gather.named("index_select")
 _gather_nd = indexing.gather.named("gather_nd")

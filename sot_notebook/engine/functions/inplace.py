@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from sot_notebook.engine.core.state import state
+from sot_notebook.engine.core.tensor import Tensor, describe
+from sot_notebook.engine.core.writes import overwrite, reinterpret, update
 from sot_notebook.engine.functions import elementwise, indexing, matrices, random, shapes
 from sot_notebook.engine.functions.arguments import Name, method, renamed
 from sot_notebook.engine.functions.creation import as_values, cast
 from sot_notebook.engine.ops import views
 from sot_notebook.engine.ops.dtypes import float32, float64
-from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Tensor, describe
-from sot_notebook.engine.writes import overwrite, reinterpret, update
 
 
 def _in_place(function: Callable[..., Tensor], write: Callable[..., Tensor]) -> None:

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from sot_notebook.engine.dispatch import apply
+from sot_notebook.engine.core.dispatch import apply
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.functions.arguments import Axes, Name, axes_of, axis_of, integers, method
 from sot_notebook.engine.functions.creation import arange, as_operand, as_values
 from sot_notebook.engine.ops import arithmetic, indexing, reductions
 from sot_notebook.engine.ops.matmul import matmul as product
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor, describe
 
 _tril, _triu = arithmetic.where.named("tril"), arithmetic.where.named("triu")
 

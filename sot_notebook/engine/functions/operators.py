@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sot_notebook.engine.dispatch import apply, with_shortcut
+from sot_notebook.engine.core.dispatch import apply, with_shortcut
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import method, renamed
 from sot_notebook.engine.functions.creation import as_operand, cast, dtype_or_default
 from sot_notebook.engine.ops import arithmetic, logic
 from sot_notebook.engine.ops.arithmetic import scale
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.tensor import Tensor
 
 _NUMBERS = float, int, np.floating, np.integer
 _OPERANDS = float, int, np.generic, np.ndarray, list, tuple

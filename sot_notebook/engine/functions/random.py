@@ -5,14 +5,14 @@ import secrets
 import threading
 from collections.abc import Sequence
 
-from sot_notebook.engine.devices import Device, placed
+from sot_notebook.engine.core.devices import Device, placed
+from sot_notebook.engine.core.state import graph_op, state
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.functions.arguments import Integers, Name, integers, method, number
 from sot_notebook.engine.functions.creation import cast, dtype_or_default
 from sot_notebook.engine.ops import creation, ordering
 from sot_notebook.engine.ops.creation import Key
 from sot_notebook.engine.ops.dtypes import DType, DTypeLike, float64, int64
-from sot_notebook.engine.state import graph_op, state
-from sot_notebook.engine.tensor import Tensor, describe
 
 _key: Key = secrets.randbits(63), 0
 _lock = threading.Lock()

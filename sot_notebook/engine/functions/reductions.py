@@ -2,12 +2,12 @@
 
 import math
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Axes, Name, axes_of, axis_of, method
 from sot_notebook.engine.functions.creation import cast
 from sot_notebook.engine.ops import ordering, reductions
 from sot_notebook.engine.ops.dtypes import DTypeLike, bool_
 from sot_notebook.engine.ops.table import Op, floating
-from sot_notebook.engine.tensor import Tensor
 
 
 def _reduce(op: Op, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:

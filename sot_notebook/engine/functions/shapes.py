@@ -8,6 +8,8 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.functions.arguments import (
     Axes,
     Integers,
@@ -19,8 +21,6 @@ from sot_notebook.engine.functions.arguments import (
 )
 from sot_notebook.engine.ops import views
 from sot_notebook.engine.ops.views import along
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor, describe
 
 _flatten = views.reshape.named("flatten")
 _squeeze = views.reshape.named("squeeze")

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from sot_notebook.engine.core.state import state
+from sot_notebook.engine.core.tensor import Tensor, describe
+from sot_notebook.engine.core.writes import overwrite, update
 from sot_notebook.engine.functions.arguments import method
 from sot_notebook.engine.functions.creation import as_values, to_tensor
 from sot_notebook.engine.ops import indexing, views
 from sot_notebook.engine.ops.dtypes import bool_, int64
 from sot_notebook.engine.ops.views import Region
-from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Tensor, describe
-from sot_notebook.engine.writes import overwrite, update
 
 _get = indexing.gather.named("index_elementwise_get")
 _put = indexing.scatter.named("index_elementwise_put")

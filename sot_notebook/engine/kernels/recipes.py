@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, Protocol, TypeAlias
 
-from sot_notebook.engine.devices import backend
+from sot_notebook.engine.core.devices import backend
 from sot_notebook.engine.kernels.layouts import Layout
 from sot_notebook.engine.kernels.scalar import Builder, Expression, Value
 from sot_notebook.engine.ops.dtypes import DType, float32

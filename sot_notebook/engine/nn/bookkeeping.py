@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Tensor
+from sot_notebook.engine.core.state import state
+from sot_notebook.engine.core.tensor import Tensor
 
 
 @contextmanager

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.arguments import positive
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
-from sot_notebook.engine.tensor import Tensor
 
 
 class GradientClip(ABC):

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Generic, TypeVar
 
+from sot_notebook.engine.core.tensor import Parameter
 from sot_notebook.engine.nn.layer import Layer, require
-from sot_notebook.engine.tensor import Parameter
 
 _Item = TypeVar("_Item")
 _List = TypeVar("_List", bound="_ListOf[Any]")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.missing import explain_missing_names
 from sot_notebook.engine.nn.arguments import one_of
 from sot_notebook.engine.nn.bookkeeping import bookkeeping
-from sot_notebook.engine.tensor import Tensor
 
 __all__ = [
     "Assign",

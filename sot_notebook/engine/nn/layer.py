@@ -10,12 +10,12 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sot_notebook.engine.devices import Device
+from sot_notebook.engine.core.devices import Device
+from sot_notebook.engine.core.state import enter_layer, leave_layer
+from sot_notebook.engine.core.tensor import Parameter, Tensor
 from sot_notebook.engine.nn import hooks, parameter, weights
 from sot_notebook.engine.nn.initializer import Initializer
 from sot_notebook.engine.ops.dtypes import DType, as_dtype
-from sot_notebook.engine.state import enter_layer, leave_layer
-from sot_notebook.engine.tensor import Parameter, Tensor
 
 _Self = TypeVar("_Self", bound="Layer")
 _Member = TypeVar("_Member")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.tensor import Parameter
 from sot_notebook.engine.nn.initializer import Constant, Initializer, XavierUniform
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.regularizer import WeightDecay
-from sot_notebook.engine.tensor import Parameter
 
 
 @dataclass

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import cast
 
+from sot_notebook.engine.core.state import LayerChain
 from sot_notebook.engine.nn.layer import Layer
-from sot_notebook.engine.state import LayerChain
 
 
 def layer_path(chain: LayerChain) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.core.writes import overwrite
 from sot_notebook.engine.missing import explain_missing_names
 from sot_notebook.engine.nn.bookkeeping import bookkeeping
 from sot_notebook.engine.nn.clip import joint_norm
-from sot_notebook.engine.tensor import Tensor
-from sot_notebook.engine.writes import overwrite
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.devices import Device, as_place
+from sot_notebook.engine.core.devices import Device, as_place
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.bookkeeping import bookkeeping
 from sot_notebook.engine.ops.dtypes import DType
-from sot_notebook.engine.tensor import Tensor
 
 
 @bookkeeping()

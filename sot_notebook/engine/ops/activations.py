@@ -10,7 +10,7 @@ from sot_notebook.engine.ops.arithmetic import where
 from sot_notebook.engine.ops.table import Array, elementwise, floating
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @elementwise(kernel="0 if {x} < 0 else {x}", result=floating)

@@ -11,7 +11,7 @@ from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.ops.table import Array, elementwise, floating
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @elementwise(kernel="{x}", result=None, widens=False)

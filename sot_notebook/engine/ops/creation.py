@@ -10,7 +10,7 @@ from sot_notebook.engine.ops.dtypes import DType, float64
 from sot_notebook.engine.ops.table import Array, Shape, primitive
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 Key: TypeAlias = tuple[int, int]
 """The seed and the number of draws before this one. It makes a draw a pure function."""

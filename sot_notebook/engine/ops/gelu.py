@@ -11,7 +11,7 @@ import numpy as np
 from sot_notebook.engine.ops.table import Array, elementwise, floating
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 # The normal CDF is (1 + tanh(x * P(x * x))) / 2. These are P's coefficients, lowest first: the
 # usual approximation, and a minimax fit that is within 3e-8, under half a float32 step at 1.

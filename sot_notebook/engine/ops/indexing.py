@@ -14,7 +14,7 @@ import numpy as np
 from sot_notebook.engine.ops.table import Array, Shape, primitive
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("gather", widens=False)

@@ -13,7 +13,7 @@ from sot_notebook.engine.ops.table import Array, Shape, primitive
 from sot_notebook.engine.ops.views import reshape
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("gather", widens=False)

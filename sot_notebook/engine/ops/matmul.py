@@ -11,7 +11,7 @@ from sot_notebook.engine.ops.table import Array, Shape, primitive, same
 from sot_notebook.engine.ops.views import reshape
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("matmul", result=same)

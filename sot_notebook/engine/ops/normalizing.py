@@ -11,7 +11,7 @@ from sot_notebook.engine.ops.reductions import mean, sum_
 from sot_notebook.engine.ops.table import Array, Shape, floating, primitive
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("reduction", result=floating)

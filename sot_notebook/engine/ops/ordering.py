@@ -10,7 +10,7 @@ from sot_notebook.engine.ops.arithmetic import only_where, where
 from sot_notebook.engine.ops.table import Array, primitive
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("sort")

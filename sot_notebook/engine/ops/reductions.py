@@ -12,7 +12,7 @@ from sot_notebook.engine.ops.table import Array, Shape, floating, primitive
 from sot_notebook.engine.ops.views import broadcast, reshape
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 PIECE = 256
 """A sum of all elements adds up the sums of runs this long, as a fused kernel's threads do."""

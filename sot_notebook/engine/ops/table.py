@@ -24,7 +24,7 @@ import numpy as np
 from sot_notebook.engine.ops.dtypes import DType, bool_, float32
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 # Any, because NumPy's stubs give Any for most results, and a scalar where an array has no axes.
 Array: TypeAlias = Any

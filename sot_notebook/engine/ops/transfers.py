@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sot_notebook.engine.ops.table import Array, primitive
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("gather", widens=False)

@@ -10,7 +10,7 @@ import numpy as np
 from sot_notebook.engine.ops.table import Array, elementwise, floating
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @elementwise(kernel="math.exp({x})", result=floating)

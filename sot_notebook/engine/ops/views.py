@@ -11,7 +11,7 @@ from sot_notebook.engine.ops.arithmetic import unchanged_grad
 from sot_notebook.engine.ops.table import Array, Shape, elementwise, primitive, same
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 Region: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 """A basic NumPy index. It holds one Ellipsis, so that it always selects an array."""

@@ -13,7 +13,7 @@ from sot_notebook.engine.ops.activations import where_positive
 from sot_notebook.engine.ops.table import Array, Shape, primitive
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 
 @dataclass(frozen=True, slots=True)

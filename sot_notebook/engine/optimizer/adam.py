@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.clip import GradientClip
 from sot_notebook.engine.optimizer.base import Optimizer, Parameters, Update
 from sot_notebook.engine.optimizer.lr import LRScheduler
 from sot_notebook.engine.regularizer import WeightDecay
-from sot_notebook.engine.tensor import Tensor
 
 
 class Adam(Optimizer):

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.core.writes import overwrite, subtract_from
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
 from sot_notebook.engine.nn.clip import GradientClip
 from sot_notebook.engine.optimizer.events import step_listeners
 from sot_notebook.engine.optimizer.lr import LRScheduler
 from sot_notebook.engine.regularizer import L2Decay, WeightDecay
-from sot_notebook.engine.tensor import Tensor
-from sot_notebook.engine.writes import overwrite, subtract_from
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 """Tensors, or groups: dicts with "params" and any settings that differ from the optimizer's."""

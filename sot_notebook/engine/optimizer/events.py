@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sot_notebook.engine.tensor import Tensor
+from sot_notebook.engine.core.tensor import Tensor
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from sot_notebook.engine import tensor
-from sot_notebook.engine.devices import Place
+from sot_notebook.engine.core import tensor
+from sot_notebook.engine.core.devices import Place
 from sot_notebook.engine.interpreter.primitives import MISSING, contents_of
 from sot_notebook.engine.ops.dtypes import DType
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from sot_notebook.engine.fusion import fused
+from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.interpreter.machine import Machine
 from sot_notebook.engine.kernels.recipes import Journal
 from sot_notebook.engine.translator import runtime

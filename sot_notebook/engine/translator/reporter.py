@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
+from sot_notebook.engine.core.state import state
 from sot_notebook.engine.nn.paths import layer_path
-from sot_notebook.engine.state import state
 from sot_notebook.engine.translator.entry import Entry, Miss
 from sot_notebook.engine.translator.reasons import Reason
 from sot_notebook.engine.translator.stepper import Stepper

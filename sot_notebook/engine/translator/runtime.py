@@ -5,11 +5,11 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
+from sot_notebook.engine.core.state import state
 from sot_notebook.engine.interpreter import generators, primitives, tracebacks
 from sot_notebook.engine.interpreter.direct import DIRECT
 from sot_notebook.engine.interpreter.frame import Frame
 from sot_notebook.engine.interpreter.primitives import MISSING
-from sot_notebook.engine.state import state
 
 
 class Mismatch(Exception):

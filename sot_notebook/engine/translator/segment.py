@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sot_notebook.engine.devices import Place as Device
+from sot_notebook.engine.core.devices import Place as Device
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.translator.describe import describe, type_name
 from sot_notebook.engine.translator.reasons import Break, Reason

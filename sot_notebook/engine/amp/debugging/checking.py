@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sot_notebook.engine import checker
 from sot_notebook.engine.amp.debugging import display
 from sot_notebook.engine.amp.debugging.dumps import DumpWriter, Folder
 from sot_notebook.engine.amp.names import op_names
+from sot_notebook.engine.core.nodes import Gradients, GradNode
+from sot_notebook.engine.core.observers import install, uninstall
+from sot_notebook.engine.core.state import state
+from sot_notebook.engine.core.tensor import Tensor, wrap
+from sot_notebook.engine.flags import checker
 from sot_notebook.engine.nn.paths import layer_path
-from sot_notebook.engine.nodes import Gradients, GradNode
-from sot_notebook.engine.observers import install, uninstall
-from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Tensor, wrap
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.numerics import Checked
 from sot_notebook.trace.stacks import RawStack, capture, expand, is_library, locate

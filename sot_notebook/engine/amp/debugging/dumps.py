@@ -10,8 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TypeAlias
 
-from sot_notebook.engine.checker import precision_line
-from sot_notebook.engine.dumps import append
+from sot_notebook.engine.flags.checker import precision_line
+from sot_notebook.engine.flags.dumps import append
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.numerics import Checked
 

@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from sot_notebook.engine.checker import Checker
-from sot_notebook.engine.nodes import Gradients, GradNode
-from sot_notebook.engine.observers import Observer, install, observing, uninstall
+from sot_notebook.engine.core.nodes import Gradients, GradNode
+from sot_notebook.engine.core.observers import Observer, install, observing, uninstall
+from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.flags.checker import Checker
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.trace.stacks import capture
 
 _Arguments = ParamSpec("_Arguments")

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from sot_notebook.engine.amp.debugging import display
-from sot_notebook.engine.nodes import GradNode
-from sot_notebook.engine.observers import Observer, install, observing, uninstall
+from sot_notebook.engine.core.nodes import GradNode
+from sot_notebook.engine.core.observers import Observer, install, observing, uninstall
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.trace.numerics import Numerics, OperatorCount
 
 if TYPE_CHECKING:

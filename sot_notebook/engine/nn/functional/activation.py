@@ -1,16 +1,16 @@
 """Activations."""
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.fusion import fused
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name, axis_of
-from sot_notebook.engine.fusion import fused
 from sot_notebook.engine.nn.arguments import one_of
 from sot_notebook.engine.nn.functional.layout import per_channel
 from sot_notebook.engine.ops import activations, normalizing
 from sot_notebook.engine.ops import gelu as gelus
 from sot_notebook.engine.ops.dtypes import DTypeLike
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 SELU_SCALE = 1.0507009873554805
 SELU_ALPHA = 1.6732632423543772

@@ -3,12 +3,12 @@
 import math
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name
 from sot_notebook.engine.nn.functional.activation import softmax
 from sot_notebook.engine.nn.functional.common import dropout, like
 from sot_notebook.engine.ops.normalizing import masked_softmax
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 _softmax_where = masked_softmax.named("softmax")
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name
 from sot_notebook.engine.nn.arguments import one_of, probability
 from sot_notebook.engine.nn.functional.layout import channel_axis
 from sot_notebook.engine.ops import labels
 from sot_notebook.engine.ops.activations import where_positive
 from sot_notebook.engine.ops.dtypes import DTypeLike
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 _drop = where_positive.named("dropout")
 

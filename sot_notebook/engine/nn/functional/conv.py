@@ -2,6 +2,8 @@
 
 import math
 
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name
 from sot_notebook.engine.nn.arguments import Size, per_axis
 from sot_notebook.engine.nn.functional import layout
@@ -10,8 +12,6 @@ from sot_notebook.engine.nn.functional.layout import Padding
 from sot_notebook.engine.nn.functional.resize import pad_last_axes
 from sot_notebook.engine.ops import windows
 from sot_notebook.engine.ops.matmul import matmul
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 _product = matmul.named("conv2d")
 _transposed_product = matmul.named("conv2d_transpose")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.arguments import one_of
 from sot_notebook.engine.ops.windows import Window
-from sot_notebook.engine.tensor import Tensor
 
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 Margins: TypeAlias = list[tuple[int, int]]

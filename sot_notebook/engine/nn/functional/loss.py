@@ -1,14 +1,14 @@
 """Losses."""
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name, axis_of
 from sot_notebook.engine.nn.arguments import one_of
 from sot_notebook.engine.nn.functional.activation import log_softmax, relu, softplus
 from sot_notebook.engine.nn.functional.common import label_smooth
 from sot_notebook.engine.ops import labels
 from sot_notebook.engine.ops.activations import where_positive
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 
 @graph_op

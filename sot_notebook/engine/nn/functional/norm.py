@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name
 from sot_notebook.engine.nn.arguments import Size
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
 from sot_notebook.engine.nn.functional.common import like
 from sot_notebook.engine.nn.functional.layout import channel_axis, per_channel
 from sot_notebook.engine.ops.normalizing import standardize
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 _layer_norm = standardize.named("layer_norm")
 _rms_norm = standardize.named("rms_norm")

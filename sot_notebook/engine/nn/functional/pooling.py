@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name
 from sot_notebook.engine.nn.arguments import Size, per_axis
 from sot_notebook.engine.nn.functional import layout
@@ -12,8 +14,6 @@ from sot_notebook.engine.nn.functional.layout import Margins, Padding
 from sot_notebook.engine.nn.functional.resize import pad_last_axes
 from sot_notebook.engine.ops.reductions import mean
 from sot_notebook.engine.ops.windows import Window, first_max, unfold
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 OutputSize: TypeAlias = int | Sequence[int | None]
 """None keeps an axis as long as it is."""

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.functional.activation import relu
 from sot_notebook.engine.nn.functional.common import dropout, like
 from sot_notebook.engine.ops.activations import where_positive
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 Kind: TypeAlias = Literal["lstm", "gru", "tanh", "relu"]
 State: TypeAlias = Sequence[Tensor]

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.state import graph_op
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name
 from sot_notebook.engine.nn.arguments import Size, one_of, per_axis
 from sot_notebook.engine.nn.functional.layout import Margins, as_format, channels_first
 from sot_notebook.engine.ops.indexing import gather
 from sot_notebook.engine.ops.views import embed
-from sot_notebook.engine.state import graph_op
-from sot_notebook.engine.tensor import Tensor
 
 _DEFAULT_FORMATS = {3: "NCL", 4: "NCHW", 5: "NCDHW"}
 _pad_constant = embed.named("pad")

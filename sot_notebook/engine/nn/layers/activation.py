@@ -1,11 +1,11 @@
 """Activation layers."""
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn import functional as F
 from sot_notebook.engine.nn.functional.activation import SELU_ALPHA, SELU_SCALE
 from sot_notebook.engine.nn.initializer import Constant
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.parameter import Attr
-from sot_notebook.engine.tensor import Tensor
 
 
 class _Fixed(Layer):

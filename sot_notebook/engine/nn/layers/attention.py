@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.arguments import positive, probability
 from sot_notebook.engine.nn.functional.attention import as_penalty, attend
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.layers.common import Linear
 from sot_notebook.engine.nn.parameter import Attr
-from sot_notebook.engine.tensor import Tensor
 
 
 class MultiHeadAttention(Layer):

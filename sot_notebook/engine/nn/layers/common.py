@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn import functional as F
 from sot_notebook.engine.nn.arguments import Size, positive, probability
 from sot_notebook.engine.nn.functional.common import padding_row
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.parameter import Attr
-from sot_notebook.engine.tensor import Tensor
 
 
 class Identity(Layer):

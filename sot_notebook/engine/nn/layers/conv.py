@@ -2,13 +2,13 @@
 
 import math
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.arguments import Size, one_of, per_axis, positive
 from sot_notebook.engine.nn.functional.conv import conv2d_transpose, convolve
 from sot_notebook.engine.nn.functional.layout import Padding
 from sot_notebook.engine.nn.initializer import Normal
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.parameter import Attr
-from sot_notebook.engine.tensor import Tensor
 
 
 class _Conv(Layer):

@@ -1,8 +1,8 @@
 """Loss layers."""
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn import functional as F
 from sot_notebook.engine.nn.layer import Layer
-from sot_notebook.engine.tensor import Tensor
 
 
 class CrossEntropyLoss(Layer):

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn import functional as F
 from sot_notebook.engine.nn.arguments import Size
 from sot_notebook.engine.nn.initializer import Constant
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.parameter import Attr, ParamAttr
-from sot_notebook.engine.tensor import Tensor
 
 
 class Norm(Layer):

@@ -1,11 +1,11 @@
 """Pooling layers."""
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn import functional as F
 from sot_notebook.engine.nn.arguments import Size
 from sot_notebook.engine.nn.functional.layout import Padding
 from sot_notebook.engine.nn.functional.pooling import OutputSize
 from sot_notebook.engine.nn.layer import Layer
-from sot_notebook.engine.tensor import Tensor
 
 
 class MaxPool1D(Layer):

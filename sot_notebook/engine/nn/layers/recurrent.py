@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn.arguments import one_of, positive, probability
 from sot_notebook.engine.nn.functional import recurrent
 from sot_notebook.engine.nn.initializer import Uniform
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.parameter import Attr
-from sot_notebook.engine.tensor import Tensor
 
 State: TypeAlias = Tensor | Sequence[Tensor]
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn import functional as F
 from sot_notebook.engine.nn.containers import LayerList
 from sot_notebook.engine.nn.layer import Layer
@@ -9,7 +10,6 @@ from sot_notebook.engine.nn.layers.attention import MultiHeadAttention
 from sot_notebook.engine.nn.layers.common import Dropout, Linear
 from sot_notebook.engine.nn.layers.norm import LayerNorm
 from sot_notebook.engine.nn.parameter import Attr
-from sot_notebook.engine.tensor import Tensor
 
 
 class _Block(Layer):

@@ -20,12 +20,12 @@ from types import (
 )
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.interpreter import (
     primitives,
     raising,
 )
 from sot_notebook.engine.interpreter.primitives import MISSING
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.engine.translator import polyfills, runtime
 from sot_notebook.engine.translator.describe import type_name
 from sot_notebook.engine.translator.heap import is_mutable_class

@@ -10,12 +10,12 @@ from types import (
 )
 from typing import TYPE_CHECKING, Any
 
+from sot_notebook.engine.core.tensor import Parameter, Tensor
 from sot_notebook.engine.interpreter import (
     primitives,
 )
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.ops.dtypes import DType
-from sot_notebook.engine.tensor import Parameter, Tensor
 from sot_notebook.engine.translator.describe import type_name
 from sot_notebook.engine.translator.heap import is_mutable_class
 from sot_notebook.engine.translator.reasons import Break, Reason

@@ -11,11 +11,11 @@ from types import (
 )
 from typing import TYPE_CHECKING, Any
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.interpreter import (
     primitives,
 )
 from sot_notebook.engine.ops.dtypes import DType
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import EVERYTHING

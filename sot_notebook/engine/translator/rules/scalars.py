@@ -14,12 +14,12 @@ from types import (
 from typing import TYPE_CHECKING, Any
 
 from sot_notebook.engine.amp.casting import settings_for
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.interpreter import (
     primitives,
 )
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.ops.dtypes import DType
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.describe import describe, type_name
 from sot_notebook.engine.translator.reasons import Break, Reason

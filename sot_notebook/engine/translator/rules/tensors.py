@@ -15,14 +15,14 @@ import numpy as np
 
 from sot_notebook.engine import get_default_dtype
 from sot_notebook.engine.autograd.modes import is_grad_enabled
+from sot_notebook.engine.core.state import enter_layer, leave_layer, swap_amp, swap_grad_enabled
+from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.core.tensor import describe as describe_tensor
 from sot_notebook.engine.interpreter import (
     primitives,
     standin,
 )
 from sot_notebook.engine.interpreter.primitives import MISSING
-from sot_notebook.engine.state import enter_layer, leave_layer, swap_amp, swap_grad_enabled
-from sot_notebook.engine.tensor import Tensor
-from sot_notebook.engine.tensor import describe as describe_tensor
 from sot_notebook.engine.translator import runtime
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.heap import is_mutable_class

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
-from sot_notebook.engine.devices import CPU, GPU, Place, as_place, backend
-from sot_notebook.engine.nodes import AccumulationNode, Edge, GradNode, Hook
-from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.core.devices import CPU, GPU, Place, as_place, backend
+from sot_notebook.engine.core.nodes import AccumulationNode, Edge, GradNode, Hook
+from sot_notebook.engine.core.observers import installed, notify
+from sot_notebook.engine.core.state import graph_op, state
 from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, as_dtype, bfloat16
 from sot_notebook.engine.ops.table import Array, Shape
-from sot_notebook.engine.state import graph_op, state
 from sot_notebook.trace.stacks import RawStack, capture
 
 if TYPE_CHECKING:

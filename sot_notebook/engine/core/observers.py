@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sot_notebook.engine.state import is_bookkeeping, state
+from sot_notebook.engine.core.state import is_bookkeeping, state
 
 if TYPE_CHECKING:
     from sot_notebook.engine.autograd.failures import Failure
     from sot_notebook.engine.autograd.passes import Backward
-    from sot_notebook.engine.nodes import Gradients, GradNode
+    from sot_notebook.engine.core.nodes import Gradients, GradNode
+    from sot_notebook.engine.core.tensor import Tensor
     from sot_notebook.engine.ops.table import Op
-    from sot_notebook.engine.tensor import Tensor
 
 
 class Observer:

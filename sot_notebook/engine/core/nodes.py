@@ -7,13 +7,13 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from sot_notebook.engine.core.state import UNLISTED, LayerChain, state
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.ops.table import Op, Plan, Shape
-from sot_notebook.engine.state import UNLISTED, LayerChain, state
 from sot_notebook.trace.stacks import RawStack
 
 if TYPE_CHECKING:
-    from sot_notebook.engine.tensor import Tensor
+    from sot_notebook.engine.core.tensor import Tensor
 
 Edge: TypeAlias = tuple["GradNode", int]
 """Where a tensor's gradient goes: the node that made it, and which of its outputs it is."""

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sot_notebook.engine import dumps, observers
-from sot_notebook.engine.checker import Checker
+from sot_notebook.engine.core import observers
+from sot_notebook.engine.flags import dumps
+from sot_notebook.engine.flags.checker import Checker
 
 _PREFIX = "FLAGS_"
 

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from sot_notebook.engine import flags
-from sot_notebook.engine.devices import GPU, backend
-from sot_notebook.engine.observers import installed
+from sot_notebook.engine.core.devices import GPU, backend
+from sot_notebook.engine.core.observers import installed
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.ops.table import Array, Op
 from sot_notebook.engine.ops.transfers import memcpy_h2d
-from sot_notebook.engine.tensor import Tensor, describe
 
 
 def runs_on_gpu(op: Op, inputs: Sequence[Tensor]) -> bool:

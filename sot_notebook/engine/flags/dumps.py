@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sot_notebook.engine.nodes import Gradients, GradNode
-from sot_notebook.engine.observers import Observer
+from sot_notebook.engine.core.nodes import Gradients, GradNode
+from sot_notebook.engine.core.observers import Observer
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.trace.stacks import RawStack, capture, resolve
 
 

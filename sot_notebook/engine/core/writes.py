@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sot_notebook.engine import offload
-from sot_notebook.engine.devices import GPU, gpus_in_use
-from sot_notebook.engine.nodes import AccumulationNode, OpNode, reachable, tick
-from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.core import offload
+from sot_notebook.engine.core.devices import GPU, gpus_in_use
+from sot_notebook.engine.core.nodes import AccumulationNode, OpNode, reachable, tick
+from sot_notebook.engine.core.observers import installed, notify
+from sot_notebook.engine.core.state import state
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.ops.arithmetic import subtract
 from sot_notebook.engine.ops.table import QUIET
-from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Tensor, describe
 from sot_notebook.trace.stacks import capture
 
 

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sot_notebook.engine.devices import GPU, backend
-from sot_notebook.engine.nodes import Gradients, GradNode, OpNode
-from sot_notebook.engine.observers import Observer
+from sot_notebook.engine.core.devices import GPU, backend
+from sot_notebook.engine.core.nodes import Gradients, GradNode, OpNode
+from sot_notebook.engine.core.observers import Observer
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.tensor import Tensor
 from sot_notebook.trace.numerics import Checked
 from sot_notebook.trace.stacks import RawStack, capture, resolve, user_line
 

@@ -17,17 +17,17 @@ import numpy as np
 from numpy import ndarray
 
 from sot_notebook.engine import flags
-from sot_notebook.engine.devices import CPU, GPU, Place
+from sot_notebook.engine.core.devices import CPU, GPU, Place
+from sot_notebook.engine.core.nodes import Edge
+from sot_notebook.engine.core.state import UNLISTED, state
+from sot_notebook.engine.core.tensor import Tensor, wrap
 from sot_notebook.engine.kernels.formulas import Formula, Operand
 from sot_notebook.engine.kernels.layouts import Layout, layout_of
 from sot_notebook.engine.kernels.recipes import Device, Journal
-from sot_notebook.engine.nodes import Edge
 from sot_notebook.engine.ops.arithmetic import pow_, where
 from sot_notebook.engine.ops.dtypes import DType, bool_, float32
 from sot_notebook.engine.ops.reductions import mean, sum_
 from sot_notebook.engine.ops.table import QUIET, Array, Op, Shape, boolean
-from sot_notebook.engine.state import UNLISTED, state
-from sot_notebook.engine.tensor import Tensor, wrap
 
 LARGE = 1 << 17
 """With fewer elements times passes, putting an op off costs more than it can save."""

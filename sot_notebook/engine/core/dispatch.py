@@ -7,15 +7,15 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from sot_notebook.engine import fusion, offload
-from sot_notebook.engine.devices import gpus_in_use
-from sot_notebook.engine.nodes import OpNode
-from sot_notebook.engine.observers import installed, notify
+from sot_notebook.engine.core import fusion, offload
+from sot_notebook.engine.core.devices import gpus_in_use
+from sot_notebook.engine.core.nodes import OpNode
+from sot_notebook.engine.core.observers import installed, notify
+from sot_notebook.engine.core.state import state
+from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.ops.arithmetic import cast
 from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, outranks, wider
 from sot_notebook.engine.ops.table import QUIET, Array, Op, floating
-from sot_notebook.engine.state import state
-from sot_notebook.engine.tensor import Tensor, describe
 from sot_notebook.trace.stacks import capture
 
 _Operator: TypeAlias = Callable[[Tensor, Any], Any]

@@ -1,0 +1,1 @@
+"""The Tensor, its GradNodes, and the one path by which an op runs."""
