@@ -62,9 +62,17 @@ class Watched:
 
 
 @contextmanager
-def jupyterlab(browser, folder, **page_options):
-    """A server with its own settings in `folder`, and this checkout's build of the extension."""
-    shutil.copytree(PREBUILT, folder / "data" / "labextensions" / "sot-notebook")
+def jupyterlab(browser, folder, installed=None, **page_options):
+    """A server with its own settings in `folder`, and this checkout's build of the extension.
+
+    With `installed`, it runs on `installed.python` with `installed.variables`, and gets nothing
+    from this checkout.
+    """
+    if installed is None:
+        python, variables = sys.executable, os.environ
+        shutil.copytree(PREBUILT, folder / "data" / "labextensions" / "sot-notebook")
+    else:
+        python, variables = installed.python, installed.variables
     for name, values in _SETTINGS.items():
         file = folder / name
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +83,10 @@ def jupyterlab(browser, folder, **page_options):
     token = secrets.token_hex()
     with (folder / "server.log").open("w") as log:
         server = subprocess.Popen(
-            _command(port), cwd=folder / "notebooks", env=_environment(folder, token), stderr=log
+            _command(python, port),
+            cwd=folder / "notebooks",
+            env={**variables, **_environment(folder, token)},
+            stderr=log,
         )
     try:
         _wait_for(server, port, folder / "server.log")
@@ -89,9 +100,9 @@ def jupyterlab(browser, folder, **page_options):
         server.wait()
 
 
-def _command(port):
+def _command(python, port):
     return [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
+        *(python, "-m", "jupyterlab", "--no-browser", "--allow-root"),
         *("--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0"),
         "--LabApp.expose_app_in_browser=True",
         "--LabApp.news_url=",
@@ -112,7 +123,7 @@ def _environment(folder, token):
         "IPYTHONDIR": "ipython",
     }
     own = {name: str(folder / child) for name, child in folders.items()}
-    return {**os.environ, **own, "JUPYTER_TOKEN": token}
+    return {**own, "JUPYTER_TOKEN": token}
 
 
 def _wait_for(server, port, log):
