@@ -2,6 +2,8 @@
 
 `%load_ext sot_notebook` adds the `%%sot` and `%%backward_debug` magics. `record` and
 `backward_debug` do the same work in a `with` block, and `load` opens a saved result.
+
+The names in `__all__` and the `engine` package are public. Every other module may change.
 """
 
 from importlib import import_module
@@ -12,20 +14,23 @@ if TYPE_CHECKING:
 
     from sot_notebook.api import backward_debug, load, record
     from sot_notebook.results import Report, Trace
+    from sot_notebook.trace.strict import StrictError
 
-__all__ = ["Report", "Trace", "backward_debug", "load", "record"]
+__all__ = ["Report", "StrictError", "Trace", "backward_debug", "load", "record"]
+_HOMES = {"Report": "results", "Trace": "results", "StrictError": "trace.strict"}
 
 
 def __getattr__(name: str) -> object:
     # On first use, so that a program which only trains on the engine loads none of the debugger.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module("sot_notebook.api"), name)
+    home = import_module(f"{__name__}.{_HOMES.get(name, 'api')}")
+    value = globals()[name] = getattr(home, name)
     return value
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return [*__all__, *(name for name in globals() if name.startswith("__") or name == "engine")]
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from sot_notebook.jobs import load_job
 from sot_notebook.observing.choice import Producer, choose
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
-from sot_notebook.results import Measurements, Recording, Report, Trace
+from sot_notebook.results import Measurements, Report, ScriptRun, Trace
 from sot_notebook.trace import files
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
@@ -21,7 +21,7 @@ from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import Translation
 
 _Result = TypeVar("_Result")
-_HANDLES = {Translation: Trace, Diagnosis: Report, Numerics: Measurements, Script: Recording}
+_HANDLES = {Translation: Trace, Diagnosis: Report, Numerics: Measurements, Script: ScriptRun}
 
 
 def record(
@@ -69,7 +69,7 @@ def load(
 ) -> Any:
     """Open a saved result, or the folder that a distributed job wrote. Nothing in it is executed.
 
-    Gives what was saved: a `Trace`, a `Report`, `Measurements`, a script's `Recording`, or for a
+    Gives what was saved: a `Trace`, a `Report`, `Measurements`, a script's `ScriptRun`, or for a
     folder a `Job`. A cut, foreign, newer or oversized file raises `ValueError`.
     """
     limits = {"max_bytes": max_bytes, "max_depth": max_depth}

@@ -14,7 +14,7 @@ from sot_notebook.observing.choice import MODULES, named
 from sot_notebook.observing.observation import Translating
 from sot_notebook.observing.scripts import launcher_rank, output_path, run_script
 from sot_notebook.observing.tracebacks import hide_own_frames
-from sot_notebook.results import Recording
+from sot_notebook.results import ScriptRun
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 from sot_notebook.trace.script import Script
 
@@ -25,11 +25,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m sot_notebook")
+    parser = argparse.ArgumentParser(prog="python -m sot_notebook", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True)
 
     summary = "Run a script, and save what it compiled and what its backward passes did."
-    run = commands.add_parser("run", help=summary, description=summary)
+    run = commands.add_parser("run", help=summary, description=summary, allow_abbrev=False)
     run.add_argument(
         "-o",
         "--output",
@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments")
 
     summary = "Print a saved result, or the folder that a distributed job wrote."
-    show = commands.add_parser("show", help=summary, description=summary)
+    show = commands.add_parser("show", help=summary, description=summary, allow_abbrev=False)
     show.add_argument("path", metavar="FILE")
     show.add_argument("--html", metavar="OUT", help="also write the views as one page")
 
@@ -102,12 +102,12 @@ def _check(script: Path, output: Path, options: argparse.Namespace) -> None:
 
 def _keep(output: Path, options: argparse.Namespace, script: Script) -> None:
     """Save and report on stderr. The script's own output and exit status stay as they are."""
-    recording = Recording(script)
-    lines = [] if options.quiet else [repr(recording)]
+    result = ScriptRun(script)
+    lines = [] if options.quiet else [repr(result)]
     try:
-        recording.save(output, values=options.values)
+        result.save(output, values=options.values)
     except OSError as error:
-        lines = [repr(recording), f"sot_notebook: this run could not be saved: {error}"]
+        lines = [repr(result), f"sot_notebook: this run could not be saved: {error}"]
     else:
         lines += [] if options.quiet else [f"Saved to {os.path.relpath(output)}"]
     if lines:

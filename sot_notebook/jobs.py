@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from sot_notebook.results import Recording
+from sot_notebook.results import ScriptRun
 from sot_notebook.trace import files
 from sot_notebook.trace.script import Script
 from sot_notebook.widgets.html import to_html
@@ -16,7 +16,7 @@ _NONFINITE, _ERROR, _RECEIVED = range(3)
 
 
 class Job:
-    """A distributed run: `ranks` maps each rank to its recording.
+    """A distributed run: `ranks` maps each rank to its `ScriptRun`.
 
     `first_bad` holds the rank that went bad first. It holds several when they did so in the same
     backward pass, and none when all was well.
@@ -24,7 +24,7 @@ class Job:
 
     def __init__(self, scripts: Mapping[int, Script]) -> None:
         self._scripts = dict(sorted(scripts.items()))
-        self.ranks = {rank: Recording(script) for rank, script in self._scripts.items()}
+        self.ranks = {rank: ScriptRun(script) for rank, script in self._scripts.items()}
         onsets = {rank: at for rank, script in self._scripts.items() if (at := _onset(script))}
         self.first_bad = tuple(rank for rank, at in onsets.items() if at == min(onsets.values()))
 
@@ -45,7 +45,7 @@ class Job:
         print(self._summary())
         self._foremost()._ipython_display_()
 
-    def _foremost(self) -> Recording:
+    def _foremost(self) -> ScriptRun:
         return self.ranks[min(self.first_bad or self.ranks)]
 
     def _summary(self) -> str:

@@ -103,7 +103,7 @@ class Measurements(_Result[Numerics]):
     _record = Numerics
 
 
-class Recording:
+class ScriptRun:
     """One process of a script: its `trace` and its `report`, whose fields it also has."""
 
     def __init__(self, script: Script) -> None:
@@ -133,7 +133,7 @@ class Recording:
             return getattr(self.trace, name)
         if name in Report._fields():
             return getattr(self.report, name)
-        raise AttributeError(f"A Recording has no {name!r}, nor has its trace or its report.")
+        raise AttributeError(f"A ScriptRun has no {name!r}, nor has its trace or its report.")
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self._parts()))

@@ -77,6 +77,8 @@ def with_options(magic: _Magic) -> _Magic:
     for option in reversed(_OPTIONS[magic.__name__]):
         option(magic)
     magic_arguments()(magic)
+    # A later option would make today's abbreviation ambiguous.
+    magic.parser.allow_abbrev = False  # type: ignore[attr-defined]
     return magic
 
 

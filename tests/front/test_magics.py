@@ -15,6 +15,7 @@ both = pytest.mark.parametrize("name", ["sot", "backward_debug"])
     [
         ("%%sot --nonsense\nran = 1", "unrecognized arguments: --nonsense"),
         ("%%backward_debug --fresh\nran = 1", "unrecognized arguments: --fresh"),
+        ("%%sot --fre\nran = 1", "unrecognized arguments: --fre"),
         ("%sot -z ran = 1", "unrecognized arguments: -z"),
         ("%%sot --on jax\nran = 1", "invalid choice: 'jax'"),
         ("%%sot -o 1st\nran = 1", "'1st' cannot be the name of a variable"),

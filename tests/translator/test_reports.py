@@ -15,7 +15,6 @@ from sot_notebook.engine.interpreter import bytecode
 from sot_notebook.engine.jit import not_to_static, to_static
 from sot_notebook.engine.jit.sot import limits, psdb
 from sot_notebook.engine.translator.heap import Heap
-from sot_notebook.trace.strict import StrictError
 
 X = paddle.to_tensor([1.0, 2.0])
 
@@ -269,7 +268,7 @@ def test_full_graph_refuses_a_break_even_under_a_handler():
             return x
 
     for _ in range(2):
-        with pytest.raises(StrictError, match="Branches on tensor data"):
+        with pytest.raises(sot_notebook.StrictError, match="Branches on tensor data"):
             run(X)
     assert paddle.is_grad_enabled()
 
@@ -303,7 +302,7 @@ def test_psdb_checks_cover_only_their_function_and_their_kind():
     assert to_static(lambda x: branching(whole(x)))(X).tolist() == [3.0, 5.0]
     assert to_static(psdb.check_no_fallback(branching))(X).tolist() == [2.0, 3.0]
     for checked in (psdb.check_no_breakgraph(branching), psdb.check_no_fallback(falling)):
-        with pytest.raises(StrictError):
+        with pytest.raises(sot_notebook.StrictError):
             to_static(checked)(X)
 
 
