@@ -21,10 +21,7 @@ from types import (
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot_notebook.engine.core.tensor import Tensor
-from sot_notebook.engine.interpreter import (
-    primitives,
-    raising,
-)
+from sot_notebook.engine.interpreter import primitives, raising
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.translator import polyfills, runtime
 from sot_notebook.engine.translator.describe import type_name
@@ -33,14 +30,8 @@ from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import DictRecord
 from sot_notebook.engine.translator.rules import tensors
 from sot_notebook.engine.translator.rules.data import TENSORS, concrete
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    rule,
-    unmodelled,
-)
-from sot_notebook.engine.translator.segment import (
-    Kinds,
-)
+from sot_notebook.engine.translator.rules.table import family, rule, unmodelled
+from sot_notebook.engine.translator.segment import Kinds
 from sot_notebook.engine.translator.variables import Stage, Variable
 
 if TYPE_CHECKING:
@@ -81,10 +72,11 @@ def _name(rec: Recorder, name: Variable) -> str:
 
 
 def _slot(rec: Recorder, cls: type, name: str) -> Variable | type:
-    """A special method written in Python, or else the C type whose method it is."""
+    """The C type whose special method of this name the class has, or else what it has instead."""
     method = rec.heap.class_attribute(cls, name)
     assert method is not None
-    if type(method.value) is not WrapperDescriptorType:
+    # The name differs in the idiom `__setattr__ = dict.__setitem__`.
+    if type(method.value) is not WrapperDescriptorType or method.value.__name__ != name:
         return method
     return rec.pin(method).__objclass__  # type: ignore[no-any-return]
 
@@ -166,7 +158,7 @@ def _hook(rec: Recorder, owner: Variable, kind: type) -> Pending | None:
     if namespace and (hook := namespace.get(rec.constant("__getattr__"))):
         return Pending(hook, ())
     hook = rec.heap.class_attribute(kind, "__getattr__")
-    if hook is not None and rec.type_of(hook) is not FunctionType:
+    if hook is not None and rec.type_of(hook) not in _METHODS:
         raise unmodelled("the __getattr__ of {}", owner)
     return None if hook is None else Pending(hook, (owner,))
 

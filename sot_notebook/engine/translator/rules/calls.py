@@ -4,34 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from types import (
-    BuiltinFunctionType,
-    FunctionType,
-    MethodType,
-    MethodWrapperType,
-)
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.describe import describe, type_name
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.rules import classes, functions, tensors
 from sot_notebook.engine.translator.rules.data import entries_of, items_of
-from sot_notebook.engine.translator.rules.table import (
-    RULES,
-    NeedsItems,
-    rule,
-    unmodelled,
-)
-from sot_notebook.engine.translator.segment import (
-    Kinds,
-    call_template,
-)
+from sot_notebook.engine.translator.rules.table import RULES, NeedsItems, rule, unmodelled
+from sot_notebook.engine.translator.segment import Kinds, call_template
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

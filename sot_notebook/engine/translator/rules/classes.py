@@ -4,28 +4,17 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Mapping, Sequence
-from types import (
-    FunctionType,
-    SimpleNamespace,
-    UnionType,
-)
+from types import FunctionType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    patterns,
-    primitives,
-)
+from sot_notebook.engine.interpreter import patterns, primitives
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.heap import is_mutable_class
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.rules.data import items_of
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    rule,
-    unmodelled,
-)
+from sot_notebook.engine.translator.rules.table import family, rule, unmodelled
 from sot_notebook.engine.translator.variables import Stage, Variable
 from sot_notebook.trace.stacks import is_library
 

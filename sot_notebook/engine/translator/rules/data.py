@@ -5,30 +5,19 @@ from __future__ import annotations
 import enum
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from types import (
-    FunctionType,
-)
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot_notebook.engine.core.tensor import Parameter, Tensor
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.translator.describe import type_name
 from sot_notebook.engine.translator.heap import is_mutable_class
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import LONG, DictRecord, Record, part_of
-from sot_notebook.engine.translator.rules.table import (
-    NeedsItems,
-    unmodelled,
-)
-from sot_notebook.engine.translator.segment import (
-    SCALARS,
-    Kinds,
-    display_template,
-)
+from sot_notebook.engine.translator.rules.table import NeedsItems, unmodelled
+from sot_notebook.engine.translator.segment import SCALARS, Kinds, display_template
 from sot_notebook.engine.translator.variables import Stage, Variable
 
 if TYPE_CHECKING:

@@ -6,19 +6,12 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import EVERYTHING, DictRecord
 from sot_notebook.engine.translator.rules.data import VIEWS, View, entries_of, items_of, key_of
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    methods,
-    rule,
-    unmodelled,
-)
+from sot_notebook.engine.translator.rules.table import family, methods, rule, unmodelled
 from sot_notebook.engine.translator.segment import Kinds
 from sot_notebook.engine.translator.variables import Variable
 

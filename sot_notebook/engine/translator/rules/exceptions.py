@@ -8,20 +8,12 @@ import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    raising,
-    tracebacks,
-)
+from sot_notebook.engine.interpreter import raising, tracebacks
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.rules.data import concrete
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    rule,
-)
-from sot_notebook.engine.translator.segment import (
-    call_template,
-)
+from sot_notebook.engine.translator.rules.table import family, rule
+from sot_notebook.engine.translator.segment import call_template
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

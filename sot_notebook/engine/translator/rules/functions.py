@@ -5,14 +5,10 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Mapping, Sequence
-from types import (
-    FunctionType,
-)
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.interpreter.frame import Frame, bind
 from sot_notebook.engine.interpreter.machine import ENTERED
 from sot_notebook.engine.interpreter.primitives import MISSING
@@ -21,12 +17,8 @@ from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import LONG
 from sot_notebook.engine.translator.rules import markers, policy
-from sot_notebook.engine.translator.rules.table import (
-    rule,
-)
-from sot_notebook.engine.translator.segment import (
-    call_template,
-)
+from sot_notebook.engine.translator.rules.table import rule
+from sot_notebook.engine.translator.segment import call_template
 from sot_notebook.engine.translator.variables import Stage, Variable
 from sot_notebook.trace.stacks import is_own
 

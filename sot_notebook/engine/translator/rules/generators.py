@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import sys
-from types import (
-    GeneratorType,
-)
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    handoff,
-)
+from sot_notebook.engine.interpreter import handoff
 from sot_notebook.engine.interpreter.frame import Frame
 from sot_notebook.engine.interpreter.generators import idle
 from sot_notebook.engine.interpreter.machine import ENTERED, Raised
 from sot_notebook.engine.translator import polyfills, runtime
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import Record
-from sot_notebook.engine.translator.rules.table import (
-    rule,
-)
+from sot_notebook.engine.translator.rules.table import rule
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

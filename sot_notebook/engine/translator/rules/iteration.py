@@ -6,14 +6,10 @@ import functools
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import (
-    FunctionType,
-)
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.interpreter.generators import idle
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.translator import polyfills
@@ -32,16 +28,8 @@ from sot_notebook.engine.translator.rules.data import (
     view_item,
 )
 from sot_notebook.engine.translator.rules.scalars import compute
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    rule,
-    unmodelled,
-)
-from sot_notebook.engine.translator.segment import (
-    SCALARS,
-    Kinds,
-    call_template,
-)
+from sot_notebook.engine.translator.rules.table import family, rule, unmodelled
+from sot_notebook.engine.translator.segment import SCALARS, Kinds, call_template
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

@@ -6,9 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.describe import type_name
 from sot_notebook.engine.translator.reasons import Break, Reason
@@ -22,15 +20,8 @@ from sot_notebook.engine.translator.rules.data import (
     snapshot,
 )
 from sot_notebook.engine.translator.rules.scalars import compute
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    methods,
-    rule,
-    unmodelled,
-)
-from sot_notebook.engine.translator.segment import (
-    SCALARS,
-)
+from sot_notebook.engine.translator.rules.table import family, methods, rule, unmodelled
+from sot_notebook.engine.translator.segment import SCALARS
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

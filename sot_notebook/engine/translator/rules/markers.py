@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 from sot_notebook.engine.translator import marks
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.reasons import Break, Reason
-from sot_notebook.engine.translator.rules.table import (
-    rule,
-)
+from sot_notebook.engine.translator.rules.table import rule
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

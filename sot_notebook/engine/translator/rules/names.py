@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import sys
-from types import (
-    CellType,
-    ModuleType,
-)
+from types import CellType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.interpreter.transparency import is_transparent
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import DictRecord
 from sot_notebook.engine.translator.rules.functions import field_of
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    rule,
-    unmodelled,
-)
+from sot_notebook.engine.translator.rules.table import family, rule, unmodelled
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

@@ -6,36 +6,20 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from types import (
-    FunctionType,
-)
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot_notebook.engine.core.tensor import Tensor
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import EVERYTHING
 from sot_notebook.engine.translator.rules import lists, tensors
-from sot_notebook.engine.translator.rules.data import (
-    TENSORS,
-    by_identity,
-    is_lazy,
-)
+from sot_notebook.engine.translator.rules.data import TENSORS, by_identity, is_lazy
 from sot_notebook.engine.translator.rules.scalars import compute
-from sot_notebook.engine.translator.rules.table import (
-    RULES,
-    family,
-    rule,
-    unmodelled,
-)
-from sot_notebook.engine.translator.segment import (
-    SCALARS,
-    Kinds,
-)
+from sot_notebook.engine.translator.rules.table import RULES, family, rule, unmodelled
+from sot_notebook.engine.translator.segment import SCALARS, Kinds
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from types import (
-    FunctionType,
-    ModuleType,
-)
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.interpreter.transparency import is_transparent
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.trace.stacks import is_library, is_own
@@ -27,8 +25,9 @@ _INLINED_FUNCTIONS = frozenset(
 _INLINED_ENGINE = ("autograd.modes", "amp.casting")
 _RUN_TIME_METHODS = frozenset(
     ("forward", "keys", "values", "items", "__call__", "__iter__", "__len__", "__getitem__",
-     "__contains__", "dim")
+     "__contains__", "__reversed__", "dim", "full_name")
 )  # fmt: skip
+_TENSOR_MODULE = Tensor.item.__globals__
 _TENSOR_READS = frozenset(
     ("item", "numpy", "tolist", "__array__", "__float__", "__int__", "__index__", "__format__",
      "__repr__")
@@ -55,9 +54,10 @@ def refusal(rec: Recorder, function: FunctionType) -> Break | None:
 
 def _engine_refusal(rec: Recorder, function: FunctionType, module: str) -> Break | None:
     name = function.__code__.co_name
-    if module.startswith(_INLINED_ENGINE) or name == "is_tensor":
+    if module.startswith(_INLINED_ENGINE) or name in ("is_tensor", "in_dynamic_mode"):
         return None
-    if module == "tensor" and name in _TENSOR_READS:
+    of_tensor = function.__globals__ is _TENSOR_MODULE
+    if of_tensor and name in _TENSOR_READS:
         return Break(Reason.TENSOR_VALUE, f"{name.strip('_')}()")
     if module == "autograd.pylayer":
         return Break(Reason.PYLAYER)
@@ -65,7 +65,7 @@ def _engine_refusal(rec: Recorder, function: FunctionType, module: str) -> Break
         return Break(Reason.BACKWARD)
     if module.startswith(("optimizer", "amp.scal")) and name != "__init__":
         return Break(Reason.OPTIMIZER, f"{function.__qualname__}()")
-    if module.startswith(("nn.", "tensor")):
+    if of_tensor or module.startswith("nn."):
         caller = rec.segment.place()[-1:]
         from_layer = any(is_own(program.code.co_filename) for program, _ in caller)
         if name in _RUN_TIME_METHODS or from_layer:

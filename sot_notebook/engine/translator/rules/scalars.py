@@ -5,19 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import (
-    BuiltinFunctionType,
-    FunctionType,
-    MethodDescriptorType,
-    UnionType,
-)
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, UnionType
 from typing import TYPE_CHECKING, Any
 
 from sot_notebook.engine.amp.casting import settings_for
 from sot_notebook.engine.core.tensor import Tensor
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.translator import polyfills
@@ -26,15 +19,8 @@ from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import LONG
 from sot_notebook.engine.translator.rules.data import concrete, fix_all, snapshot
 from sot_notebook.engine.translator.rules.exceptions import ARGS
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    rule,
-)
-from sot_notebook.engine.translator.segment import (
-    SCALARS,
-    Kinds,
-    call_template,
-)
+from sot_notebook.engine.translator.rules.table import family, rule
+from sot_notebook.engine.translator.segment import SCALARS, Kinds, call_template
 from sot_notebook.engine.translator.variables import Stage, Variable
 
 if TYPE_CHECKING:

@@ -4,17 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from sot_notebook.engine.interpreter import (
-    primitives,
-)
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.translator.records import EVERYTHING
 from sot_notebook.engine.translator.rules.data import by_identity, items_of, key_of
 from sot_notebook.engine.translator.rules.scalars import compute
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    methods,
-    rule,
-)
+from sot_notebook.engine.translator.rules.table import family, methods, rule
 from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:

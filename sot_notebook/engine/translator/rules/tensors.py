@@ -6,9 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import (
-    FunctionType,
-)
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,25 +16,15 @@ from sot_notebook.engine.autograd.modes import is_grad_enabled
 from sot_notebook.engine.core.state import enter_layer, leave_layer, swap_amp, swap_grad_enabled
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.core.tensor import describe as describe_tensor
-from sot_notebook.engine.interpreter import (
-    primitives,
-    standin,
-)
+from sot_notebook.engine.interpreter import primitives, standin
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.translator import runtime
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.heap import is_mutable_class
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.rules.data import TENSORS, snapshot
-from sot_notebook.engine.translator.rules.table import (
-    family,
-    unmodelled,
-)
-from sot_notebook.engine.translator.segment import (
-    SCALARS,
-    Kinds,
-    call_template,
-)
+from sot_notebook.engine.translator.rules.table import family, unmodelled
+from sot_notebook.engine.translator.segment import SCALARS, Kinds, call_template
 from sot_notebook.engine.translator.variables import Operation, Stage, Variable
 from sot_notebook.trace.stacks import is_own
 
