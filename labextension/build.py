@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from sot_notebook.trace import schema
+from sot_notebook.trace.format import schema
 from sot_notebook.trace.run import Run
 
 HERE = Path(__file__).resolve().parent

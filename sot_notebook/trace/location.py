@@ -1,7 +1,6 @@
 """A place in source code, as shown to the user."""
 
 from dataclasses import dataclass
-from pathlib import PurePath
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +21,10 @@ class Location:
     @property
     def label(self) -> str:
         """The cell or file, as the user knows it."""
-        return PurePath(self.filename).name if self.cell is None else f"In [{self.cell}]"
+        if self.cell is not None:
+            return f"In [{self.cell}]"
+        # Either separator, because a trace may come from another system.
+        return self.filename.replace("\\", "/").rpartition("/")[2]
 
     def __str__(self) -> str:
         return f"{self.label} line {self.lineno}"

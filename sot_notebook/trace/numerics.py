@@ -29,6 +29,7 @@ class Checked:
     maximum: float
     minimum: float
     mean: float
+    """These three are NaN when unknown: the tensor holds a NaN, or values were left out."""
     location: Location | None = None
     """The forward line, for a gradient too."""
     layer: str = ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sot_notebook.trace import backward, numerics, translation
-from sot_notebook.trace.encoding import Edits
+from sot_notebook.trace.format.encoding import Edits
 from sot_notebook.trace.location import Location
 
 HIDDEN = "…"

@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from string import Template
 
-from sot_notebook.trace.files import write_atomically
+from sot_notebook.trace.atomic import write_atomically
 from sot_notebook.trace.run import Run
 from sot_notebook.trace.sharing import WITHOUT_FOLDERS, WITHOUT_VALUES
 from sot_notebook.widgets.parcel import pack

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 from sot_notebook.trace.backward import Diagnosis
-from sot_notebook.trace.encoding import Edits, encode
+from sot_notebook.trace.format.encoding import Edits, encode
 from sot_notebook.trace.run import Run
 from sot_notebook.trace.sharing import WITHOUT_FOLDERS
 from sot_notebook.trace.translation import Translation

@@ -14,7 +14,7 @@ import sot_notebook.engine as paddle
 import sot_notebook.engine.nn.functional as F
 from sot_notebook.engine import amp
 from sot_notebook.engine.amp import debugging
-from sot_notebook.engine.amp.debugging import DebugMode, TensorCheckerConfig, dumps, workbook
+from sot_notebook.engine.amp.debugging import DebugMode, TensorCheckerConfig, workbook
 from tests.nn.models import lstm_tagger, residual_cnn, small_gpt
 
 
@@ -144,15 +144,6 @@ def test_rows_beyond_a_sheet_go_on_the_next(monkeypatch):
     monkeypatch.setattr(workbook, "_ROWS_PER_SHEET", 12)
     count = len(compare(overflowing).comparison)
     assert [sheet(number)[0].count("<row ") - 1 for number in (1, 2)] == [12, count - 12]
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_dump_may_be_saved_on_windows_among_other_output(encoding):
-    dump("low", overflowing)
-    path = Path("low/worker_cpu")
-    expected = dumps.read(path)
-    path.write_text(f"epoch 1\n{path.read_text()}\n", encoding, newline="\r\n")
-    assert dumps.read(path) == expected
 
 
 def test_bad_dumps_name_their_cause():

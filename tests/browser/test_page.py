@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass, replace
 import pytest
 from playwright.sync_api import expect
 
-from sot_notebook.trace import schema
+from sot_notebook.trace.format import schema
 from sot_notebook.trace.numerics import Numerics, OperatorCount
 from sot_notebook.trace.translation import Kernel
 from tests.views import runs

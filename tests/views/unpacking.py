@@ -2,7 +2,7 @@ import base64
 import json
 import zlib
 
-from sot_notebook.trace.decoding import decode
+from sot_notebook.trace.format.decoding import decode
 
 
 def unpack(parcel):

@@ -1,5 +1,6 @@
 """The text form of what `amp.debugging` measured."""
 
+import math
 from collections.abc import Iterator
 
 from sot_notebook.trace.numerics import Checked, Compared, Numerics
@@ -56,8 +57,10 @@ def _hit(checked: Checked) -> Iterator[str]:
 
 
 def _figures(checked: Checked) -> str:
-    return (
+    counts = (
         f"{checked.op} in {checked.dtype}: {checked.nans:,} NaN, {checked.infs:,} Inf and "
-        f"{checked.zeros:,} zero of {checked.numel:,}; "
-        f"min {checked.minimum:.4g}, max {checked.maximum:.4g}"
+        f"{checked.zeros:,} zero of {checked.numel:,}"
     )
+    if math.isnan(checked.minimum):
+        return counts
+    return f"{counts}; min {checked.minimum:.4g}, max {checked.maximum:.4g}"

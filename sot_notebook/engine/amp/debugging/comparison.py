@@ -8,6 +8,7 @@ from sot_notebook.engine.amp.debugging import display, dumps
 from sot_notebook.engine.amp.debugging.pairing import is_added_by_amp, pair_up
 from sot_notebook.engine.amp.debugging.verdicts import judge
 from sot_notebook.engine.amp.debugging.workbook import write_workbook
+from sot_notebook.trace.files import MAX_BYTES
 from sot_notebook.trace.numerics import Compared
 
 if TYPE_CHECKING:
@@ -20,23 +21,26 @@ def compare_accuracy(
     output_filename: str | os.PathLike[str],
     loss_scale: float = 1,
     dump_all_tensors: bool = False,
+    *,
+    max_bytes: int = MAX_BYTES,
 ) -> "Measurements":
     """Compare a float32 run's dump with a low-precision run's, both made with `CHECK_ALL`.
 
     `loss_scale` is what the second run multiplied its loss by. The workbook always has every
-    tensor, so `dump_all_tensors` has no effect.
+    tensor, so `dump_all_tensors` has no effect. A dump file over `max_bytes` is refused.
     """
     if not 0 < loss_scale < math.inf:
         raise ValueError(f"loss_scale must be positive and finite, but got {loss_scale}.")
     references, lows = dumps.workers(dump_path), dumps.workers(another_dump_path)
     if len(references) != len(lows):
         raise ValueError(
-            f"{dump_path} has {len(references)} worker files, but {another_dump_path} has "
-            f"{len(lows)}."
+            f"The dumps differ in their number of worker files: {dump_path} has "
+            f"{[file.name for file in references]}, and {another_dump_path} has "
+            f"{[file.name for file in lows]}."
         )
     sheets = {}
     for reference, low in zip(references, lows, strict=True):
-        rows = list(pair_up(dumps.read(reference), dumps.read(low)))
+        rows = list(pair_up(dumps.read(reference, max_bytes), dumps.read(low, max_bytes)))
         if not any(row.reference and row.low for row in rows):
             raise ValueError(
                 f"{reference} and {low} have no op in common. Dump the same program twice, with "

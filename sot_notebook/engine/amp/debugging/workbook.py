@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from sot_notebook.engine.amp.debugging.verdicts import FLOAT16_MAX, magnitude, nonfinite, scale_of
-from sot_notebook.trace.files import write_atomically
+from sot_notebook.trace.atomic import write_atomically
 from sot_notebook.trace.numerics import Checked, Compared
 
 _Cell: TypeAlias = str | float | None

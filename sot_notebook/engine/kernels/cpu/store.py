@@ -5,7 +5,7 @@ import os
 import warnings
 from pathlib import Path
 
-from sot_notebook.trace.files import write_atomically
+from sot_notebook.trace.atomic import write_atomically
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 

@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from sot_notebook.trace.run import Saved
-from sot_notebook.trace.schema import (
+from sot_notebook.trace.format.schema import (
     Fixed,
     Nullable,
     Record,
@@ -17,6 +16,7 @@ from sot_notebook.trace.schema import (
     columns,
     shape_of,
 )
+from sot_notebook.trace.run import Saved
 
 FORMAT = "sot_notebook"
 VERSION = 1

@@ -1,12 +1,10 @@
 """Reads the JSON tables back into records, checking every cell against its field's shape."""
 
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, cast, get_args
 
-from sot_notebook.trace.encoding import FORMAT, VERSION
-from sot_notebook.trace.run import Saved
-from sot_notebook.trace.schema import (
+from sot_notebook.trace.format.encoding import FORMAT, VERSION
+from sot_notebook.trace.format.schema import (
     Fixed,
     Nullable,
     Record,
@@ -14,16 +12,23 @@ from sot_notebook.trace.schema import (
     Sequence,
     Shape,
     Table,
+    columns,
     shape_of,
 )
+from sot_notebook.trace.run import Saved
 
 _Read: TypeAlias = Callable[[Any], Any]
 _KINDS = {cls.__name__: cls for cls in get_args(Saved)}
 _SPELLED_FLOATS = ("NaN", "Infinity", "-Infinity", "-0.0")
+_UPGRADE = "Upgrade sot_notebook"
 
 
 class FormatError(ValueError):
     """The cause of a refusal, worded to follow the file's name."""
+
+
+def damaged(cause: str) -> FormatError:
+    return FormatError(f"it is damaged: {cause}")
 
 
 def decode(document: object) -> Saved:
@@ -32,14 +37,14 @@ def decode(document: object) -> Saved:
         raise FormatError(f'it is not a sot_notebook trace: it has no "format": "{FORMAT}"')
     version, kind = document.get("version"), document.get("kind")
     if type(version) is not int or version < 1:
-        raise _damaged(f"its version is {version!r:.40}")
+        raise damaged(f"its version is {version!r:.40}")
     if version > VERSION:
         raise FormatError(
             f"it is in format version {version}, which is newer than this sot_notebook reads "
-            f"({VERSION}). Upgrade sot_notebook"
+            f"({VERSION}). {_UPGRADE}"
         )
     if not isinstance(kind, str) or kind not in _KINDS:
-        raise _damaged(f"its kind is {kind!r:.40}, not one of {', '.join(_KINDS)}")
+        raise damaged(f"its kind is {kind!r:.40}, not one of {', '.join(_KINDS)}")
     return cast(Saved, _Decoder(document).reader(shape_of(_KINDS[kind]), "the run")(0))
 
 
@@ -65,13 +70,16 @@ class _Decoder:
 
     def _read_table(self, table: Table) -> list[object]:
         if not isinstance(self._tables, dict):
-            raise _damaged('it has no "tables"')
+            raise damaged('it has no "tables"')
         if table.name not in self._tables:
             return []
         stored = self._tables[table.name]
         if not isinstance(stored, dict):
-            raise _damaged(f"the table {table.name} is not an object")
+            raise damaged(f"the table {table.name} is not an object")
         rows = _list_of(list, stored.get("rows"), f'"rows" of {table.name}')
+        types = _list_of(str, stored.get("types"), f'"types" of {table.name}')
+        if not isinstance(table, Record):
+            _check_types(types, columns(table), table.name)
         if isinstance(table, Sequence):
             read = self.reader(table.item, f"an item of {table.name}")
             return [tuple(map(read, row)) for row in rows]
@@ -80,26 +88,24 @@ class _Decoder:
             readers = [self.reader(part, f"a part of {table.name}") for part in table.parts]
             return [tuple(read(row[i]) for i, read in enumerate(readers)) for row in rows]
         names = _list_of(str, stored.get("names"), f'"names" of {table.name}')
+        _check_names(names, table)
+        _check_types(types, [table.fields[name] for name in names], table.name)
         _check_width(rows, len(names), table.name)
         return self._read_records(table, names, rows)
 
     def _read_records(self, table: Record, names: list[str], rows: list[Any]) -> list[object]:
-        """Unknown columns are skipped and absent ones defaulted, so that fields can be added."""
-        for field in dataclasses.fields(table.cls):
-            if field.name not in names and field.default is dataclasses.MISSING:
-                raise _damaged(f"the table {table.name} lacks the column {field.name}")
-        known = [
-            (name, names.index(name), self.reader(shape, f"{table.name}.{name}"))
-            for name, shape in table.fields.items()
-            if name in names
+        """A field that is newer than the file has no column, and takes its default."""
+        cells = [
+            (name, index, self.reader(table.fields[name], f"{table.name}.{name}"))
+            for index, name in enumerate(names)
         ]
-        return [table.cls(**{name: read(row[i]) for name, i, read in known}) for row in rows]
+        return [table.cls(**{name: read(row[i]) for name, i, read in cells}) for row in rows]
 
 
 def _index_reader(rows: list[Any], name: str, place: str) -> _Read:
     def read(cell: object) -> object:
         if type(cell) is not int or not 0 <= cell < len(rows):
-            raise _damaged(f"{place} refers to row {cell!r:.40} of {name}, which has {len(rows)}")
+            raise damaged(f"{place} refers to row {cell!r:.40} of {name}, which has {len(rows)}")
         return rows[cell]
 
     return read
@@ -109,7 +115,7 @@ def _choice_reader(read_text: _Read, choices: tuple[str, ...], place: str) -> _R
     def read(cell: object) -> object:
         text = read_text(cell)
         if text not in choices:
-            raise _damaged(f"{place} is {text!r:.40}, not one of {', '.join(choices)}")
+            raise damaged(f"{place} is {text!r:.40}, not one of {', '.join(choices)}")
         return text
 
     return read
@@ -121,20 +127,35 @@ def _read_number(cell: Any, name: str, place: str) -> object:
     # A reformatter may have written 1.0 as 1. Going through text, a huge integer cannot overflow.
     if name == "float" and (type(cell) is int or cell in _SPELLED_FLOATS):
         return float(str(cell))
-    raise _damaged(f"{place} is {cell!r:.40}, which is no {name}")
+    raise damaged(f"{place} is {cell!r:.40}, which is no {name}")
 
 
 def _list_of(item_type: type, found: object, place: str) -> list[Any]:
     if not isinstance(found, list) or not all(type(item) is item_type for item in found):
-        raise _damaged(f"{place} is not a list of {item_type.__name__}")
+        raise damaged(f"{place} is not a list of {item_type.__name__}")
     return found
+
+
+def _check_names(names: list[str], table: Record) -> None:
+    for name in table.fields:
+        if name not in names and name not in table.defaults:
+            raise damaged(f"the table {table.name} lacks the column {name}")
+    for name in names:
+        if name not in table.fields:
+            raise FormatError(
+                f"its table {table.name} has the column {name!r:.40}, which is newer than this "
+                f"sot_notebook reads. {_UPGRADE}"
+            )
+    if len(set(names)) < len(names):
+        raise damaged(f"the table {table.name} has a column twice")
+
+
+def _check_types(types: list[str], shapes: Iterable[Shape], name: str) -> None:
+    if types != (expected := [shape.name for shape in shapes]):
+        raise damaged(f'"types" of {name} is {types!r:.200}, not {expected}')
 
 
 def _check_width(rows: list[Any], width: int, name: str) -> None:
     for number, row in enumerate(rows):
         if len(row) != width:
-            raise _damaged(f"row {number} of {name} has {len(row)} cells, not {width}")
-
-
-def _damaged(cause: str) -> FormatError:
-    return FormatError(f"it is damaged: {cause}")
+            raise damaged(f"row {number} of {name} has {len(row)} cells, not {width}")

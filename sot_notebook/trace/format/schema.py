@@ -1,11 +1,10 @@
 """The shapes of the records, read from their annotations.
 
-The JSON form and the views' TypeScript types are both derived from these, so a new field needs
-no other change.
+The JSON form and the views' TypeScript types are both derived from these.
 """
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
@@ -53,6 +52,7 @@ class Fixed:
 class Record:
     cls: type[Any]
     fields: dict[str, "Shape"]
+    defaults: dict[str, object]
 
     @property
     def name(self) -> str:
@@ -81,8 +81,12 @@ def shape_of(annotation: Any) -> Shape:
         return Fixed(tuple(map(shape_of, arguments)))
     if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
         hints = get_type_hints(annotation)
-        names = [field.name for field in dataclasses.fields(annotation)]
-        return Record(annotation, {name: shape_of(hints[name]) for name in names})
+        fields = dataclasses.fields(annotation)
+        return Record(
+            annotation,
+            {field.name: shape_of(hints[field.name]) for field in fields},
+            {field.name: field.default for field in fields if field.default is not MISSING},
+        )
     raise TypeError(
         f"A trace record cannot hold {annotation!r}. Use int, float, bool, str, a Literal of "
         "strings, a record, a tuple of these, or one of these or None."
@@ -94,3 +98,12 @@ def columns(table: Table) -> tuple[Shape, ...]:
     if isinstance(table, Sequence):
         return (table.item,)
     return table.parts if isinstance(table, Fixed) else tuple(table.fields.values())
+
+
+def records_in(shape: Shape) -> dict[str, Record]:
+    """The records that a shape holds at any depth, by name, each after those that it holds."""
+    if isinstance(shape, Scalar):
+        return {}
+    inner = (shape.inner,) if isinstance(shape, Nullable) else columns(shape)
+    found = {name: record for each in inner for name, record in records_in(each).items()}
+    return {**found, shape.name: shape} if isinstance(shape, Record) else found

@@ -1,0 +1,28 @@
+"""Recognises the files that people give a loader by mistake."""
+
+import re
+
+HEAD = 4096
+"""How many of a file's first bytes tell what it is."""
+
+_KINDS = {
+    rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the real file",
+    rb"PK\x03\x04.*?/data\.pkl": "a PyTorch checkpoint",
+    rb"PK\x03\x04": "a zip archive, such as an .npz or .xlsx file",
+    rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed; unpack it first",
+    rb"\x93NUMPY": "a NumPy .npy file",
+    rb"\x80[\x02-\x05]": "a pickle, such as a checkpoint",
+    rb"(?i)\s*<(!doctype html|html)": "an HTML page",
+    rb'\s*\{\s*"cells"': "a notebook",
+    rb'\s*\{\s*"format":\s*"sot_notebook"': "a trace, which sot_notebook.load opens",
+    rb".{2}\0{6}\{\"": "a safetensors file",
+}
+
+
+def describe(content: bytes) -> str:
+    """What a file that starts with `content` is, worded to follow "it is"."""
+    head = content[:HEAD].removeprefix(b"\xef\xbb\xbf")
+    for signature, kind in _KINDS.items():
+        if re.match(signature, head, re.DOTALL):
+            return kind
+    return f"a file that starts with {head[:20].decode(errors='replace')!r}"
