@@ -1,0 +1,22 @@
+"""The optional things that some tests need. Each has a pytest marker of the same name."""
+
+import shutil
+from importlib.util import find_spec
+
+_MODULES = {
+    "paddle": ["paddle"],
+    "torch": ["torch"],
+    "ptx": ["numba_cuda"],
+    "browser": ["playwright", "jupyterlab"],
+}
+NEEDS = tuple(_MODULES)
+
+
+def missing(need):
+    """What this machine lacks for the tests with this marker, if anything."""
+    for module in _MODULES[need]:
+        if not find_spec(module):
+            return f"{module} is not installed"
+    if need == "browser" and not shutil.which("chromium"):
+        return "chromium is not on PATH"
+    return None
