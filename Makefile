@@ -3,17 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST_ARGS ?=
 
-# These run real frameworks, so they are checked only where those are installed.
-FRAMEWORK_NOTEBOOKS := notebooks/paddle.ipynb notebooks/pytorch.ipynb
-NOTEBOOKS := $(filter-out $(FRAMEWORK_NOTEBOOKS),$(wildcard notebooks/*.ipynb))
-NBVAL := $(BIN)/pytest -q --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg
-
-# $(call where,CONDITION,WHAT IS MISSING,COMMAND): skip aloud, or fail if everything is required.
-where = @if $(1) >/dev/null 2>&1; then echo '$(3)'; $(3); \
-	elif [ "$$SOT_NOTEBOOK_REQUIRE_ALL" = 1 ]; then echo "Missing: $(2)"; exit 1; \
-	else echo "Skipped, for lack of $(2): $(3)"; fi
-
-.PHONY: demo lab test lint typescript unit notebooks bundles
+.PHONY: demo lab test lint typescript pytest install-check api bundles
 
 demo: .venv/.base
 	$(BIN)/python scripts/demo.py
@@ -21,7 +11,7 @@ demo: .venv/.base
 lab: .venv/.dev
 	$(BIN)/jupyter lab notebooks/tour.ipynb
 
-test: lint typescript notebooks unit
+test: lint typescript pytest
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -30,17 +20,30 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/python labextension/build.py --check
 
+ifneq ($(shell command -v npm),)
+typescript: labextension/node_modules
+	npm --prefix labextension run lint
+	npm --prefix labextension run typecheck
+else ifeq ($(SOT_NOTEBOOK_REQUIRE_ALL),1)
 typescript:
-	$(call where,command -v npm,Node,$(MAKE) labextension/node_modules \
-	&& npm --prefix labextension run lint && npm --prefix labextension run typecheck)
+	$(error npm is not on PATH, and SOT_NOTEBOOK_REQUIRE_ALL is set)
+else
+typescript:
+	@echo "SKIPPED the TypeScript checks: npm is not on PATH"
+endif
 
-notebooks: .venv/.dev
-	$(NBVAL) $(NOTEBOOKS)
-	$(call where,$(BIN)/pip show paddlepaddle,PaddlePaddle,$(NBVAL) notebooks/paddle.ipynb)
-	$(call where,$(BIN)/pip show torch,PyTorch,$(NBVAL) notebooks/pytorch.ipynb)
+# One worker a core, so one thread a worker.
+pytest: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 tests notebooks \
+		--nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg $(PYTEST_ARGS)
 
-unit: .venv/.dev
-	$(BIN)/pytest -q -rs $(PYTEST_ARGS)
+# Builds the last commit and installs it in new environments, so it needs a package index.
+install-check: .venv/.dev
+	$(BIN)/pytest -q tests/release/check_install.py
+
+# After adding a public name.
+api: .venv/.dev
+	$(BIN)/python -m tests.release.promise
 
 # After a change under labextension/src. An install copies the extension, so it is done again.
 bundles: .venv/.dev
