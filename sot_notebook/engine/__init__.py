@@ -8,7 +8,9 @@ import types as _types
 import typing as _typing
 from math import e, inf, nan, pi
 
-from sot_notebook.engine import autograd, linalg
+from sot_notebook.engine import aliases as _aliases
+from sot_notebook.engine import autograd, device, linalg
+from sot_notebook.engine import surface as _surface
 from sot_notebook.engine.autograd import (
     enable_grad,
     grad,
@@ -20,6 +22,7 @@ from sot_notebook.engine.checkpoints import load, save
 from sot_notebook.engine.core.devices import (
     CPUPlace,
     CUDAPlace,
+    disable_static,
     get_device,
     in_dynamic_mode,
     is_compiled_with_cuda,
@@ -239,7 +242,7 @@ from sot_notebook.engine.functions.shapes import (
     unstack,
     view,
 )
-from sot_notebook.engine.missing import missing_name as _missing_name
+from sot_notebook.engine.functions.spellings import cat, clamp
 from sot_notebook.engine.ops.dtypes import DType as dtype
 from sot_notebook.engine.ops.dtypes import (
     bfloat16,
@@ -257,18 +260,18 @@ from sot_notebook.engine.ops.dtypes import (
 from sot_notebook.engine.ops.dtypes import bool_ as bool
 
 # Loaded on first use: a program that only computes with tensors does not pay for them.
-_PACKAGES = "amp", "jit", "nn", "optimizer", "regularizer"
+_PACKAGES = "amp", "io", "jit", "metric", "nn", "optimizer", "regularizer"
 _FROM_NN = "ParamAttr", "create_parameter"
 
 if _typing.TYPE_CHECKING:
-    from sot_notebook.engine import amp, jit, nn, optimizer, regularizer
+    from sot_notebook.engine import amp, io, jit, metric, nn, optimizer, regularizer
     from sot_notebook.engine.nn.parameter import ParamAttr, create_parameter
 else:
     __all__ = [
         name
         for name, value in list(globals().items())
         if not name.startswith("_") and not isinstance(value, _types.ModuleType)
-    ] + ["autograd", "linalg", *_PACKAGES, *_FROM_NN]
+    ] + ["autograd", "device", "linalg", *_PACKAGES, *_FROM_NN]
 
     def __getattr__(name: str) -> object:
         if name in _PACKAGES:
@@ -276,4 +279,9 @@ else:
         if name in _FROM_NN:
             globals()[name] = getattr(_importlib.import_module(f"{__name__}.nn.parameter"), name)
             return globals()[name]
-        raise _missing_name(__name__, name)
+        raise _surface.missing_name(__name__, name, __all__)
+
+
+globals().update(_aliases.aliased_ops(globals()))
+_aliases.alias_methods()
+_surface.publish(__name__)

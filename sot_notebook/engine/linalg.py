@@ -1,8 +1,10 @@
 """`paddle.linalg`: the norms and the product."""
 
+from sot_notebook.engine.aliases import aliased_ops
 from sot_notebook.engine.functions.matrices import matmul, norm, vector_norm
-from sot_notebook.engine.missing import explain_missing_names
+from sot_notebook.engine.surface import publish
 
 __all__ = ["matmul", "norm", "vector_norm"]
 
-explain_missing_names(__name__)
+globals().update(aliased_ops(globals()))
+publish(__name__)

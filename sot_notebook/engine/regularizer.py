@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.surface import publish
 
 __all__ = ["L1Decay", "L2Decay"]
 
@@ -29,3 +30,6 @@ class L2Decay(WeightDecay):
 
     def gradient(self, weight: Tensor) -> Tensor:
         return weight * self.coeff
+
+
+publish(__name__)

@@ -45,7 +45,7 @@ def test_set_device_chooses_where_new_tensors_go(backend):
     before = paddle.ones([2])
     assert paddle.set_device("gpu") == paddle.CUDAPlace(0)
     made = paddle.to_tensor([1]), paddle.arange(2), paddle.nn.Linear(1, 1).weight
-    stayed = before[[0]] > 0, before.zeros_like(), paddle.ones([1], device="cpu")
+    stayed = before[[0]] > 0, before.new_zeros(before.shape), paddle.ones([1], device="cpu")
     assert paddle.get_device() == "gpu:0"
     assert {tensor.place.device for tensor in made} == {"gpu:0"}
     assert {tensor.place.device for tensor in stayed} == {"cpu"}

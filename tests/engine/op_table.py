@@ -145,6 +145,19 @@ CREATION = _rows("""
     P.eye(2, 3, "int64")
 """)
 
+SPELLINGS = _rows("""
+    P.sum(input=x, dim=1, keepdim=True) ¦ x.mean(dim=0) ¦ x.argmax(dim=1) ¦ x.unsqueeze(dim=0)
+    P.exp(input=x) ¦ P.matmul(input=x, other=tall) ¦ x.add(other=y) ¦ x.pow(exponent=2)
+    cube.flatten(start_dim=0, end_dim=1) ¦ x.roll(1, dims=1) ¦ P.norm(x, ord=1, dim=1)
+    P.stack(tensors=[x, y], dim=1) ¦ P.take_along_axis(input=x, indices=picks, dim=1)
+    P.linalg.vector_norm(x, dim=1) ¦ P.zeros(size=[2]) ¦ P.linspace(0, end=1, steps=3)
+    P.ones(2, 3) ¦ P.zeros(2, 1, 3, dtype="int32")
+    P.cat([x, y], dim=1) ¦ P.clamp(x, 0.0) ¦ x.clamp(max=0.5) ¦ v.repeat(2, 2) ¦ x.view_as(tall)
+    i.float() ¦ i.double() ¦ halves.half() ¦ halves.long() ¦ halves.int() ¦ i.bool()
+    P.to_tensor([halves.requires_grad, halves.requires_grad_().requires_grad])
+    P.metric.accuracy(m.detach(), rows[:, None]) ¦ P.metric.accuracy(m.detach(), rows[:, None], 2)
+""")
+
 WRITES = [
     f"z = {start} * 1; z{write}; z * z"
     for start, writes in {
@@ -166,4 +179,4 @@ WRITES = [
     for write in _rows(writes)
 ]
 
-ROWS = ELEMENTWISE + REDUCTIONS + PRODUCTS + SHAPES + INDEXING + CREATION + WRITES
+ROWS = ELEMENTWISE + REDUCTIONS + PRODUCTS + SHAPES + INDEXING + CREATION + SPELLINGS + WRITES

@@ -23,15 +23,6 @@ def test_importing_loads_nothing_slow():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_a_missing_name_points_to_real_paddle():
-    with pytest.raises(AttributeError, match=r"paddle\.fft is not in .* `import paddle`"):
-        _ = paddle.fft
-    with pytest.raises(AttributeError, match=r"paddle\.linalg\.svd is not in"):
-        _ = paddle.linalg.svd
-    with pytest.raises(AttributeError, match="did you mean matmul"):
-        _ = paddle.matmull
-
-
 def test_repr_is_paddles():
     assert repr(paddle.to_tensor([[1.5, 2], [3, 4]], "bfloat16", stop_gradient=False)) == (
         "Tensor(shape=[2, 2], dtype=bfloat16, place=Place(cpu), stop_gradient=False,\n"

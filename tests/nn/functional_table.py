@@ -37,6 +37,7 @@ ACTIVATIONS = _rows("""
     F.hardtanh(wide) ¦ F.hardtanh(wide, -3.0, 3.0) ¦ F.hardsigmoid(wide) ¦ F.hardswish(wide)
     F.sigmoid(x) ¦ F.tanh(x) ¦ F.glu(image, 1) ¦ F.softmax(x) ¦ F.softmax(cube, 1) ¦ F.softmax(s)
     F.softmax(x, 0, "float64") ¦ F.log_softmax(x) ¦ F.log_softmax(cube, axis=0)
+    F.softmax(input=cube, dim=1) ¦ F.normalize(x, dim=0, eps=2.0)
 """)
 
 COMMON = _rows(f"""
@@ -105,7 +106,7 @@ LOSSES = _rows("""
     F.cross_entropy(x, F.softmax(unit.detach()), soft_label=True, reduction="none")
     F.cross_entropy(x, F.softmax(unit.detach()), v.detach() ** 2, soft_label=True)
     F.cross_entropy(logits, classes, label_smoothing=0.2)
-    F.cross_entropy(unit, order, use_softmax=False)
+    F.cross_entropy(unit, order, use_softmax=False) ¦ F.cross_entropy(logits, target=classes)
     F.nll_loss(logits, holes) ¦ F.nll_loss(logits, classes, v.detach() ** 2)
     F.nll_loss(cube, picks, reduction="none") ¦ F.mse_loss(x, y) ¦ F.mse_loss(x, y, "none")
     F.square_error_cost(x, y) ¦ F.l1_loss(x, y, "sum") ¦ F.smooth_l1_loss(x, y)

@@ -52,7 +52,7 @@ def test_draws_and_running_statistics_can_be_undone():
 def test_rms_norm_is_its_formula():
     x = np.random.default_rng(0).normal(size=(2, 5))
     expected = x / np.sqrt((x**2).mean(1, keepdims=True) + 0.1)
-    np.testing.assert_allclose(nn.RMSNorm(5, 0.1)(leaf(x)).numpy(), expected, 1e-5)
+    np.testing.assert_allclose(F.rms_norm(leaf(x), 5, eps=0.1).numpy(), expected, 1e-5)
 
 
 def test_gelu_is_accurate_across_float32():

@@ -185,12 +185,6 @@ def test_a_failed_forward_leaves_no_layer_running():
     assert state.layers is None
 
 
-@pytest.mark.parametrize("module", ["nn", "nn.functional", "nn.initializer", "optimizer.lr", "amp"])
-def test_a_missing_name_points_to_real_paddle(module):
-    with pytest.raises(AttributeError, match=rf"paddle.{module}.Absent is not in.*import paddle"):
-        eval(f"paddle.{module}.Absent")
-
-
 def test_importing_loads_no_notebook_or_compiler():
     program = (
         "import sys, sot_notebook.engine.amp.debugging, sot_notebook.engine.nn.functional;"

@@ -60,6 +60,16 @@ ROWS = _rows("""
     GRU(4, 3, 2, time_major=True) @ words ¦ GRU(4, 3, 2, "bidirect") @ words, None, lengths
     SimpleRNN(4, 3) @ words ¦ SimpleRNN(4, 3, activation="relu") @ words
     LSTMCell(4, 4) @ x ¦ LSTMCell(4, 4) @ x, (y, unit) ¦ GRUCell(4, 4) @ x, y
+    SimpleRNNCell(4, 4) @ x ¦ SimpleRNNCell(4, 4, "relu") @ x, y ¦ RNN(GRUCell(4, 3)) @ words
+    RNN(LSTMCell(4, 4), True) @ words, (x, y), lengths ¦ RNN(SimpleRNNCell(4, 2), time_major=True) @ words
+    BiRNN(LSTMCell(4, 3), LSTMCell(4, 3)) @ words, None, lengths
+    BiRNN(GRUCell(4, 4), SimpleRNNCell(4, 4)) @ words, (x, y)
+    Transformer(4, 2, 2, 1, 8, 0.0) @ memory, words, None, layer.generate_square_subsequent_mask(5)
+    Transformer(4, 1, 1, 1, 8, 0.0, normalize_before=True) @ words, memory, earlier
+    TransformerEncoder(TransformerEncoderLayer(4, 2, 8, 0.0), 2) @ words, None, layer(memory, None, layer.gen_cache(x))[1]
+    TransformerDecoder(TransformerDecoderLayer(4, 2, 8, 0.0), 2) @ words, memory, None, None, layer(memory, memory, cache=layer.gen_cache(memory))[1]
+    BatchNorm(4) @ x ¦ BatchNorm(4, "relu", momentum=0.5) @ image ¦ InstanceNorm2D(4) @ image
+    LayerNorm(4, eps=1e-3) @ x / 50 ¦ GroupNorm(2, 4, eps=0.5) @ image
     Sequential(Linear(4, 3), Tanh(), Sequential(("head", Linear(3, 2)))) @ x
 """)  # noqa: E501
 
@@ -125,7 +135,7 @@ def test_agrees_with_paddle(row):
         )
 
 
-@pytest.mark.parametrize("row", [*ROWS, "Dropout() @ x", "RMSNorm(4) @ x"])
+@pytest.mark.parametrize("row", [*ROWS, "Dropout() @ x"])
 def test_translates_to_one_graph(row):
     def calls(wrap):
         engine.seed(0)
@@ -150,7 +160,7 @@ def test_paddles_recurrent_state_dict_loads():
 
 
 def test_every_layer_has_a_row():
-    elsewhere = {"Layer", "LayerDict", "LayerList", "ParameterList", "RMSNorm"}
+    elsewhere = {"Layer", "LayerDict", "LayerList", "Parameter", "ParameterList", "RNNCellBase"}
     layers = {name for name in engine.nn.__all__ if name[0].isupper() and "Clip" not in name}
     assert layers - set(re.findall(r"(\w+)\(", " ".join(ROWS))) == elsewhere
 
@@ -158,12 +168,12 @@ def test_every_layer_has_a_row():
 @pytest.mark.paddle
 @pytest.mark.parametrize(
     "module",
-    ["nn", "nn.functional", "nn.initializer", "nn.utils", "optimizer", "optimizer.lr", "amp"],
+    re.findall(r"\S+", "nn nn.functional nn.initializer nn.utils optimizer optimizer.lr amp io"),
 )
 def test_positional_parameters_and_defaults_are_paddles(module):
     ours, theirs = import_module(f"{engine.__name__}.{module}"), import_module(f"paddle.{module}")
-    # Paddle has no RMSNorm layer; the rest are base classes or take their default from a mode.
-    exempt = {"RMSNorm", "Initializer", "Optimizer", "Layer", "BatchNorm1D"}
+    # Base classes, and one that takes its default from a mode.
+    exempt = {"Initializer", "Optimizer", "Layer", "RNNCellBase", "BatchNorm1D"}
     differing = {}
     for name in set(ours.__all__) - exempt:
         if not callable(getattr(ours, name)):

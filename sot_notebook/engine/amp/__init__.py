@@ -4,8 +4,8 @@ from sot_notebook.engine.amp import debugging
 from sot_notebook.engine.amp.casting import auto_cast
 from sot_notebook.engine.amp.decorating import decorate
 from sot_notebook.engine.amp.scaling import GradScaler
-from sot_notebook.engine.missing import explain_missing_names
+from sot_notebook.engine.surface import publish
 
 __all__ = ["GradScaler", "auto_cast", "debugging", "decorate"]
 
-explain_missing_names(__name__)
+publish(__name__)

@@ -8,7 +8,7 @@ from sot_notebook.engine.autograd.modes import (
     set_grad_enabled,
 )
 from sot_notebook.engine.autograd.pylayer import PyLayer, PyLayerContext
-from sot_notebook.engine.missing import explain_missing_names
+from sot_notebook.engine.surface import publish
 
 __all__ = [
     "PyLayer",
@@ -21,4 +21,4 @@ __all__ = [
     "set_grad_enabled",
 ]
 
-explain_missing_names(__name__)
+publish(__name__)

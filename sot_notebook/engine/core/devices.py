@@ -107,6 +107,10 @@ def is_compiled_with_cuda() -> bool:
     return True
 
 
+def disable_static() -> None:
+    """Stay in dynamic mode."""
+
+
 def in_dynamic_mode() -> bool:
     """The engine has no static-graph mode."""
     return True

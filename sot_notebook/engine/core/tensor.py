@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 import numpy as np
 
 from sot_notebook.engine.core.devices import CPU, GPU, Place, as_place, backend
+from sot_notebook.engine.core.lacking import Lacking
 from sot_notebook.engine.core.nodes import AccumulationNode, Edge, GradNode, Hook
 from sot_notebook.engine.core.observers import installed, notify
 from sot_notebook.engine.core.state import graph_op, state
@@ -53,7 +54,7 @@ class HookHandle:
         return bool(node and node.hooks and node.hooks.pop(self, None))
 
 
-class Tensor:
+class Tensor(Lacking):
     """An array that records how it was computed. Make one with `to_tensor`."""
 
     __slots__ = ("__dict__", "__weakref__", "_array", "_dtype", "_edge", "_storage")

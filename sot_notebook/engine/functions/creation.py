@@ -218,19 +218,19 @@ def empty(
     return full(shape, 0, dtype, device=device)
 
 
-@method
+@graph_op
 def full_like(
     x: Tensor, fill_value: Any, dtype: DTypeLike | None = None, name: Name = None
 ) -> Tensor:
     return full(x.shape, fill_value, dtype or x.dtype, device=x.place)
 
 
-@method
+@graph_op
 def zeros_like(x: Tensor, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
     return full_like(x, 0, dtype)
 
 
-@method
+@graph_op
 def ones_like(x: Tensor, dtype: DTypeLike | None = None, name: Name = None) -> Tensor:
     return full_like(x, 1, dtype)
 

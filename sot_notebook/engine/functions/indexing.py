@@ -6,7 +6,14 @@ from typing import Any
 from sot_notebook.engine.core.state import graph_op
 from sot_notebook.engine.core.tensor import Operand, Tensor, describe
 from sot_notebook.engine.functions.arguments import Name, axis_of, method
-from sot_notebook.engine.functions.creation import arange, as_values, cast, to_tensor
+from sot_notebook.engine.functions.creation import (
+    arange,
+    as_values,
+    cast,
+    ones_like,
+    to_tensor,
+    zeros_like,
+)
 from sot_notebook.engine.ops import indexing, ordering
 from sot_notebook.engine.ops.dtypes import bool_, int32, int64
 from sot_notebook.engine.ops.table import Op
@@ -139,7 +146,7 @@ def index_put(
 
 @method
 def masked_select(x: Tensor, mask: Tensor, name: Name = None) -> Tensor:
-    shape = (x.zeros_like(bool_) | cast(mask, bool_)).shape
+    shape = (zeros_like(x, bool_) | cast(mask, bool_)).shape
     return x.expand(shape)[cast(mask, bool_).expand(shape)]
 
 
@@ -268,6 +275,6 @@ def bincount(
 ) -> Tensor:
     if (_rows("bincount", x) < 0).any():
         raise ValueError("bincount: x must not hold negative numbers")
-    amounts = x.ones_like(int64) if weights is None else weights
+    amounts = ones_like(x, int64) if weights is None else weights
     bins = max(int(x.max()) + 1 if x.size else 0, minlength)
     return index_add(amounts.new_zeros([bins]), x, 0, amounts)

@@ -141,7 +141,7 @@ def randperm(
     )
 
 
-@method
+@graph_op
 def bernoulli(x: Tensor, *, name: Name = None) -> Tensor:
     return cast(rand_like(x, dtype=float64) < x._alias(), x.dtype)
 

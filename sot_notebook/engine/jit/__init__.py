@@ -2,8 +2,8 @@
 
 from sot_notebook.engine.jit import sot
 from sot_notebook.engine.jit.static import not_to_static, to_static
-from sot_notebook.engine.missing import explain_missing_names
+from sot_notebook.engine.surface import publish
 
 __all__ = ["not_to_static", "sot", "to_static"]
 
-explain_missing_names(__name__)
+publish(__name__)

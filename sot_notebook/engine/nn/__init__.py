@@ -1,6 +1,6 @@
 """`paddle.nn`: layers, their functions, initialisers and gradient clipping."""
 
-from sot_notebook.engine.missing import explain_missing_names
+from sot_notebook.engine.core.tensor import Parameter
 from sot_notebook.engine.nn import functional, initializer, utils
 from sot_notebook.engine.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from sot_notebook.engine.nn.containers import LayerDict, LayerList, ParameterList, Sequential
@@ -51,11 +51,12 @@ from sot_notebook.engine.nn.layers.loss import (
     SmoothL1Loss,
 )
 from sot_notebook.engine.nn.layers.norm import (
+    BatchNorm,
     BatchNorm1D,
     BatchNorm2D,
     GroupNorm,
+    InstanceNorm2D,
     LayerNorm,
-    RMSNorm,
 )
 from sot_notebook.engine.nn.layers.pooling import (
     AdaptiveAvgPool1D,
@@ -66,13 +67,23 @@ from sot_notebook.engine.nn.layers.pooling import (
     MaxPool1D,
     MaxPool2D,
 )
-from sot_notebook.engine.nn.layers.recurrent import GRU, LSTM, GRUCell, LSTMCell, SimpleRNN
+from sot_notebook.engine.nn.layers.recurrent import (
+    GRU,
+    LSTM,
+    GRUCell,
+    LSTMCell,
+    SimpleRNN,
+    SimpleRNNCell,
+)
 from sot_notebook.engine.nn.layers.transformer import (
+    Transformer,
     TransformerDecoder,
     TransformerDecoderLayer,
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from sot_notebook.engine.nn.layers.unrolling import RNN, BiRNN, RNNCellBase
+from sot_notebook.engine.surface import publish
 
 __all__ = [
     "ELU",
@@ -80,6 +91,7 @@ __all__ = [
     "GLU",
     "GRU",
     "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1D",
     "AdaptiveAvgPool2D",
@@ -88,8 +100,10 @@ __all__ = [
     "AvgPool2D",
     "BCELoss",
     "BCEWithLogitsLoss",
+    "BatchNorm",
     "BatchNorm1D",
     "BatchNorm2D",
+    "BiRNN",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
     "ClipGradByValue",
@@ -107,6 +121,7 @@ __all__ = [
     "Hardswish",
     "Hardtanh",
     "Identity",
+    "InstanceNorm2D",
     "KLDivLoss",
     "L1Loss",
     "LSTMCell",
@@ -127,8 +142,9 @@ __all__ = [
     "NLLLoss",
     "PReLU",
     "Pad2D",
+    "Parameter",
     "ParameterList",
-    "RMSNorm",
+    "RNNCellBase",
     "ReLU",
     "ReLU6",
     "Sequential",
@@ -136,12 +152,14 @@ __all__ = [
     "Sigmoid",
     "Silu",
     "SimpleRNN",
+    "SimpleRNNCell",
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
     "Softsign",
     "Swish",
     "Tanh",
+    "Transformer",
     "TransformerDecoder",
     "TransformerDecoderLayer",
     "TransformerEncoder",
@@ -154,4 +172,4 @@ __all__ = [
 
 SiLU = Swish = Silu
 
-explain_missing_names(__name__)
+publish(__name__)

@@ -10,9 +10,9 @@ import numpy as np
 
 import sot_notebook.engine as paddle
 from sot_notebook.engine.core.tensor import Tensor
-from sot_notebook.engine.missing import explain_missing_names
 from sot_notebook.engine.nn.arguments import one_of
 from sot_notebook.engine.nn.bookkeeping import bookkeeping
+from sot_notebook.engine.surface import publish
 
 __all__ = [
     "Assign",
@@ -184,4 +184,4 @@ def _fans(shape: list[int]) -> tuple[int, int]:
     return max(fan_in, 1), max(fan_out, 1)
 
 
-explain_missing_names(__name__)
+publish(__name__)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import sot_notebook.engine as paddle
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.core.writes import overwrite
-from sot_notebook.engine.missing import explain_missing_names
 from sot_notebook.engine.nn.bookkeeping import bookkeeping
 from sot_notebook.engine.nn.clip import joint_norm
+from sot_notebook.engine.surface import publish
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
@@ -43,4 +43,4 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [parameter.grad for parameter in chosen if parameter.grad is not None]
 
 
-explain_missing_names(__name__)
+publish(__name__)

@@ -132,7 +132,7 @@ def pow_(x: Array, *, exponent: float) -> Array:
 @pow_.derivative("x")
 def pow_grad(grad: Tensor, x: Tensor, exponent: float) -> Tensor:
     if exponent == 0:
-        return grad.zeros_like()
+        return grad.new_zeros(grad.shape)
     return grad * (x if exponent == 2 else x ** (exponent - 1)) * exponent
 
 

@@ -52,7 +52,7 @@ def cumprod(x: Array, *, axis: int) -> Array:
 def cumprod_grad(grad: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
     # Before a row's first zero, divide it out. At that zero, redo the product with a 1 in its
     # place. After it, every product still holds the zero, so the slope is zero.
-    zero, one = x == 0, x.ones_like()
+    zero, one = x == 0, x.new_ones(x.shape)
     zeros_so_far = cumsum(zero, axis=axis)
     first = zero & (zeros_so_far == 1)
     before = cumsum_grad(grad * out, axis) / where(zero, one, x)

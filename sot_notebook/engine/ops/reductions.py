@@ -68,7 +68,7 @@ def prod(x: Array, *, axes: Shape, keepdim: bool) -> Array:
 def prod_grad(grad: Tensor, x: Tensor, axes: Shape) -> Tensor:
     # The product of the others, without dividing by a zero.
     zero = x == 0
-    nonzero = where(zero, x.ones_like(), x)
+    nonzero = where(zero, x.new_ones(x.shape), x)
     other_zeros = sum_(zero, axes=axes, keepdim=True) - zero.astype("int64")
     others = prod(nonzero, axes=axes, keepdim=True) / nonzero
     return only_where(other_zeros == 0, _aligned(grad, tuple(x.shape), axes) * others)
@@ -118,7 +118,7 @@ def p_norm_grad(grad: Tensor, x: Tensor, out: Tensor, axes: Shape, p: float) -> 
     shape = tuple(x.shape)
     norm = _aligned(out, shape, axes)
     # At the origin, where the norm has no slope, zero is the conventional subgradient.
-    ratio = x / where(norm == 0, norm.ones_like(), norm)
+    ratio = x / where(norm == 0, norm.new_ones(norm.shape), norm)
     slope = ratio if p == 2 else only_where(x != 0, x.sign() * ratio.abs() ** (p - 1))
     return _aligned(grad, shape, axes) * slope
 

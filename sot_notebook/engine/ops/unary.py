@@ -274,7 +274,7 @@ def round_(x: Array) -> Array:
 @trunc.derivative("x")
 @round_.derivative("x")
 def step_grad(grad: Tensor) -> Tensor:
-    return grad.zeros_like()
+    return grad.new_zeros(grad.shape)
 
 
 # A minimax fit of atanh(erf(x)) / x in x * x on [0, 4], good to 1e-7 relative in erf.

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsFloat
 
-from sot_notebook.engine.missing import explain_missing_names
 from sot_notebook.engine.nn.arguments import one_of, positive
+from sot_notebook.engine.surface import publish
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -278,4 +278,4 @@ class ReduceOnPlateau(LRScheduler):
         return metric < self.best - margin if self.mode == "min" else metric > self.best + margin
 
 
-explain_missing_names(__name__)
+publish(__name__)

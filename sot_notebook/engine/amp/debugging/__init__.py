@@ -16,7 +16,7 @@ from sot_notebook.engine.amp.debugging.operators import (
     disable_operator_stats_collection,
     enable_operator_stats_collection,
 )
-from sot_notebook.engine.missing import explain_missing_names
+from sot_notebook.engine.surface import publish
 
 __all__ = [
     "DebugMode",
@@ -33,4 +33,4 @@ __all__ = [
     "set_skipped_op_list",
 ]
 
-explain_missing_names(__name__)
+publish(__name__)

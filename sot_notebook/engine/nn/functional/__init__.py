@@ -1,6 +1,6 @@
 """`paddle.nn.functional`. Each function is a graph op, built from the engine's primitives."""
 
-from sot_notebook.engine.missing import explain_missing_names
+from sot_notebook.engine.aliases import aliased_ops
 from sot_notebook.engine.nn.functional.activation import (
     elu,
     gelu,
@@ -64,6 +64,7 @@ from sot_notebook.engine.nn.functional.pooling import (
     max_pool2d,
 )
 from sot_notebook.engine.nn.functional.resize import interpolate, pad
+from sot_notebook.engine.surface import publish
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -127,4 +128,5 @@ __all__ = [
 
 swish = silu
 
-explain_missing_names(__name__)
+globals().update(aliased_ops(globals()))
+publish(__name__)

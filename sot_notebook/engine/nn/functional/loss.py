@@ -140,7 +140,7 @@ def kl_div(
     if log_target:
         losses = label.exp() * (label - input)
     else:
-        logarithm = paddle.where(label > 0, label, label.ones_like()).log()
+        logarithm = paddle.where(label > 0, label, label.new_ones(label.shape)).log()
         losses = where_positive(label * (logarithm - input), label)
     if reduction == "batchmean":
         return losses.sum() / input.shape[0]
@@ -175,7 +175,7 @@ def _reduce_rows(
     if reduction != "mean" or counts is None:
         return _reduce(losses.reshape(shape) if reduction == "none" else losses, reduction)
     total = counts.astype(losses.dtype).sum()
-    return losses.sum() / paddle.where(total == 0, total.ones_like(), total)
+    return losses.sum() / paddle.where(total == 0, total.new_ones(total.shape), total)
 
 
 def _rows(op: str, x: Tensor, axis: int) -> tuple[Tensor, list[int]]:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from sot_notebook.engine.aliases import aliased
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn import functional as F
-from sot_notebook.engine.nn.arguments import Size
+from sot_notebook.engine.nn.arguments import Size, one_of
 from sot_notebook.engine.nn.initializer import Constant
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.parameter import Attr, ParamAttr
@@ -25,6 +26,7 @@ class Norm(Layer):
 
 
 class LayerNorm(Norm):
+    @aliased
     def __init__(
         self,
         normalized_shape: Size,
@@ -49,17 +51,8 @@ class LayerNorm(Norm):
         return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
 
 
-class RMSNorm(Norm):
-    """Divides the last axis by its root mean square."""
-
-    def __init__(self, hidden_size: int, epsilon: float = 1e-5, weight_attr: Attr = None) -> None:
-        super().__init__(hidden_size, epsilon, weight_attr, False)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.rms_norm(input, self._size, self.weight, self._epsilon)
-
-
 class GroupNorm(Norm):
+    @aliased
     def __init__(
         self,
         num_groups: int,
@@ -79,6 +72,29 @@ class GroupNorm(Norm):
         return F.group_norm(
             input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format
         )
+
+
+class InstanceNorm2D(Norm):
+    """Normalises each channel of each sample. It tracks nothing, so `momentum` has no effect."""
+
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-5,
+        momentum: float = 0.9,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        one_of("data_format", data_format, ["NCHW"])
+        super().__init__(num_features, epsilon, weight_attr, bias_attr)
+        # Paddle's name for it, ahead of the bias as in Paddle's `parameters()`.
+        self.scale, self.bias = vars(self).pop("weight"), vars(self).pop("bias")
+
+    def forward(self, input: Tensor) -> Tensor:
+        _require_axes(self, input, [4])
+        return F.group_norm(input, input.shape[1], self._epsilon, self.scale, self.bias)
 
 
 class _BatchNorm(Norm):
@@ -115,13 +131,42 @@ class _BatchNorm(Norm):
 
 class BatchNorm1D(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim != 2 and input.ndim != 3:
-            raise ValueError(f"BatchNorm1D expects 2 or 3 axes, but got shape {input.shape}.")
+        _require_axes(self, input, [2, 3])
         return self._normalize(input)
 
 
 class BatchNorm2D(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim != 4:
-            raise ValueError(f"BatchNorm2D expects 4 axes, but got shape {input.shape}.")
+        _require_axes(self, input, [4])
         return self._normalize(input)
+
+
+class BatchNorm(_BatchNorm):
+    """Paddle's older form, for any number of axes. `act` names an activation to apply after it."""
+
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        *,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_layout: str = "NCHW",
+        use_global_stats: bool = False,
+    ) -> None:
+        shared = num_channels, momentum, epsilon, param_attr, bias_attr, data_layout
+        super().__init__(*shared, use_global_stats or None)
+        self._act = act and getattr(F, act)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._act(self._normalize(input)) if self._act else self._normalize(input)
+
+
+def _require_axes(layer: Layer, x: Tensor, counts: list[int]) -> None:
+    if x.ndim not in counts:
+        expected = " or ".join(map(str, counts))
+        raise ValueError(
+            f"{type(layer).__name__} expects {expected} axes, but got shape {x.shape}."
+        )

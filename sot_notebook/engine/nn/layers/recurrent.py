@@ -9,6 +9,7 @@ from sot_notebook.engine.nn.arguments import one_of, positive, probability
 from sot_notebook.engine.nn.functional import recurrent
 from sot_notebook.engine.nn.initializer import Uniform
 from sot_notebook.engine.nn.layer import Layer
+from sot_notebook.engine.nn.layers.unrolling import RNNCellBase
 from sot_notebook.engine.nn.parameter import Attr
 
 State: TypeAlias = Tensor | Sequence[Tensor]
@@ -37,7 +38,7 @@ class _Recurrent(Layer):
         return (parts[0], parts[1]) if self._kind == "lstm" else parts[0]
 
 
-class _Cell(_Recurrent):
+class _Cell(_Recurrent, RNNCellBase):
     weight_ih: Tensor
     weight_hh: Tensor
     bias_ih: Tensor | None
@@ -56,6 +57,7 @@ class _Cell(_Recurrent):
     ) -> None:
         super().__init__()
         self.input_size, self.hidden_size = input_size, positive("hidden_size", hidden_size)
+        self.state_shape = ((hidden_size,),) * 2 if self._kind == "lstm" else (hidden_size,)
         self._add_weights(input_size, (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr))
 
     def forward(self, inputs: Tensor, states: State | None = None) -> tuple[Tensor, State]:
@@ -73,6 +75,14 @@ class LSTMCell(_Cell):
 
 class GRUCell(_Cell):
     _kind = "gru"
+
+
+class SimpleRNNCell(_Cell):
+    def __init__(
+        self, input_size: int, hidden_size: int, activation: str = "tanh", *args: Any, **kwargs: Any
+    ) -> None:
+        self._kind = _simple(activation)
+        super().__init__(input_size, hidden_size, *args, **kwargs)
 
 
 class _Network(_Recurrent):
@@ -138,6 +148,9 @@ class GRU(_Network):
 
 class SimpleRNN(_Network):
     def __init__(self, *args: Any, activation: str = "tanh", **kwargs: Any) -> None:
-        one_of("activation", activation, ("tanh", "relu"))
-        self._kind = "relu" if activation == "relu" else "tanh"
+        self._kind = _simple(activation)
         super().__init__(*args, **kwargs)
+
+
+def _simple(activation: str) -> recurrent.Kind:
+    return "relu" if one_of("activation", activation, ("tanh", "relu")) == "relu" else "tanh"
