@@ -8,8 +8,8 @@ import types as _types
 import typing as _typing
 from math import e, inf, nan, pi
 
-from sot_notebook.engine import aliases as _aliases
 from sot_notebook.engine import autograd, device, linalg
+from sot_notebook.engine import signatures as _signatures
 from sot_notebook.engine import surface as _surface
 from sot_notebook.engine.autograd import (
     enable_grad,
@@ -282,6 +282,6 @@ else:
         raise _surface.missing_name(__name__, name, __all__)
 
 
-globals().update(_aliases.aliased_ops(globals()))
-_aliases.alias_methods()
+globals().update(_signatures.aliased_ops(globals()))
+_signatures.alias_methods()
 _surface.publish(__name__)

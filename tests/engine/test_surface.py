@@ -69,11 +69,15 @@ def test_requires_grad_is_the_opposite_of_stop_gradient():
     [
         ("x.max(dim=0)", r"max\(\) takes axis=, not dim="),
         ("paddle.split(x, 2, dim=0)", r"split\(\) takes axis=, not dim="),
+        ("paddle.mean([x, x])", "mean: x must be a Tensor, not list"),
+        ("paddle.nn.LayerNorm(2)(x.numpy())", "layer_norm: x must be a Tensor, not ndarray"),
+        ("paddle.nn.CrossEntropyLoss()(x, [0, 1])", "label must be a Tensor, not list"),
+        ("paddle.nn.Linear(2, 2).set_state_dict('a.pdparams')", r"as from load\(path\), not str"),
         ("x.sum(axis=0, dim=1)", "both axis= and its alias dim="),
         ("x.sum(0, dim=1)", "multiple values for argument 'axis'"),
     ],
 )
-def test_a_pytorch_spelling_that_would_mislead_is_refused(call, message):
+def test_a_wrong_call_is_named(call, message):
     with pytest.raises(TypeError, match=message):
         eval(call, {"paddle": paddle, "x": paddle.ones([2, 2])})
 

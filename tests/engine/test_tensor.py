@@ -104,7 +104,7 @@ ERRORS = {
     "P.einsum('ij,jk', x, x)": (ValueError, "j has sizes [2, 3]"),
     "x[0].add_(x)": (ValueError, "add_: the result, float32[2, 3], is not float32[3]"),
     "x.set_value(i)": (ValueError, "does not have the shape of float32[2, 3]"),
-    "P.sqrt(4.0)": (TypeError, "sqrt takes tensors, not float"),
+    "P.sqrt(4.0)": (TypeError, "sqrt: x must be a Tensor, not float"),
     "bool(x)": (ValueError, "one element, not shape [2, 3]"),
     "P.to_tensor([[1], [1, 2]])": (ValueError, "ragged"),
     "P.to_tensor('text')": (TypeError, "needs real numbers, not str"),

@@ -143,7 +143,11 @@ def test_nodes_have_paddles_names():
         ("nn.LSTM(3, 2)(x[None], (x, x))", ValueError, "expected a state of shapes"),
         ("nn.MultiHeadAttention(5, 2)", ValueError, "num_heads=2 must divide embed_dim=5"),
         ("nn.Dropout(2)", ValueError, "p must be between 0 and 1"),
-        ("nn.Sequential(nn.ReLU)", TypeError, "Sequential expected a Layer, but got <class"),
+        (
+            "nn.Sequential(nn.ReLU)",
+            TypeError,
+            "Sequential expected a Layer, but got the class ReLU",
+        ),
         ("nn.Linear(1, 1, 0.5)", TypeError, "Expected a ParamAttr"),
     ],
 )

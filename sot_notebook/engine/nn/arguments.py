@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import TypeAlias, TypeVar
 
+from sot_notebook.engine.functions.arguments import integers
+
 Size: TypeAlias = int | Sequence[int]
 """One number for every spatial axis, or one for each."""
 
@@ -19,7 +21,8 @@ def one_of(name: str, value: _Choice, choices: Collection[_Choice]) -> _Choice:
 
 def per_axis(name: str, value: Size, axes: int) -> tuple[int, ...]:
     """One positive number for each of `axes` spatial axes."""
-    sizes = tuple(value) if isinstance(value, Sequence) else (value,) * axes
+    several = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+    sizes = integers(value) * (1 if several else axes)
     if len(sizes) != axes or any(size < 1 for size in sizes):
         raise ValueError(f"{name} must be a positive number or {axes} of them, but got {value!r}.")
     return sizes

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 import sot_notebook.engine as paddle
 from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.functions.arguments import Name
 from sot_notebook.engine.nn.arguments import one_of
 from sot_notebook.engine.nn.bookkeeping import bookkeeping
 from sot_notebook.engine.surface import publish
@@ -30,8 +31,11 @@ __all__ = [
 ]
 
 
+@dataclass
 class Initializer(ABC):
     """Called on a tensor, fills it in place."""
+
+    name: Name = field(default=None, kw_only=True, repr=False)
 
     def __call__(self, param: Tensor, block: None = None) -> None:
         with bookkeeping():

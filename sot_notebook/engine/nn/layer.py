@@ -225,7 +225,9 @@ class Layer:
 def require(kind: type[_Member], member: object, holder: Layer) -> _Member:
     """`member`, once it is known to be something that `holder` can hold."""
     if not isinstance(member, kind):
-        raise TypeError(f"{type(holder).__name__} expected a {kind.__name__}, but got {member!r}.")
+        found = type(member).__name__
+        found = f"the class {member.__name__}" if isinstance(member, type) else f"a {found}"
+        raise TypeError(f"{type(holder).__name__} expected a {kind.__name__}, but got {found}.")
     return member
 
 

@@ -14,6 +14,8 @@ from sot_notebook.engine.ops.dtypes import DType
 @bookkeeping()
 def load(targets: Mapping[str, Tensor], values: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """Copy `values` into `targets`. Returns the targets left alone and the values not used."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"Expected a state dict, as from load(path), not {type(values).__name__}.")
     usable = {}
     for name, target in targets.items():
         value = paddle.to_tensor(values[name], dtype=target.dtype) if name in values else None

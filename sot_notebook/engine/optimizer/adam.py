@@ -11,6 +11,8 @@ from sot_notebook.engine.regularizer import WeightDecay
 
 
 class Adam(Optimizer):
+    """`lazy_mode` concerns sparse gradients, and so has no effect here."""
+
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,
@@ -20,8 +22,9 @@ class Adam(Optimizer):
         parameters: Parameters | None = None,
         weight_decay: float | WeightDecay | None = None,
         grad_clip: GradientClip | None = None,
-        *,
+        lazy_mode: bool = False,
         multi_precision: bool = False,
+        *,
         amsgrad: bool = False,
         name: str | None = None,
     ) -> None:
@@ -59,6 +62,7 @@ class AdamW(Adam):
         *,
         apply_decay_param_fun: Callable[[str], bool] | None = None,
         grad_clip: GradientClip | None = None,
+        lazy_mode: bool = False,
         multi_precision: bool = False,
         amsgrad: bool = False,
         name: str | None = None,

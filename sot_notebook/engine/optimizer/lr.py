@@ -56,6 +56,8 @@ class LRScheduler:
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         vars(self).update({name: state_dict[name] for name in self._saved})
 
+    set_dict = set_state_dict
+
 
 class StepDecay(LRScheduler):
     """Multiplies the rate by `gamma` every `step_size` epochs."""

@@ -1,6 +1,5 @@
 """`paddle.nn.functional`. Each function is a graph op, built from the engine's primitives."""
 
-from sot_notebook.engine.aliases import aliased_ops
 from sot_notebook.engine.nn.functional.activation import (
     elu,
     gelu,
@@ -64,6 +63,7 @@ from sot_notebook.engine.nn.functional.pooling import (
     max_pool2d,
 )
 from sot_notebook.engine.nn.functional.resize import interpolate, pad
+from sot_notebook.engine.signatures import aliased_ops
 from sot_notebook.engine.surface import publish
 
 __all__ = [

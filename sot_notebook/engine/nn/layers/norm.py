@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from sot_notebook.engine.aliases import aliased
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.nn import functional as F
 from sot_notebook.engine.nn.arguments import Size, one_of
 from sot_notebook.engine.nn.initializer import Constant
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.parameter import Attr, ParamAttr
+from sot_notebook.engine.signatures import aliased
 
 
 class Norm(Layer):

@@ -1,8 +1,11 @@
-"""The forms of call that Paddle 3 takes over from PyTorch, such as `dim=` for `axis=`."""
+"""The way into a public function, which takes Paddle 3's aliases, such as `dim=` for `axis=`.
+
+When a call fails, it also names an argument that should have been a tensor.
+"""
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from sot_notebook.engine.core.state import graph_op
@@ -76,18 +79,32 @@ def _with_aliases(function: _Function, aliases: Mapping[str, str]) -> _Function:
     def respell(*args: Any, **kwargs: Any) -> Any:
         if sized and len(args) > 1 and isinstance(args[1], int):
             args = (args,)
-        if not kwargs:
-            return function(*args)
-        for alias in aliases.keys() & kwargs.keys():
-            _check(function.__name__, alias, aliases[alias], kwargs)
-            kwargs[aliases[alias]] = kwargs.pop(alias)
-        return function(*args, **kwargs)
+        if kwargs:
+            for alias in aliases.keys() & kwargs.keys():
+                _check(function.__name__, alias, aliases[alias], kwargs)
+                kwargs[aliases[alias]] = kwargs.pop(alias)
+        try:
+            return function(*args, **kwargs)
+        except (AttributeError, TypeError, ValueError):
+            _require_tensors(function, args, kwargs)
+            raise
 
     functools.update_wrapper(respell, function)
     # The translator takes whatever has `__wrapped__` for a user's wrapper around an op.
     del vars(respell)["__wrapped__"]
     vars(respell)["__signature__"] = inspect.signature(function)
     return cast(_Function, respell)
+
+
+def _require_tensors(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> None:
+    given = dict(zip(function.__code__.co_varnames, args, strict=False), **kwargs)
+    for name, value in given.items():
+        if function.__annotations__.get(name) is Tensor and not isinstance(value, Tensor):
+            raise TypeError(
+                f"{function.__name__}: {name} must be a Tensor, not {type(value).__name__}"
+            ) from None
 
 
 def _check(name: str, alias: str, parameter: str, kwargs: Mapping[str, Any]) -> None:
