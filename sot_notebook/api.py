@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
@@ -42,7 +41,7 @@ def record(
         max_steps: How many steps to keep.
     """
     observation = _observe(sys._getframe(1), on, Translating(fresh, strict, max_steps), None)
-    return _giving(observation.trace, observation)
+    return _Giving(observation.trace, observation)
 
 
 def backward_debug(
@@ -58,7 +57,7 @@ def backward_debug(
             checked just as closely, and keep the norm only.
     """
     observation = _observe(sys._getframe(1), on, None, Diagnosing(detailed_passes))
-    return _giving(observation.report, observation)
+    return _Giving(observation.report, observation)
 
 
 def load(
@@ -96,7 +95,14 @@ def _observe(
     return Observation(choice, title, translating, diagnosing)
 
 
-@contextmanager
-def _giving(result: _Result, observation: Observation) -> Iterator[_Result]:
-    with observation:
-        yield result
+class _Giving(AbstractContextManager[_Result]):
+    def __init__(self, result: _Result, observation: Observation) -> None:
+        self._result = result
+        self._observation = observation
+
+    def __enter__(self) -> _Result:
+        self._observation.open()
+        return self._result
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._observation.close(error)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from sot_notebook.results import ScriptRun
@@ -13,6 +14,7 @@ from sot_notebook.widgets.text.layout import counted, footer, printable
 
 # Within one pass, what is likelier to be the cause of the others comes first.
 _NONFINITE, _ERROR, _RECEIVED = range(3)
+_SHOWN = 8
 
 
 class Job:
@@ -65,10 +67,12 @@ class Job:
     def _doubts(self) -> Iterator[str]:
         scripts = self._scripts
         newest = max(scripts.values(), key=lambda script: script.started)
-        if missing := [rank for rank in range(newest.ranks or 0) if rank not in scripts]:
+        size = newest.ranks or 0
+        if missing := list(islice((rank for rank in range(size) if rank not in scripts), _SHOWN)):
+            count = size - sum(0 <= rank < size for rank in scripts)
             yield (
-                f"There is no file from {_named(missing)}. A process that is killed outright, as "
-                "when memory runs out, writes none, and may be the real cause."
+                f"There is no file from {_named(missing, count)}. A process that is killed "
+                "outright, as when memory runs out, writes none, and may be the real cause."
             )
         if early := [rank for rank, script in scripts.items() if script.ended < newest.started]:
             yield (
@@ -81,6 +85,8 @@ def load_job(folder: Path, **limits: int) -> Job:
     """Read the files that `python -m sot_notebook run` wrote to `folder` under a launcher."""
     scripts: dict[int, Script] = {}
     for path in sorted(folder.glob("*rank*.json")):
+        if path.name.startswith("."):
+            continue  # Such as the `._rank0.json` that macOS leaves on other file systems.
         script = files.load(path, **limits)
         if not isinstance(script, Script) or script.rank is None:
             raise ValueError(f"Cannot load {folder}: {path.name} was not written by a rank.")
@@ -134,6 +140,8 @@ def _outcome(script: Script) -> str:
     return "; ".join(parts) or f"nothing wrong in {passes}"
 
 
-def _named(ranks: list[int]) -> str:
-    shown = ", ".join(map(str, ranks[:8])) + (f" and {len(ranks) - 8} more" if ranks[8:] else "")
+def _named(ranks: list[int], count: int = 0) -> str:
+    """`count` is how many there are, if `ranks` holds only the first."""
+    more = (count or len(ranks)) - _SHOWN
+    shown = ", ".join(map(str, ranks[:_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
     return f"rank{'s' * (len(ranks) > 1)} {shown}"

@@ -28,6 +28,10 @@ _MAX_ITEMS = 32
 # These reach every variable of the session, whatever the code itself uses.
 _UNINFORMATIVE = frozenset({"IPython", "ipykernel", "_pytest", "sot_notebook"})
 
+_STARTS_THREAD = frozenset(
+    {"Thread", "ThreadPool", "ThreadPoolExecutor", "run_in_executor", "to_thread"}
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Choice:
@@ -36,6 +40,8 @@ class Choice:
     """False when nothing pointed to a framework, so that one imported later may take over."""
     others: tuple[Producer, ...] = ()
     """Frameworks that the code uses as well."""
+    threads: bool = False
+    """Whether the code names something that starts a thread."""
 
 
 def choose(
@@ -48,17 +54,19 @@ def choose(
 
     `surroundings` gives the other values in scope, which decide when the code itself does not.
     """
+    codes = _with_nested(codes)
+    threads = not all(_STARTS_THREAD.isdisjoint(code.co_names) for code in codes)
     if on is not None:
-        return Choice(named(on))
+        return Choice(named(on), threads=threads)
     modules, names = _mentions(codes)
     votes = Counter(filter(None, map(_producer_of_module, modules)))
     votes += _nearest([*map(namespace.get, names), *map(sys.modules.get, modules)])
     if not votes and {"paddle", "torch"} & sys.modules.keys():
         votes = _nearest(list(surroundings()))
     if not votes:
-        return Choice("engine", settled=False)
+        return Choice("engine", settled=False, threads=threads)
     first, *others = (producer for producer, _ in votes.most_common())
-    return Choice(first, others=tuple(others))
+    return Choice(first, others=tuple(others), threads=threads)
 
 
 def named(name: str) -> Producer:
@@ -71,13 +79,18 @@ def named(name: str) -> Producer:
     raise ValueError(f"on must be one of {', '.join(MODULES)}, not {name!r}")
 
 
+def _with_nested(codes: Iterable[CodeType]) -> list[CodeType]:
+    found = list(codes)
+    for code in found:
+        found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return found
+
+
 def _mentions(codes: Iterable[CodeType]) -> tuple[list[str], list[str]]:
     """The modules that the code imports, and the globals that it reads before it sets them."""
     modules: list[str] = []
     read_first: dict[str, bool] = {}
-    pending = list(codes)
-    for code in pending:
-        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    for code in codes:
         package = ""
         for instruction in dis.get_instructions(code):
             if instruction.opname == "IMPORT_NAME":

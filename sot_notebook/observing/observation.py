@@ -1,23 +1,31 @@
 """Attaches a translation log and a diagnoser to one producer for the length of a block."""
 
+import linecache
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from types import CodeType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sot_notebook.adapters.imports import after_import
 from sot_notebook.observing.choice import MODULES, Choice, Producer
+from sot_notebook.observing.faults import contained, describe_error
+from sot_notebook.observing.interrupts import interrupt_held
+from sot_notebook.observing.sources import doubts_about_lines
 from sot_notebook.results import Report, Trace, saw_any
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
+from sot_notebook.trace.translation import Translation
 
 if TYPE_CHECKING:
     from sot_notebook.diagnosis import Diagnoser
 
-_MAX_ERROR_TEXT = 200
+_Run = TypeVar("_Run", Translation, Diagnosis)
+
+_ONE_THREAD = "This code starts threads, and what they do is not observed."
 _NOTHING_TRANSLATED = (
     "Nothing was translated. Outside a %%sot cell, only calls of to_static functions are recorded."
 )
@@ -42,9 +50,9 @@ class Diagnosing:
 
 
 class Observation:
-    """A context manager that fills `trace` and `report` when its block ends, however it ends.
+    """Observes from `open` to `close`, which fills `trace` and `report`.
 
-    A framework that is not imported yet is attached to when the block imports it.
+    A framework that is not imported yet is attached to when the code imports it.
     """
 
     def __init__(
@@ -53,6 +61,7 @@ class Observation:
         title: str,
         translating: Translating | None,
         diagnosing: Diagnosing | None,
+        notes: tuple[str, ...] = (),
     ) -> None:
         self.trace = Trace()
         self.report = Report()
@@ -64,42 +73,36 @@ class Observation:
         self._attached: Producer | None = None
         self._log = self._new_log(choice.producer, PYTHON)
         self._diagnoser: Diagnoser | None = None
-        self._notes = [
+        self._is_open = False
+        self._notes = [*notes] + [
             f"This code also uses {other}. To observe that instead, choose it with --on {other} "
             f"or on={other!r}."
             for other in choice.others
         ]
 
-    def __enter__(self) -> None:
-        self.open()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.close(error)
-
     def open(self) -> None:
-        choice = self._choice
-        if not choice.settled and self._translates_cell:
-            import_module(MODULES["engine"])
         try:
-            if MODULES[choice.producer] in sys.modules:
-                self._attach(choice.producer)
-            for producer in [choice.producer] if choice.settled else MODULES:
-                if MODULES[producer] not in sys.modules:
-                    watch = after_import(MODULES[producer], partial(self._imported, producer))
-                    self._attachments.enter_context(watch)
+            with interrupt_held():
+                self._open()
         except BaseException:
+            self._is_open = False
             self._attachments.close()
             raise
 
     def close(self, error: BaseException | None) -> None:
-        try:
-            # Adapters are told of the error: a framework may have wrapped the user's own in it.
-            if error is None:
-                self._attachments.close()
-            else:
-                self._attachments.__exit__(type(error), error, error.__traceback__)
-        finally:
-            self._finish(error)
+        """Detach and fill the results, unless that has been done."""
+        with interrupt_held():
+            if not self._is_open:
+                return
+            self._is_open = False
+            try:
+                # Adapters are told of the error: a framework may have wrapped the user's own in it.
+                if error is None:
+                    self._attachments.close()
+                else:
+                    self._attachments.__exit__(type(error), error, error.__traceback__)
+            finally:
+                self._finish(error)
 
     def run_code(self, code: CodeType, global_names: dict[str, Any], local_names: Any) -> Any:
         """Like `eval`. A real framework translates for itself, so its cells run natively."""
@@ -110,6 +113,20 @@ class Observation:
     @property
     def _translates_cell(self) -> bool:
         return self._translating is not None and self._translating.whole_cell
+
+    def _open(self) -> None:
+        # A module may have been edited and reloaded since its lines were last shown.
+        linecache.checkcache()
+        choice = self._choice
+        if not choice.settled and self._translates_cell:
+            import_module(MODULES["engine"])
+        if MODULES[choice.producer] in sys.modules:
+            self._attach(choice.producer)
+        for producer in [choice.producer] if choice.settled else MODULES:
+            if MODULES[producer] not in sys.modules:
+                watch = after_import(MODULES[producer], partial(self._imported, producer))
+                self._attachments.enter_context(watch)
+        self._is_open = True
 
     def _new_log(self, producer: Producer, environment: str) -> TranslationLog:
         return TranslationLog(producer, environment, (self._translating or Translating()).max_steps)
@@ -134,35 +151,52 @@ class Observation:
     def _imported(self, producer: Producer) -> None:
         if self._choice.settled and producer != self._choice.producer:
             return
-        self._choice = Choice(producer)
+        self._choice = replace(self._choice, producer=producer, settled=True)
         try:
             self._attach(producer)
         except Exception as error:
             # This runs inside the user's import statement, which must not fail on our account.
-            self._notes.append(f"{producer} was not observed: attaching raised {_describe(error)}.")
+            fault = describe_error(error)
+            self._notes.append(f"{producer} was not observed: attaching raised {fault}.")
 
     def _finish(self, error: BaseException | None) -> None:
         if isinstance(error, SystemExit) and not error.code:
             error = None
-        ended_with = None if error is None else _describe(error)
+        ended_with = None if error is None else describe_error(error)
+        producer = self._choice.producer
         if self._attached is None and self._choice.settled:
-            self._notes.append(f"{MODULES[self._choice.producer]} was never imported.")
+            self._notes.append(f"{MODULES[producer]} was never imported.")
         if self._translating is not None:
-            run = self._log.finish(self._title, ended_with)
-            notes = (*run.notes, *self._notes)
-            if run.producer == "engine" and not (notes or self._translates_cell or saw_any(run)):
-                notes = (_NOTHING_TRANSLATED,)
-            self.trace._fill(replace(run, notes=notes))
+            blank = Translation(producer, PYTHON, self._title, error=ended_with)
+            self.trace._fill(self._completed(blank, self._translation))
         if self._diagnosing is not None:
-            if self._diagnoser is None:
-                diagnosis = Diagnosis(self._choice.producer, PYTHON, self._title, error=ended_with)
-            else:
-                diagnosis = self._diagnoser.finish(self._title, ended_with)
-            self.report._fill(replace(diagnosis, notes=(*diagnosis.notes, *self._notes)))
+            empty = Diagnosis(producer, PYTHON, self._title, error=ended_with)
+            self.report._fill(self._completed(empty, self._diagnosis))
+
+    def _completed(self, blank: _Run, build: Callable[[_Run], _Run]) -> _Run:
+        faults: list[str] = []
+        with contained(faults.append):
+            run = build(blank)
+            # A real framework's translator is watched in every thread.
+            unseen = self._choice.threads and (run.producer == "engine" or type(run) is Diagnosis)
+            notes = *run.notes, *self._notes, *[_ONE_THREAD] * unseen, *doubts_about_lines(run)
+            return replace(run, notes=notes)
+        return replace(blank, notes=(f"This result was lost: making it raised {faults[0]}.",))
+
+    def _translation(self, blank: Translation) -> Translation:
+        run = self._log.finish(blank.title, blank.error)
+        explained = run.notes or self._notes or self._translates_cell or saw_any(run)
+        if run.producer == "engine" and not explained:
+            return replace(run, notes=(_NOTHING_TRANSLATED,))
+        return run
+
+    def _diagnosis(self, blank: Diagnosis) -> Diagnosis:
+        return self._diagnoser.finish(blank.title, blank.error) if self._diagnoser else blank
 
 
 def post_mortem(error: BaseException | None, on: Producer | None) -> Diagnosis | None:
     """What the imported frameworks can still say about the last backward failure."""
+    linecache.checkcache()
     # The engine comes last because it remembers its failure even after later, unrelated errors.
     for producer in [on] if on else reversed(MODULES):
         if MODULES[producer] in sys.modules:
@@ -181,13 +215,3 @@ def _translator(producer: Producer) -> ModuleType:
 def _autograd(producer: Producer) -> ModuleType:
     suffix = "" if producer == "engine" else ".backward"
     return import_module(f"sot_notebook.adapters.{producer}{suffix}")
-
-
-def _describe(error: BaseException) -> str:
-    """Like `repr`, but short, and with no address and no call of the user's code."""
-    text = ", ".join(
-        repr(part) if type(part) in (str, int, float, bool) else f"<{type(part).__name__}>"
-        for part in error.args
-    )
-    first_line = text.partition("\\n")[0][:_MAX_ERROR_TEXT]
-    return f"{type(error).__name__}({text if text == first_line else first_line + '...'})"

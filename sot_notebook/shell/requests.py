@@ -69,6 +69,7 @@ _TAKES_VALUE = {
     if "action" not in option.kwds
     for name in option.args
 }
+_CELL_MAGIC = re.compile(r"\s*(%%\w+)")
 _STACKED = re.compile(rf"\s*(%%?)({'|'.join(_OPTIONS)})(?!\S)([^\n]*)\n?")
 
 
@@ -86,9 +87,30 @@ def with_options(magic: _Magic) -> _Magic:
 class Request:
     magics: dict[str, argparse.Namespace]
     """The options of each magic, outermost first."""
+    cell: str | None
+    """All that stands under the first magic. None in the line form."""
     body: str
     skipped: int
     """How many lines of stacked magics came before `body`."""
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.magics))
+
+    @property
+    def is_post_mortem(self) -> bool:
+        bare = self.cell is None and not self.body.partition("#")[0]
+        return bare and [*self.magics] == ["backward_debug"]
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        inner = _CELL_MAGIC.match(self.body)
+        if self.cell is None or inner is None:
+            return ()
+        return (
+            f"{inner[1]} runs the code itself, so the cell's own lines are not followed. "
+            f"Put {inner[1]} above %%{self.name}.",
+        )
 
     @property
     def on(self) -> str | None:
@@ -101,7 +123,7 @@ class Request:
 def read_request(owner: object, name: str, line: str, cell: str | None) -> Request:
     """Parse a magic of `owner`, and the other one too if it comes straight after."""
     magics: dict[str, argparse.Namespace] = {}
-    prefix, skipped = "%" if cell is None else "%%", 0
+    prefix, skipped, whole = "%" if cell is None else "%%", 0, cell
     while True:
         if name in magics:
             raise UsageError(f"{prefix}{name} is given twice.")
@@ -112,7 +134,7 @@ def read_request(owner: object, name: str, line: str, cell: str | None) -> Reque
         body = rest if cell is None else cell
         stacked = _STACKED.match(body)
         if stacked is None or stacked[1] != prefix:
-            return Request(magics, body, skipped)
+            return Request(magics, whole, body, skipped)
         name, line = stacked[2], stacked[3]
         if cell is not None:
             cell, skipped = cell[stacked.end() :], skipped + stacked[0].count("\n")

@@ -82,11 +82,13 @@ def test_error_passes_through_and_is_described_without_running_its_repr():
         def __repr__(self):
             raise AssertionError
 
-    error = Awkward("why", object())
+        args = property(__repr__)
+
+    error = Awkward("why", object(), 1 << 20_000)
     with pytest.raises(Awkward) as raised, sot_notebook.backward_debug() as report:
         raise error
     assert raised.value is error
-    assert report.error == "Awkward('why', <object>)"
+    assert report.error == "Awkward('why', <object>, <int>)"
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_system_exit(run, magic):
 def test_interrupt_outside_the_users_code_shows_none_of_our_frames(run, magic, monkeypatch):
     # A built-in, so that the interrupt comes from the frame of ours that calls it.
     interrupt = partial(signal.default_int_handler, signal.SIGINT)
-    monkeypatch.setattr("sot_notebook.magics.awaits", interrupt)
+    monkeypatch.setattr("sot_notebook.shell.runs.awaits", interrupt)
     outcome = run(f"{magic}\na = 1", fails=True)
     assert isinstance(outcome.error, KeyboardInterrupt)
     assert frames(outcome.error) == []

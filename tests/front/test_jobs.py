@@ -71,6 +71,13 @@ def test_missing_and_old_files_are_pointed_out(tmp_path):
     assert "The file of rank 2 was written before rank 0 started" in text
 
 
+def test_hidden_files_and_an_absurd_count_do_no_harm(tmp_path):
+    (tmp_path / "._rank0.json").write_bytes(b"\0\5")
+    files.save(rank()(0, 10**15), tmp_path / "rank0.json")
+    text = " ".join(repr(sot_notebook.load(tmp_path)).split())
+    assert "ranks 1, 2, 3, 4, 5, 6, 7, 8 and 999,999,999,999,991 more" in text
+
+
 def test_two_jobs_in_one_folder(tmp_path):
     files.save(rank()(0, 1), tmp_path / "other.rank0.json")
     with pytest.raises(ValueError, match="more than one job"):

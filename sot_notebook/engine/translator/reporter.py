@@ -91,8 +91,9 @@ class Reporter:
             )
             return Graph(number, where.function, where, ops, guards, entry.source, step)
 
-        self._listed.add(entry)
-        return self.log.graph_id(entry, describe)
+        number = self.log.graph_id(entry, describe)
+        self._listed.add(entry)  # Only now, in case an interrupt came first.
+        return number
 
     def finish(self) -> None:
         self.stepper.finish()

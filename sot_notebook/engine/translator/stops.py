@@ -38,7 +38,9 @@ def report(
 def runs_natively(program: Program, full_graph: bool) -> bool:
     """Whether a function or statement cannot be translated at all. If so, that is reported."""
     refusal = program.refusal
-    if refusal is not None:
+    if refusal is not None and refusal.what == "import *":
+        reason, subject = Reason.SET_UP, "an import"
+    elif refusal is not None:
         reason, subject = Reason.of(refusal.kind), refusal.what
     elif program.is_generator:
         reason, subject = Reason.GENERATOR, program.code.co_name
