@@ -1,6 +1,7 @@
 """Follows values that left the graph, to see whether they come back as part of a prediction."""
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -94,6 +95,9 @@ class Cuts:
 
     def on(self, tensor: Tensor) -> Trails:
         return pending(self._trails.get(tensor))
+
+    def follows(self, tensors: Iterable[Tensor]) -> bool:
+        return self._trails.covers_any(tensors)
 
     def leaving(
         self, tensor: Tensor, how: How, stack: RawStack, switch: RawStack | None = None

@@ -1,6 +1,7 @@
 """Notes on objects that neither keep them alive nor call their `__eq__` or `__hash__`."""
 
 import weakref
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 _Note = TypeVar("_Note")
@@ -18,6 +19,9 @@ class Notes(Generic[_Note]):
     def get(self, subject: object) -> _Note | None:
         entry = self._entries.get(id(subject))
         return None if entry is None else entry[1]
+
+    def covers_any(self, subjects: Iterable[object]) -> bool:
+        return bool(self._entries) and not self._entries.keys().isdisjoint(map(id, subjects))
 
     def set(self, subject: object, note: _Note) -> None:
         entries, key = self._entries, id(subject)

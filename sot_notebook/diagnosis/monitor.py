@@ -1,7 +1,6 @@
 """What a producer reports to while the user's code runs."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from types import FrameType
 
@@ -29,13 +28,25 @@ class Monitor:
         self._values = Values(framework)
         self._cuts = Cuts(framework)
         self._round_trips = RoundTrips(framework)
-        self._calls: Counter[str] = Counter()
+        self._calls: dict[str, int] = {}
+
+    def ordinary(self, node: GradNode, inputs: Sequence[Tensor], output: Tensor) -> bool:
+        """Does instead of `forward`, if it returns True: most ops have nothing to be followed.
+
+        It spares a producer the making of a `Call`. It is not shielded.
+        """
+        if self._round_trips or self._cuts.follows(inputs):
+            return False
+        if self._history.explaining and not self._values.are_finite(inputs, output):
+            return False
+        self._count(node)
+        return True
 
     @shielded
     def forward(self, call: Call) -> None:
         """An op ran, whether or not it made a node."""
         for node in call.nodes:
-            node.number = self._calls[node.op] = self._calls[node.op] + 1
+            self._count(node)
         if self._history.explaining:
             self._values.forward(call)
         numbers = self._round_trips and any(_computed(v, call.stack) for v in call.inputs.values())
@@ -127,6 +138,8 @@ class Monitor:
         if not all(leaf.searched for leaf in leaves):
             name_parameters(self._framework, leaves, running_frames() if frames is None else frames)
         self._history.add(record, partial=bool(results))
+        if self._round_trips:
+            self._round_trips.prune()
 
     @shielded
     def _inspect_roots(self, roots: Sequence[Tensor], record: PassRecord) -> None:
@@ -137,6 +150,9 @@ class Monitor:
             if self._history.explaining and math.prod(self._framework.layout(root)[0]) == 1:
                 record.loss += self._values.taints(root, record.stack)
         record.cuts = {cut: trail for cut, trail in trails.items() if trail.role.needs_gradient}
+
+    def _count(self, node: GradNode) -> None:
+        node.number = self._calls[node.op] = self._calls.get(node.op, 0) + 1
 
     def _nodes(self, tensors: Iterable[Tensor]) -> list[GradNode]:
         return [node for node in map(self._framework.node, tensors) if node is not None]

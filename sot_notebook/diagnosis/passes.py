@@ -164,6 +164,18 @@ class BackwardPass:
         for origin, mask in taints.items():
             add_taint(arriving, origin, mask)
 
+    def ordinary(self, node: GradNode, gradient: Tensor, norm: float) -> bool:
+        """Does instead of `received` and `sent`, if it returns True. It is not shielded.
+
+        For a node with no hook whose only gradient has this norm, and which sent finite ones.
+        """
+        if not _SMALLEST_NORM < norm < _LARGEST_NORM:
+            return False
+        spread = spread_of(self._framework.array(gradient)) if self._detailed else None
+        self.record.gradients[node] = norm, self._framework.layout(gradient), spread
+        self._senders.add(node)
+        return True
+
     def delegated(self, node: GradNode, inner: Sequence[GradNode]) -> None:
         """`node` got its gradients from a pass of its own through `inner`, as a checkpoint does."""
         self._delegates.add(node)

@@ -48,9 +48,13 @@ class RoundTrips:
         if len(self._exports) > _MOST_EXPORTS:
             del self._exports[next(iter(self._exports))]
 
+    def prune(self) -> None:
+        """Forget the exports whose parameters have all had a gradient since."""
+        self._exports = {k: export for k, export in self._exports.items() if pending(export.trails)}
+
     def imported(self, tensor: Tensor | None, stack: RawStack) -> Trails:
         """The trails of host data that enters at `stack`, as `tensor` or as a bare number."""
-        self._exports = {k: export for k, export in self._exports.items() if pending(export.trails)}
+        self.prune()
         sources = [export for export in self._exports.values() if self._reaches(export, stack)]
         if not sources and tensor is not None:
             sources = self._with_same_values(tensor)

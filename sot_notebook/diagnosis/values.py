@@ -36,6 +36,10 @@ class Values:
         values = self._framework.array(tensor)
         return None if np.isfinite(values).all() else values
 
+    def are_finite(self, inputs: Sequence[Tensor], output: Tensor) -> bool:
+        """A quick test of an op, which may say no for an output that is only large."""
+        return not self._taints.covers_any(inputs) and math.isfinite(self._framework.norm(output))
+
     def knows(self, tensor: Tensor) -> bool:
         return self._taints.get(tensor) is not None
 

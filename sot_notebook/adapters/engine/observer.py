@@ -1,10 +1,11 @@
 """Passes the engine's events on to a `diagnosis.Monitor`."""
 
+import math
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from sot_notebook.diagnosis.shield import shielded
 from sot_notebook.engine.autograd.failures import Failure
 from sot_notebook.engine.autograd.passes import Backward, conform
 from sot_notebook.engine.core import observers
-from sot_notebook.engine.core.nodes import Gradients, GradNode, OpNode
+from sot_notebook.engine.core.nodes import Edge, Gradients, GradNode, OpNode
 from sot_notebook.engine.core.state import state
 from sot_notebook.engine.core.tensor import Tensor, wrap
 from sot_notebook.engine.ops.table import Op
@@ -65,6 +66,10 @@ class _Running:
 
     events: diagnosis.BackwardPass
     failure: diagnosis.Failure | None = None
+    unreported: Gradients = ()
+    """What the running node received, if that is left to be reported with what it sends."""
+    norms: dict[Edge, tuple[Tensor, float]] = field(default_factory=dict)
+    """The last gradient sent along each edge. If it stays the only one, it is measured once."""
 
 
 class _Observer(observers.Observer):
@@ -87,8 +92,11 @@ class _Observer(observers.Observer):
         output: Tensor,
         node: GradNode | None,
     ) -> None:
+        if isinstance(node, OpNode):
+            if self._monitor.ordinary(self._reader.made(node, inputs[0]), inputs, output):
+                return
         # A tensor filled with an integer is finite, and owes nothing to another tensor.
-        if node is None and type(attrs.get("value")) is int:
+        elif type(attrs.get("value")) is int:
             return
         stack = _stack() if node is None else node.stack
         if op.name == "to_tensor":
@@ -96,8 +104,6 @@ class _Observer(observers.Observer):
             return
         name, operands = spelled(op, attrs, stack)
         named = dict(zip(_input_names(op, inputs), inputs, strict=False))
-        if isinstance(node, OpNode):
-            self._reader.keep_input(node, inputs[0])
         call = diagnosis.Call(
             name,
             stack,
@@ -131,37 +137,32 @@ class _Observer(observers.Observer):
     def backward_started(self, backward: Backward) -> None:
         self._passes.append(_Running(self._monitor.backward(backward.roots, backward.stack)))
 
-    @shielded
     def node_started(self, node: GradNode, received: Gradients) -> None:
-        if self._passes:
-            record = self._reader.record(node)
-            for output, gradient in enumerate(received):
-                if gradient is not None:
-                    self._passes[-1].events.received(record, gradient, output)
+        if self._passes and not node.hooks and node.phase != "PyLayer":
+            self._passes[-1].unreported = received
+        elif self._passes:
+            self._report_received(node, received)
 
     @shielded
     def node_finished(self, node: GradNode, received: Gradients, produced: Gradients) -> None:
-        if not self._passes or not (node.hooks or node.edges):
+        if not self._passes:
             return
-        backward, record = self._passes[-1].events, self._reader.record(node)
-        for output, gradient in enumerate(received if node.hooks else ()):
-            if gradient is not None:
-                backward.hooked(record, gradient, output)
-        self._reader.running = node
-        for position, (edge, gradient) in enumerate(zip(node.edges, produced, strict=True)):
-            if edge is not None and gradient is not None:
-                replay = None if record.custom else partial(_replay_backward, node, position)
-                target = self._reader.record(edge[0]), edge[1]
-                backward.sent(record, received, target, gradient, replay)
-        self._reader.running = None
-        self._reader.drop_input(node)
+        running = self._passes[-1]
+        unreported, running.unreported = running.unreported, ()
+        if not unreported or not self._is_ordinary(running, node, unreported[0], produced):
+            self._report_received(node, unreported)
+            self._report_sent(node, received, produced)
+        if node.edges:
+            self._reader.drop_input(node)
 
     @shielded
     def failed(self, failure: Failure, error: BaseException) -> None:
         if self._passes:
+            running = self._passes[-1]
             nodes = [sketch.node() for sketch in failure.graph]
             records = [self._reader.record(node) for node in nodes if node is not None]
-            self._passes[-1].failure = translate_failure(failure, records)
+            self._report_received(failure.graph[failure.failed].node(), running.unreported)
+            running.failure = translate_failure(failure, records)
 
     @shielded
     def backward_finished(self, backward: Backward) -> None:
@@ -179,6 +180,42 @@ class _Observer(observers.Observer):
     def scaled(self, event: events.ScalerEvent) -> None:
         if event.kind != "scaled" and threading.get_ident() == self._thread:
             self._monitor.scaler_decided(event.parameters, skipped=event.kind == "skipped")
+
+    def _is_ordinary(
+        self, running: _Running, node: GradNode, gradient: Any, produced: Gradients
+    ) -> bool:
+        """Report a node in one event, unless one of its gradients needs a closer look."""
+        norms, measure = running.norms, self._reader.norm
+        last, norm = norms.pop((node, 0), (None, 0.0))
+        if last is not gradient:
+            norm = measure(gradient)
+        for position, edge in enumerate(node.edges):
+            if edge is not None and (sent := produced[position]) is not None:
+                size = norm if sent is gradient else measure(sent)
+                if not math.isfinite(size):
+                    return False
+                norms[edge] = sent, size
+        return running.events.ordinary(self._reader.record(node), gradient, norm)
+
+    @shielded
+    def _report_received(self, node: Any, received: Gradients) -> None:
+        for output, gradient in enumerate(received):
+            self._passes[-1].norms.pop((node, output), None)
+            if gradient is not None:
+                self._passes[-1].events.received(self._reader.record(node), gradient, output)
+
+    def _report_sent(self, node: GradNode, received: Gradients, produced: Gradients) -> None:
+        backward, record = self._passes[-1].events, self._reader.record(node)
+        for output, gradient in enumerate(received if node.hooks else ()):
+            if gradient is not None:
+                backward.hooked(record, gradient, output)
+        self._reader.running = node
+        for position, (edge, gradient) in enumerate(zip(node.edges, produced, strict=True)):
+            if edge is not None and gradient is not None:
+                replay = None if record.custom else partial(_replay_backward, node, position)
+                target = self._reader.record(edge[0]), edge[1]
+                backward.sent(record, received, target, gradient, replay)
+        self._reader.running = None
 
 
 def _stack() -> RawStack:

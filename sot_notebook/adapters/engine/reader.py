@@ -16,7 +16,7 @@ from sot_notebook.engine.core.state import LayerChain
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.paths import layer_path
-from sot_notebook.engine.ops.table import Op
+from sot_notebook.engine.ops.table import QUIET, Op
 from sot_notebook.trace.stacks import RawStack
 
 # These save their result alone, but it is their input that a user wants to be told.
@@ -42,13 +42,15 @@ class Reader:
         self._paths: Notes[tuple[list[int], str]] = Notes()
 
     def norm(self, tensor: Tensor) -> float:
-        if not tensor._dtype.is_floating:
-            return 0.0
         array = tensor._array
-        if type(array) is not np.ndarray:
-            return math.sqrt(backend().summarize(array).squares)
-        flat = (array if tensor._dtype.is_plain else self.array(tensor)).ravel("K")
-        return math.sqrt(np.vdot(flat, flat))
+        if type(array) is not np.ndarray or not tensor._dtype.is_plain:
+            if not tensor._dtype.is_floating:
+                return 0.0
+            if type(array) is not np.ndarray:
+                return math.sqrt(backend().summarize(array).squares)
+            array = self.array(tensor)
+        flat = array.ravel("K")
+        return math.sqrt(QUIET.copy().run(flat.dot, flat))
 
     def array(self, tensor: Tensor) -> Array:
         values: Array = tensor._read()
@@ -98,9 +100,13 @@ class Reader:
         assert known is not None
         return known
 
-    def keep_input(self, node: OpNode, tensor: Tensor) -> None:
+    def made(self, node: OpNode, first_input: Tensor) -> diagnosis.GradNode:
+        """The stand-in for a node that was made just now."""
         if node.op.name in _SHOWS_INPUT:
-            self._inputs.set(node, tensor._alias())
+            self._inputs.set(node, first_input._alias())
+        record = self._describe(node, [self.record(edge[0]) for edge in node.edges if edge])
+        self._records.set(node, record)
+        return record
 
     def drop_input(self, node: GradNode) -> None:
         self._inputs.discard(node)
