@@ -1,21 +1,11 @@
-import gc
-
 import pytest
 
 from tests.adapters.frameworks import Framework
 
 
 def fresh(name):
-    framework = Framework(name)
-    framework.adapter.forget()
-    # Paddle collects garbage after every translation, which is slow with all this imported.
-    gc.freeze()
-    if name == "paddle":
-        with framework.module.jit.sot.utils.min_graph_size_guard(0):
-            yield framework
-    else:
+    with Framework(name).compiling() as framework:
         yield framework
-    gc.unfreeze()
 
 
 @pytest.fixture(

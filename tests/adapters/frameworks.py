@@ -1,7 +1,13 @@
 """One face for Paddle and PyTorch, so that a test program runs on both."""
 
+import gc
 import importlib
-from contextlib import contextmanager
+import inspect
+import logging
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from types import SimpleNamespace
+from unittest import mock
 
 from sot_notebook.trace.log import TranslationLog
 
@@ -19,6 +25,16 @@ class Framework:
             self.Layer, self.LayerList = nn.Layer, nn.LayerList
             self.tensor = self.module.to_tensor
         self.Linear, self.ones, self.no_grad = nn.Linear, self.module.ones, self.module.no_grad
+
+    @contextmanager
+    def compiling(self):
+        """An empty cache and no minimum graph size, without the chores that slow each compile."""
+        self.adapter.forget()
+        with ExitStack() as settings:
+            for setting in _paddle_settings() if self.name == "paddle" else _torch_settings():
+                settings.enter_context(setting)
+            settings.enter_context(older_objects_frozen())
+            yield self
 
     def jit(self, function):
         if self.name == "torch":
@@ -45,6 +61,32 @@ class Framework:
         trace = finish()
         assert not faults(trace)
         return trace
+
+
+def _paddle_settings():
+    from paddle.jit.sot import utils
+
+    yield utils.min_graph_size_guard(0)
+    # For each value that it meets, SOT lists and sorts the builtins again.
+    members = SimpleNamespace(**vars(inspect) | {"getmembers": cache(inspect.getmembers)})
+    yield mock.patch.object(utils.utils, "inspect", members)
+
+
+def _torch_settings():
+    # Dynamo times each entry's guards for its logs, which takes longer than tracing.
+    yield mock.patch("torch._dynamo.guards.profile_guard_manager", lambda *_: 0)
+    # pytest listens to every logger, and this one writes out whatever is compiled.
+    yield mock.patch("torch._logging._internal.trace_log", logging.Logger("trace"))
+
+
+@contextmanager
+def older_objects_frozen():
+    """Keeps a collection, which Paddle asks for after each translation, off both frameworks."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def faults(trace):

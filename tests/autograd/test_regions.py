@@ -36,13 +36,8 @@ STEP = """
 
 @pytest.fixture
 def compiler(framework):
-    compiler = Framework(framework)
-    compiler.adapter.forget()
-    if framework == "torch":
+    with Framework(framework).compiling() as compiler:
         yield compiler
-    else:
-        with compiler.module.jit.sot.utils.min_graph_size_guard(0):
-            yield compiler
 
 
 def test_it_stacks_with_recording_and_compiles_the_same(cell, compiler, framework):

@@ -10,6 +10,7 @@ import pytest
 
 import sot_notebook
 from sot_notebook.adapters.autograd.forward import Forward
+from tests.adapters.frameworks import older_objects_frozen
 from tests.autograd.cells import Cell
 
 TRAINING = """
@@ -100,7 +101,7 @@ def test_no_graph_is_kept_alive(cell, framework, ending):
     """)
     observed.names["hook"] = lambda grad: None
     hook = weakref.ref(observed.names["hook"])
-    with sot_notebook.backward_debug(on=framework):
+    with older_objects_frozen(), sot_notebook.backward_debug(on=framework):
         observed.run()
         gc.collect()
         assert (observed.error, hook()) == (None, None)
