@@ -179,9 +179,15 @@ def test_every_primitive_and_derivative_is_reached():
     # The layers' own primitives, such as softmax, are tested with the layers.
     modules = arithmetic, creation, indexing, logic, matmul, ordering, reductions, unary, views
     homes = {module.__name__ for module in modules}
-    ops = [op for op in OPS.values() if op.forward.__module__ in homes and op.family != "random"]
+    ops = [
+        op
+        for op in OPS.values()
+        if (isinstance(op.forward, np.ufunc) or op.forward.__module__ in homes)
+        and op.family != "random"
+    ]
     declared = {op.name for op in ops} | {f"{op.name}/{x}" for op in ops for x in op.derivatives}
-    assert declared - reached == set()
+    # That one is for large tensors, and is tested with the kernels.
+    assert declared - reached == {"bulk_tanh", "bulk_tanh/x"}
 
 
 @pytest.mark.paddle

@@ -102,7 +102,7 @@ class _Observer(observers.Observer):
         if op.name == "to_tensor":
             self._monitor.created(output, stack)
             return
-        name, operands = spelled(op, attrs, stack)
+        name, operands = spelled(op, attrs)
         named = dict(zip(_input_names(op, inputs), inputs, strict=False))
         call = diagnosis.Call(
             name,

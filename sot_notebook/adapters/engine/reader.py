@@ -16,18 +16,17 @@ from sot_notebook.engine.core.state import LayerChain
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.nn.paths import layer_path
+from sot_notebook.engine.ops import arithmetic
 from sot_notebook.engine.ops.table import QUIET, Op
 from sot_notebook.trace.stacks import RawStack
 
 # These save their result alone, but it is their input that a user wants to be told.
 _SHOWS_INPUT = frozenset({"sqrt", "rsqrt", "exp", "reciprocal"})
 _ARITHMETIC = ("exponent", "divisor", "scale", "bias")
-# Arithmetic with a number is all one op, `scale`. Its caller tells which the user wrote.
 _SCALINGS = {
-    "_plus": ("add", "bias"),
-    "_minus": ("subtract", "bias"),
-    "_taken_from": ("subtract", "bias"),
-    "_times": ("multiply", "scale"),
+    arithmetic.add_number: ("add", "bias"),
+    arithmetic.subtract_number: ("subtract", "bias"),
+    arithmetic.multiply_by_number: ("multiply", "scale"),
 }
 
 
@@ -70,7 +69,7 @@ class Reader:
         operands: dict[str, Tensor | float] = {"x": kept} if kept is not None and intact else {}
         operands.update(running.saved())
         if isinstance(running, OpNode):
-            operands.update(spelled(running.op, running.attrs, running.stack)[1])
+            operands.update(spelled(running.op, running.attrs)[1])
         return operands
 
     def last_write(self, tensor: Tensor) -> RawStack | None:
@@ -139,11 +138,11 @@ class Reader:
         return known[1]
 
 
-def spelled(op: Op, attrs: Mapping[str, Any], stack: RawStack) -> tuple[str, dict[str, float]]:
+def spelled(op: Op, attrs: Mapping[str, Any]) -> tuple[str, dict[str, float]]:
     """An op's name, and the attributes that take part in its arithmetic."""
     if not attrs:
         return op.name, {}
-    if op.name == "scale" and (scaling := _SCALINGS.get(stack[0][0].co_name)):
+    if scaling := _SCALINGS.get(op):
         return scaling[0], {scaling[1]: attrs[scaling[1]]}
     return op.name, {k: v for k, v in attrs.items() if isinstance(v, float) or k in _ARITHMETIC}
 

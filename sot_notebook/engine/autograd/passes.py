@@ -102,9 +102,9 @@ class Backward:
         return routes
 
     def _visit(self, node: GradNode, received: list[Tensor | None]) -> None:
-        self._phase = node.phase
         state.fusing = None if node.hooks or self.create_graph else node.journal
         if installed:
+            self._phase = node.phase
             notify("node_started", node, tuple(received))
         if node.hooks:
             self._phase = "hook"
@@ -116,12 +116,14 @@ class Backward:
         produced = self._derive(node, received, wanted) if wanted else ()
         if installed:
             notify("node_finished", node, received, produced or [None] * len(node.edges))
-        if wanted and not self.retain_graph:
+        if not wanted:
+            return
+        if not self.retain_graph:
             node.release()
             node.freed_by = self.stack
         is_builtin = type(node) is OpNode
-        for edge, gradient in zip(wanted, produced, strict=True):
-            if edge is not None and gradient is not None:
+        for position, edge in enumerate(wanted):
+            if edge is not None and (gradient := produced[position]) is not None:
                 self._send(edge, gradient, is_builtin and gradient is not received[0])
 
     def _derive(
@@ -134,10 +136,11 @@ class Backward:
             self._phase = "stale"
             raise failures.stale_error(node)
         self._phase = node.phase
-        return [
-            None if edge is None or gradient is None else conform(gradient, edge)
-            for edge, gradient in zip(wanted, node.derive(received, wanted), strict=True)
-        ]
+        produced = list(node.derive(received, wanted))
+        for position, edge in enumerate(wanted):
+            gradient = produced[position]
+            produced[position] = edge and (None if gradient is None else conform(gradient, edge))
+        return produced
 
     def _deliver(self, node: GradNode, received: Gradients) -> None:
         """Hand gradients to whoever asked for them: `grad()`, a leaf, or `retain_grads`."""
@@ -149,7 +152,7 @@ class Backward:
                     self.results[node, index] = assign(gradient)._settled()
             elif isinstance(node, AccumulationNode):
                 leaf = node.leaf()
-                if leaf is not None and not leaf.stop_gradient:
+                if leaf is not None and leaf._edge is not None:
                     _accumulate(leaf, gradient, may_keep=True)
                     if installed:
                         notify("accumulated", leaf, gradient)

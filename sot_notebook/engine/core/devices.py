@@ -1,6 +1,5 @@
 """Where tensors live, and where new ones are made."""
 
-import copy
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -82,7 +81,7 @@ def placed(op: Op, device: Device) -> Op:
 
 @cache
 def _on_gpu(op: Op) -> Op:
-    alias = copy.copy(op)
+    alias = op.named(op.name)
     alias.on_gpu = True
     return alias
 

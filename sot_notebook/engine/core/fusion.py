@@ -177,7 +177,7 @@ def _device(op: Op, inputs: Sequence[Tensor], dtype: DType) -> Device | None:
         if tensor.place is GPU:
             break
     else:
-        return None if op.float32_kernel and dtype is not float32 else "cpu"
+        return None if op.curve and dtype is not float32 else "cpu"
     is_there = all(t.place is GPU or (t.ndim == 0 and t._edge is None) for t in inputs)
     return "cuda" if is_there and not flags.value("check_cuda_error") else None
 

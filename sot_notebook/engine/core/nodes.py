@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from sys import _getframe
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from sot_notebook.engine.core.state import UNLISTED, LayerChain, state
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.ops.table import Op, Plan, Shape
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.trace.stacks import RawStack, capture
 
 if TYPE_CHECKING:
     from sot_notebook.engine.core.tensor import Tensor
@@ -21,6 +22,8 @@ Gradients: TypeAlias = Sequence["Tensor | None"]
 Hook: TypeAlias = Callable[["Tensor"], "Tensor | None"]
 Phase: TypeAlias = Literal["hook", "derivative", "PyLayer", "accumulation", "stale", "freed"]
 Mismatch: TypeAlias = Literal["count", "shape", ""]
+
+_new = object.__new__
 
 tick = itertools.count(1).__next__
 """Orders nodes and in-place writes. Edges always lead to an earlier node, and a saved tensor is
@@ -116,37 +119,17 @@ class AccumulationNode(GradNode):
 
 
 class OpNode(GradNode):
-    """The derivative of one primitive."""
+    """The derivative of one primitive. `record` makes it."""
 
-    journal: dict[str, Any] | None = UNLISTED
+    op: Op
+    plan: Plan
+    attrs: Mapping[str, Any]
+    operands: Sequence[Tensor | None]
+    """The inputs, with None for those that no derivative needs."""
     result: Tensor | None = None
     """The output, if saved. It has no edge, so that node and tensor form no cycle."""
     shapes: Sequence[Shape] = ()
-
-    def __init__(
-        self,
-        op: Op,
-        plan: Plan,
-        inputs: Sequence[Tensor],
-        attrs: Mapping[str, Any],
-        output: Tensor,
-        shape: Shape,
-        edges: Sequence[Edge | None],
-        stack: RawStack,
-    ) -> None:
-        # Every op pays for this, so it does not go through the general constructor.
-        self.edges = edges
-        self.outputs = ((shape, output._dtype),)
-        self.stack = stack
-        self.layers = state.layers
-        self.sequence = tick()
-        self.op = op
-        self.attrs = attrs
-        self.operands: Sequence[Tensor | None] = inputs if plan.saves_all else plan.pick(inputs)
-        if plan.saves_output:
-            self.result = output._alias()
-        if plan.keeps_shapes:
-            self.shapes = [operand._shape for operand in inputs]
+    journal: dict[str, Any] | None = UNLISTED
 
     def name(self) -> str:
         return f"{self.unique_name or self.op.name.title().replace('_', '')}GradNode"
@@ -170,30 +153,56 @@ class OpNode(GradNode):
 
     def derive(self, received: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
         produced: list[Tensor | None] = [None] * len(wanted)
-        for position, edge in enumerate(wanted):
-            if edge is not None:
-                derivative = self.op.derivatives[self.op.input_name(position)]
-                needed = [self._supply(need, position) for need in derivative.needs]
-                produced[position] = derivative.function(received[0], *needed)
+        for position, function, needs in self.plan.derivatives:
+            if wanted[position] is None:
+                continue
+            arguments: list[Any] = [received[0]]
+            for source, key in needs:
+                if source == "input":
+                    arguments.append(self.operands[key])
+                elif source == "attribute":
+                    arguments.append(self.attrs[key])
+                elif source == "shape":
+                    arguments.append(self.shapes[key])
+                else:
+                    arguments.append(key if source == "position" else self._output())
+            produced[position] = function(*arguments)
         return produced
 
-    def _supply(self, need: str, position: int) -> object:
-        op = self.op
-        if need in self.attrs:
-            return self.attrs[need]
-        if need in op.inputs:
-            index = op.inputs.index(need)
-            rest = op.variadic and index == len(op.inputs) - 1
-            return tuple(self.operands[index:]) if rest else self.operands[index]
-        if need == "out":
-            assert self.result is not None
-            return self.result._alias((self, 0)) if state.grad_enabled else self.result
-        if need == "position":
-            return position - len(op.inputs) + 1
-        return self.shapes[op.inputs.index(need.removesuffix("_shape"))]
+    def _output(self) -> Tensor:
+        assert self.result is not None
+        return self.result._alias((self, 0)) if state.grad_enabled else self.result
 
     def release(self) -> None:
         self.operands, self.result = (), None
+
+
+def record(
+    op: Op,
+    plan: Plan,
+    inputs: Sequence[Tensor],
+    attrs: Mapping[str, Any],
+    output: Tensor,
+    shape: Shape,
+    edges: Sequence[Edge | None],
+) -> OpNode:
+    """Put `output` in the graph. Every op pays for this, and a constructor is dearer to call."""
+    node = _new(OpNode)
+    node.edges = edges
+    node.outputs = ((shape, output._dtype),)
+    node.stack = capture(_getframe(2))
+    node.layers = state.layers
+    node.sequence = tick()
+    node.op = op
+    node.plan = plan
+    node.attrs = attrs
+    node.operands = inputs if plan.saves_all else plan.pick(inputs)
+    if plan.saves_output:
+        node.result = output._alias()
+    if plan.keeps_shapes:
+        node.shapes = [operand._shape for operand in inputs]
+    output._edge = node, 0
+    return node
 
 
 def reachable(roots: Iterable[GradNode], since: int = 0) -> list[GradNode]:

@@ -123,7 +123,8 @@ class Tensor(Lacking):
 
     @property
     def ndim(self) -> int:
-        return len(self._array.shape)
+        count: int = self._array.ndim
+        return count
 
     @property
     def size(self) -> int:
@@ -278,7 +279,7 @@ class Tensor(Lacking):
 
     def _read(self) -> Array:
         """The elements on the host, for the engine's own use: no cut is reported."""
-        return self._array if self.place is CPU else backend().download(self._array)
+        return self._array if type(self._array) is np.ndarray else backend().download(self._array)
 
     def _duplicate(self) -> Tensor:
         """A copy on the same device, made by no op and outside the graph."""

@@ -3,7 +3,8 @@
 import math
 from typing import Any, Protocol
 
-from sot_notebook.engine.core.dispatch import apply, common_dtype
+from sot_notebook.engine.core.dispatch import common_dtype
+from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.core.state import graph_op
 from sot_notebook.engine.core.tensor import Operand, Tensor
 from sot_notebook.engine.functions.arguments import Name, method, number, renamed
@@ -24,28 +25,28 @@ class Binary(Protocol):
 
 def _unary(op: Op) -> Unary:
     def function(x: Tensor, name: Name = None) -> Tensor:
-        return apply(op, x)
+        return op(x)
 
     return method(renamed(op.name, function))
 
 
 def _rounding(op: Op) -> Unary:
     def function(x: Tensor, name: Name = None) -> Tensor:
-        return apply(op if x.dtype.is_floating else arithmetic.assign, x)
+        return op(x) if x.dtype.is_floating else arithmetic.assign(x)
 
     return method(renamed(op.name, function))
 
 
 def _binary(op: Op, title: str = "") -> Binary:
     def function(x: Tensor, y: Operand, name: Name = None) -> Tensor:
-        return apply(op, x, as_operand(y, x) if isinstance(x, Tensor) else y)
+        return op(x, as_operand(y, x) if isinstance(x, Tensor) else y)
 
     return method(renamed(title or op.name, function))
 
 
 def _logical(title: str, op: Op) -> Binary:
     def function(x: Tensor, y: Operand, name: Name = None) -> Tensor:
-        return apply(op, cast(x, bool_), cast(as_operand(y, x), bool_))
+        return op(cast(x, bool_), cast(as_operand(y, x), bool_))
 
     return method(renamed(title, function))
 
@@ -67,7 +68,6 @@ acos = _unary(unary.acos)
 atan = _unary(unary.atan)
 sinh = _unary(unary.sinh)
 cosh = _unary(unary.cosh)
-tanh = _unary(unary.tanh)
 asinh = _unary(unary.asinh)
 acosh = _unary(unary.acosh)
 atanh = _unary(unary.atanh)
@@ -110,6 +110,15 @@ logical_xor = _logical("logical_xor", logic.bitwise_xor)
 
 _square = arithmetic.pow_.named("square")
 _masked_fill = arithmetic.where.named("masked_fill")
+_bulk_tanh = unary.bulk_tanh.named("tanh")
+_BULK = 1 << 17
+
+
+@method
+def tanh(x: Tensor, name: Name = None) -> Tensor:
+    if isinstance(x, Tensor) and x._dtype is float32 and math.prod(x._shape) >= _BULK:
+        return fused(_bulk_tanh, x)
+    return unary.tanh(x)
 
 
 @method

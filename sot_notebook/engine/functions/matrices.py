@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from sot_notebook.engine.core.dispatch import apply
 from sot_notebook.engine.core.state import graph_op
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.functions.arguments import Axes, Name, axes_of, axis_of, integers, method
@@ -19,7 +18,7 @@ def matmul(
     x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False, name: Name = None
 ) -> Tensor:
     if not isinstance(x, Tensor) or not isinstance(y, Tensor) or (x.ndim > 1 and y.ndim > 1):
-        return apply(product, x, y, transpose_x=transpose_x, transpose_y=transpose_y)
+        return product(x, y, transpose_x=transpose_x, transpose_y=transpose_y)
     if not x.ndim or not y.ndim:
         raise ValueError(f"matmul({describe(x)}, {describe(y)}): both need at least one axis")
     if x.ndim == 1:

@@ -5,16 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from sot_notebook.engine.core.dispatch import apply, with_shortcut
+from sot_notebook.engine.core.dispatch import apply
+from sot_notebook.engine.core.shortcuts import of_two, shortcut
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import method, renamed
 from sot_notebook.engine.functions.creation import as_operand, cast, dtype_or_default
 from sot_notebook.engine.ops import arithmetic, logic
-from sot_notebook.engine.ops.arithmetic import scale
+from sot_notebook.engine.ops.creation import full
 from sot_notebook.engine.ops.table import Op
 
 _NUMBERS = float, int, np.floating, np.integer
 _OPERANDS = float, int, np.generic, np.ndarray, list, tuple
+_full = shortcut(full)
+_add = shortcut(arithmetic.add_number)
+_subtract = shortcut(arithmetic.subtract_number)
+_multiply = shortcut(arithmetic.multiply_by_number)
 
 
 def _operator(
@@ -24,35 +29,39 @@ def _operator(
     *,
     reflected: bool = False,
 ) -> None:
-    """`with_number` is the shortcut for a floating tensor and a number."""
+    """`with_number` is the op for a floating tensor and a number, if that has its own."""
+    with_tensor = shortcut(op)
 
     def operate(x: Tensor, y: Any) -> Any:
-        if not isinstance(y, Tensor):
-            if with_number is not None and isinstance(y, _NUMBERS) and x._dtype.is_floating:
+        if isinstance(y, Tensor):
+            return apply(op, y, x) if reflected else apply(op, x, y)
+        if isinstance(y, _NUMBERS) and x._dtype.is_floating:
+            if with_number is not None:
                 return with_number(x, float(y))
-            if not isinstance(y, _OPERANDS):
-                return NotImplemented
+            y = _full(shape=(), value=float(y), dtype=x._dtype)
+        elif isinstance(y, _OPERANDS):
             y = as_operand(y, x)
-        return apply(op, y, x) if reflected else apply(op, x, y)
+        else:
+            return NotImplemented
+        return with_tensor(y, x) if reflected else with_tensor(x, y)
 
-    quick = name in ("add", "sub", "mul")
-    method(renamed(f"__{name}__", with_shortcut(op, operate) if quick else operate))
+    method(renamed(f"__{name}__", operate if reflected else of_two(op, operate)))
 
 
 def _plus(x: Tensor, y: float) -> Tensor:
-    return apply(scale, x, scale=1.0, bias=y)
+    return _add(x, scale=1.0, bias=y)
 
 
 def _minus(x: Tensor, y: float) -> Tensor:
-    return apply(scale, x, scale=1.0, bias=-y)
+    return _subtract(x, scale=1.0, bias=-y)
 
 
 def _taken_from(x: Tensor, y: float) -> Tensor:
-    return apply(scale, x, scale=-1.0, bias=y)
+    return _subtract(x, scale=-1.0, bias=y)
 
 
 def _times(x: Tensor, y: float) -> Tensor:
-    return apply(scale, x, scale=y, bias=0.0)
+    return _multiply(x, scale=y, bias=0.0)
 
 
 _operator("add", arithmetic.add, _plus)
@@ -62,7 +71,7 @@ _operator("rsub", arithmetic.subtract, _taken_from, reflected=True)
 _operator("mul", arithmetic.multiply, _times)
 _operator("rmul", arithmetic.multiply, _times, reflected=True)
 _operator("rtruediv", arithmetic.divide, reflected=True)
-_operator("pow", arithmetic.elementwise_pow, lambda x, y: apply(arithmetic.pow_, x, exponent=y))
+_operator("pow", arithmetic.elementwise_pow, lambda x, y: arithmetic.pow_(x, exponent=y))
 _operator("rpow", arithmetic.elementwise_pow, reflected=True)
 for _name, _op in {
     "floordiv": arithmetic.floor_divide,
@@ -85,13 +94,13 @@ def _divided(x: Tensor, y: Any) -> Any:
     if isinstance(y, _NUMBERS):
         # An integer tensor is converted first: 256 must be able to divide a uint8.
         x = x if x._dtype.is_floating else cast(x, dtype_or_default(None))
-        return apply(arithmetic.div_scale, x, divisor=float(y))
+        return arithmetic.div_scale(x, divisor=float(y))
     if not isinstance(y, (Tensor, *_OPERANDS)):
         return NotImplemented
     return apply(arithmetic.divide, x, as_operand(y, x))
 
 
-method(renamed("__truediv__", with_shortcut(arithmetic.divide, _divided)))
+method(renamed("__truediv__", of_two(arithmetic.divide, _divided)))
 
 
 @method
@@ -111,4 +120,4 @@ def __abs__(x: Tensor) -> Tensor:
 
 @method
 def __invert__(x: Tensor) -> Tensor:
-    return apply(logic.bitwise_not, x)
+    return logic.bitwise_not(x)

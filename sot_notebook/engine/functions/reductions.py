@@ -26,7 +26,9 @@ def sum(
     keepdim: bool = False,
     name: Name = None,
 ) -> Tensor:
-    return _converted(_reduce(reductions.sum_, _converted(x, dtype), axis, keepdim), dtype)
+    if dtype is not None:
+        return cast(sum(cast(x, dtype), axis, keepdim=keepdim), dtype)
+    return reductions.sum_(x, axes=axes_of("sum", x, axis), keepdim=keepdim)
 
 
 @method

@@ -11,6 +11,7 @@ from typing import Literal, Protocol, TypeAlias
 from sot_notebook.engine.core.devices import backend
 from sot_notebook.engine.kernels.layouts import Layout
 from sot_notebook.engine.kernels.scalar import Builder, Expression, Value
+from sot_notebook.engine.kernels.terms import Term
 from sot_notebook.engine.ops.dtypes import DType, float32
 from sot_notebook.engine.ops.table import QUIET, Array, Op, Shape
 
@@ -22,7 +23,7 @@ Journal: TypeAlias = dict[str, tuple[str, Device]]
 """The name and device of each kernel that has run for some piece of code, by its source."""
 
 # Work is counted in passes over an element. It is never timed, so every run compiles the same.
-WORK_BEFORE_ANY = 1 << 27
+WORK_BEFORE_ANY = 1 << 29
 """Importing numba takes a second or two, which a short program would not win back."""
 WORK_BEFORE_EACH = 1 << 24
 
@@ -115,8 +116,8 @@ class Recipe:
             op, reads, fixed, dtype = entry
             inputs = [values[read] for read in reads]
             attrs = {name: take(Layout.NUMBER, dtype) if to is None else to for name, to in fixed}
-            if self.device == "cpu" and dtype is float32 and op.float32_kernel:
-                value = builder.compute(op.float32_kernel, dtype, x=inputs[0])
+            if self.device == "cpu" and dtype is float32 and op.curve:
+                value = op.curve(Term(builder, inputs[0])).value
             else:
                 value = builder.apply(op, inputs, attrs, dtype)
             if self.device == "cuda" and dtype.is_floating:

@@ -20,4 +20,4 @@ def bookkeeping() -> Iterator[None]:
 
 def widened(x: Tensor) -> Tensor:
     """`x` in at least float32."""
-    return x.astype("float32") if x.dtype.is_half else x
+    return x.astype("float32") if x._dtype.is_half else x

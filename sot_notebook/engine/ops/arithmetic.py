@@ -8,7 +8,7 @@ import numpy as np
 
 from sot_notebook.engine.ops.creation import constant
 from sot_notebook.engine.ops.dtypes import DType
-from sot_notebook.engine.ops.table import Array, elementwise, floating
+from sot_notebook.engine.ops.table import Array, binary, elementwise, floating
 
 if TYPE_CHECKING:
     from sot_notebook.engine.core.tensor import Tensor
@@ -24,14 +24,8 @@ def cast(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype.numpy)
 
 
-@elementwise(kernel="{x} + {y}")
-def add(x: Array, y: Array) -> Array:
-    return x + y
-
-
-@elementwise(kernel="{x} - {y}")
-def subtract(x: Array, y: Array) -> Array:
-    return x - y
+add = binary("add", np.add, kernel="{x} + {y}")
+subtract = binary("subtract", np.subtract, kernel="{x} - {y}")
 
 
 @elementwise(kernel="{x} % {y}", fuses=False)
@@ -82,6 +76,10 @@ def scale_grad(grad: Tensor, scale: float) -> Tensor:
     return grad if scale == 1 else grad * scale
 
 
+# Arithmetic with a number is all `scale`, as in Paddle. These tell which of it the user wrote.
+add_number, subtract_number, multiply_by_number = (scale.named("scale") for _ in range(3))
+
+
 @elementwise(kernel="{x} / {divisor}", result=floating)
 def div_scale(x: Array, *, divisor: float) -> Array:
     return x / divisor
@@ -92,9 +90,7 @@ def div_scale_grad(grad: Tensor, divisor: float) -> Tensor:
     return grad / divisor
 
 
-@elementwise(kernel="{x} * {y}")
-def multiply(x: Array, y: Array) -> Array:
-    return x * y
+multiply = binary("multiply", np.multiply, kernel="{x} * {y}")
 
 
 @multiply.derivative("x")
@@ -107,9 +103,7 @@ def multiply_right_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * x
 
 
-@elementwise(kernel="{x} / {y}", result=floating)
-def divide(x: Array, y: Array) -> Array:
-    return x / y
+divide = binary("divide", np.divide, kernel="{x} / {y}", result=floating)
 
 
 @divide.derivative("x")

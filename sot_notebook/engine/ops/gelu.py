@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.ops.curves import LOG2_E, exp2, in_blocks, polynomial
 from sot_notebook.engine.ops.table import Array, elementwise, floating
 
 if TYPE_CHECKING:
@@ -26,13 +26,12 @@ _FITTED = (
     1.75617124e-9,
 )
 _DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
-_BLOCK = 1 << 15
 _CDF = "0.5 * (1 + math.erf({x} * 0.7071067811865476))"
 
 
 @elementwise(kernel=f"{{x}} * {_CDF}", result=floating)
 def gelu(x: Array) -> Array:
-    return _in_blocks(lambda block: block * _cdf(block), x)
+    return in_blocks(_gelu, x)
 
 
 @gelu.derivative("x")
@@ -42,7 +41,7 @@ def gelu_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @elementwise(kernel=f"{_CDF} + {{x}} * math.exp(-0.5 * {{x}} * {{x}}) * {_DENSITY_AT_ZERO}")
 def gelu_slope(x: Array) -> Array:
-    return _in_blocks(_slope, x)
+    return in_blocks(_slope, x)
 
 
 @gelu_slope.derivative("x")
@@ -55,7 +54,7 @@ def gelu_slope_grad(grad: Tensor, x: Tensor) -> Tensor:
     result=floating,
 )
 def gelu_tanh(x: Array) -> Array:
-    return _in_blocks(lambda block: block * _tanh_curve(block, _APPROXIMATE), x)
+    return in_blocks(_gelu_tanh, x)
 
 
 @gelu_tanh.derivative("x")
@@ -68,26 +67,16 @@ def gelu_tanh_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (1 + curve + x * (1 - curve * curve) * (square * (3 * cubic) + linear)) * 0.5
 
 
-def _spelled_curve(coefficients: tuple[float, ...]) -> str:
-    """`_tanh_curve`, as a kernel."""
-    total = repr(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = f"({total} * ({{x}} * {{x}}) + {coefficient!r})"
-    return f"((math.tanh({total} * {{x}}) + 1) * 0.5)"
+def _gelu(x: Array) -> Array:
+    return x * _cdf(x)
 
 
-gelu.float32_kernel = f"{{x}} * {_spelled_curve(_FITTED)}"
-gelu_tanh.float32_kernel = f"{{x}} * {_spelled_curve(_APPROXIMATE)}"
-gelu_slope.float32_kernel = (
-    f"math.exp({{x}} * {{x}} * -0.5) * {{x}} * {_DENSITY_AT_ZERO!r} + {_spelled_curve(_FITTED)}"
-)
-gelu.passes, gelu_tanh.passes, gelu_slope.passes = 18, 8, 23
+def _gelu_tanh(x: Array) -> Array:
+    return x * _tanh_curve(x, _APPROXIMATE)
 
 
 def _slope(x: Array) -> Array:
-    result = x * x
-    result *= -0.5
-    np.exp(result, out=result)
+    result = exp2(x * x * (-0.5 * LOG2_E)) if x.dtype == np.float32 else np.exp(x * x * -0.5)
     result *= x
     result *= _DENSITY_AT_ZERO
     result += _cdf(x)
@@ -101,23 +90,14 @@ def _cdf(x: Array) -> Array:
 
 
 def _tanh_curve(x: Array, coefficients: tuple[float, ...]) -> Array:
-    square = x * x
-    result = square * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        result += coefficient
-        result *= square
-    result += coefficients[0]
-    result *= x
-    np.tanh(result, out=result)
-    result += 1
-    result *= 0.5
-    return result
+    """(1 + tanh(u)) / 2, which is 1 / (1 + exp(-2u))."""
+    exponent = polynomial(x * x, [-2 * LOG2_E * each for each in coefficients])
+    exponent *= x
+    odds = exp2(exponent) if x.dtype == np.float32 else np.exp2(exponent)
+    odds += 1
+    return 1 / odds
 
 
-def _in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
-    """Apply a function of many passes to pieces that stay in the processor's cache."""
-    flat = x.reshape(-1)
-    result = np.empty_like(flat)
-    for start in range(0, flat.size, _BLOCK):
-        result[start : start + _BLOCK] = function(flat[start : start + _BLOCK])
-    return result.reshape(x.shape)
+gelu.curve, gelu.passes = _gelu, 36
+gelu_tanh.curve, gelu_tanh.passes = _gelu_tanh, 26
+gelu_slope.curve, gelu_slope.passes = _slope, 58

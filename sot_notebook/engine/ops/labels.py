@@ -37,6 +37,8 @@ def one_hot(labels: Array, *, classes: int, ignored: int | None) -> Array:
 @primitive("gather")
 def nll_loss(x: Array, labels: Array, *, ignored: int) -> Array:
     """Minus the labelled entry of each row of a matrix; zero for the `ignored` label."""
+    if _all_count(labels, x.shape[1], ignored):
+        return -x[np.arange(len(x)), labels]
     kept = labels != ignored
     return np.where(kept, -x[np.arange(len(x)), _checked(labels * kept, x.shape[1])], 0)
 
@@ -59,7 +61,11 @@ def cross_entropy_grad(grad: Tensor, x: Tensor, labels: Tensor, ignored: int) ->
 @primitive("reduction")
 def cross_entropy_slope(x: Array, labels: Array, *, ignored: int) -> Array:
     """The softmax less one at each label; zero in the rows of the `ignored` label."""
-    slope, kept = softmax.forward(x, axis=1), labels != ignored
+    slope = softmax.forward(x, axis=1)
+    if _all_count(labels, x.shape[1], ignored):
+        slope[np.arange(len(x)), labels] -= 1
+        return slope
+    kept = labels != ignored
     slope[np.arange(len(x)), labels * kept] -= 1
     slope[~kept] = 0
     return slope
@@ -72,6 +78,13 @@ def cross_entropy_slope_grad(grad: Tensor, x: Tensor, labels: Tensor, ignored: i
 
 def _column(vector: Tensor) -> Tensor:
     return reshape(vector, shape=(vector.shape[0], 1))
+
+
+def _all_count(labels: Array, count: int, ignored: int) -> bool:
+    """A quick test for the usual batch, in which no label is out of range or ignored."""
+    if labels.dtype != np.int64 or 0 <= ignored < count:
+        return False
+    return bool(np.maximum.reduce(labels.view(np.uint64), None, initial=0) < count)
 
 
 def _checked(labels: Array, count: int) -> Array:

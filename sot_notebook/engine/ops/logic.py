@@ -2,37 +2,14 @@
 
 import numpy as np
 
-from sot_notebook.engine.ops.table import Array, boolean, elementwise
+from sot_notebook.engine.ops.table import Array, binary, boolean, elementwise
 
-
-@elementwise(kernel="{x} == {y}", result=boolean)
-def equal(x: Array, y: Array) -> Array:
-    return np.equal(x, y)
-
-
-@elementwise(kernel="{x} != {y}", result=boolean)
-def not_equal(x: Array, y: Array) -> Array:
-    return np.not_equal(x, y)
-
-
-@elementwise(kernel="{x} < {y}", result=boolean)
-def less_than(x: Array, y: Array) -> Array:
-    return np.less(x, y)
-
-
-@elementwise(kernel="{x} <= {y}", result=boolean)
-def less_equal(x: Array, y: Array) -> Array:
-    return np.less_equal(x, y)
-
-
-@elementwise(kernel="{x} > {y}", result=boolean)
-def greater_than(x: Array, y: Array) -> Array:
-    return np.greater(x, y)
-
-
-@elementwise(kernel="{x} >= {y}", result=boolean)
-def greater_equal(x: Array, y: Array) -> Array:
-    return np.greater_equal(x, y)
+equal = binary("equal", np.equal, kernel="{x} == {y}", result=boolean)
+not_equal = binary("not_equal", np.not_equal, kernel="{x} != {y}", result=boolean)
+less_than = binary("less_than", np.less, kernel="{x} < {y}", result=boolean)
+less_equal = binary("less_equal", np.less_equal, kernel="{x} <= {y}", result=boolean)
+greater_than = binary("greater_than", np.greater, kernel="{x} > {y}", result=boolean)
+greater_equal = binary("greater_equal", np.greater_equal, kernel="{x} >= {y}", result=boolean)
 
 
 @elementwise(kernel="math.isnan({x})", result=boolean)

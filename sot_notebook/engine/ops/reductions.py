@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 PIECE = 256
 """A sum of all elements adds up the sums of runs this long, as a fused kernel's threads do."""
+_add_up: Callable[..., Array] = np.add.reduce
 
 
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
@@ -28,8 +30,8 @@ def _aligned(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
 
 
 def _float_sum(x: Array, axes: Shape, keepdim: bool) -> Array:
-    if len(axes) < x.ndim or x.size <= PIECE or not x.flags.c_contiguous:
-        return x.sum(axes, keepdims=keepdim)
+    if x.size <= PIECE or len(axes) < x.ndim or not x.flags.c_contiguous:
+        return _add_up(x, axes, None, None, keepdim)
     whole, flat = x.size // PIECE, x.reshape(-1)
     sums = flat[: whole * PIECE].reshape(whole, PIECE).sum(1)
     if x.size % PIECE:
@@ -139,6 +141,7 @@ def sum_to(grad: Tensor, shape: Shape) -> Tensor:
     if extra < 0:
         # An assigned value may have leading axes of size 1 that its destination lacks.
         return reshape(sum_to(grad, shape[-extra:]), shape=shape)
+    if 1 not in shape:
+        return sum_(grad, axes=tuple(range(extra)), keepdim=False)
     stretched = [extra + axis for axis, size in enumerate(shape) if size == 1]
-    total = sum_(grad, axes=(*range(extra), *stretched), keepdim=False)
-    return reshape(total, shape=shape) if stretched else total
+    return reshape(sum_(grad, axes=(*range(extra), *stretched), keepdim=False), shape=shape)

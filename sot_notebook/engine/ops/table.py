@@ -69,30 +69,42 @@ class Derivative:
     """Its parameters after `grad`."""
 
 
+Need: TypeAlias = tuple[Literal["input", "attribute", "shape", "position", "out"], Any]
+"""Where a GradNode finds an argument for a derivative, and its index or name there."""
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """What a GradNode must keep, given which inputs want a gradient."""
+    """What a GradNode must keep and call, given which inputs want a gradient."""
 
+    derivatives: tuple[tuple[int, Callable[..., Tensor], tuple[Need, ...]], ...]
+    """Each with the position of its input."""
     blocked: tuple[int, ...]
     """The inputs that want a gradient but have no derivative."""
-    saved: tuple[bool, ...]
+    saved: tuple[int, ...]
     saves_all: bool
     saves_output: bool
     keeps_shapes: bool
 
     def pick(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
-        return [inputs[position] if kept else None for position, kept in enumerate(self.saved)]
+        picked: list[Tensor | None] = [None] * len(inputs)
+        for position in self.saved:
+            picked[position] = inputs[position]
+        return picked
 
 
 class Op:
     """A primitive. Call it with tensors."""
 
-    __call__: ClassVar[Callable[..., Tensor]]
-    """Supplied by `dispatch`, so that derivatives can call ops and this package needs no Tensor."""
+    # As a slot, `__call__` can differ from one op to the next.
+    __slots__ = ("__call__", "__dict__")
+    __call__: Callable[..., Tensor]
+    make_call: ClassVar[Callable[[Op], Callable[..., Tensor]]]
+    """Supplied by `core`, so that derivatives can call ops and this package needs no Tensor."""
     on_gpu = False
     """Whether it runs on the GPU even when no input is there."""
-    float32_kernel = ""
-    """Where the NumPy form is another formula than `kernel`: that one, rounding for rounding."""
+    curve: Callable[[Array], Array] | None = None
+    """Where the NumPy form for float32 is not `kernel` but one made of `curves`: that function."""
     passes = 1
     """About how many times the NumPy form goes over its elements."""
 
@@ -125,16 +137,22 @@ class Op:
         self.attributes = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
         self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.derivatives: dict[str, Derivative] = {}
-        self.plans: dict[int, Plan | None] = {}
+        self._plans: dict[tuple[bool, ...], Plan | None] = {}
+        self.__call__ = self._first_call
         OPS[self.name] = self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
+    def _first_call(self, /, *inputs: Tensor, **attrs: Any) -> Tensor:
+        """By now, all the derivatives have been declared."""
+        self.__call__ = self.make_call()
+        return self(*inputs, **attrs)
+
     def named(self, name: str) -> Op:
         """The same primitive under the name that Paddle gives one use of it."""
         alias = copy.copy(self)
-        alias.name = name
+        alias.name, alias.__call__ = name, alias._first_call
         return alias
 
     def derivative(self, of: str) -> Callable[[_Function], _Function]:
@@ -154,20 +172,44 @@ class Op:
     def input_name(self, position: int) -> str:
         return self.inputs[position if position < len(self.inputs) else -1]
 
-    def plan(self, wanted: int) -> Plan | None:
-        """`wanted` is a 1 followed by one bit per input. None when no gradient can flow."""
-        names = [self.input_name(position) for position in range(wanted.bit_length() - 1)]
-        wanting = [position for position, bit in enumerate(f"{wanted:b}"[1:]) if bit == "1"]
-        blocked = tuple(position for position in wanting if names[position] not in self.derivatives)
-        used = [
-            self.derivatives[names[position]] for position in wanting if position not in blocked
-        ]
-        needs = {need for derivative in used for need in derivative.needs}
-        saved = tuple(name in needs for name in names)
-        shapes = any(f"{name}_shape" in needs for name in names)
-        plan = Plan(blocked, saved, all(saved), "out" in needs, shapes) if used else None
-        self.plans[wanted] = plan
-        return plan
+    def plan(self, *wanted: bool) -> Plan | None:
+        """`wanted` says of each input whether it wants a gradient. None when none can flow."""
+        if wanted not in self._plans:
+            self._plans[wanted] = self._make_plan(wanted)
+        return self._plans[wanted]
+
+    def _make_plan(self, wanted: Sequence[bool]) -> Plan | None:
+        names = [self.input_name(position) for position in range(len(wanted))]
+        wanting = [position for position, wants in enumerate(wanted) if wants]
+        used = {at: self.derivatives[names[at]] for at in wanting if names[at] in self.derivatives}
+        if not used:
+            return None
+        needs = {need for derivative in used.values() for need in derivative.needs}
+        saved = tuple(position for position, name in enumerate(names) if name in needs)
+        return Plan(
+            derivatives=tuple(
+                (at, each.function, tuple(self._locate(need, at) for need in each.needs))
+                for at, each in used.items()
+            ),
+            blocked=tuple(position for position in wanting if position not in used),
+            saved=saved,
+            saves_all=len(saved) == len(names),
+            saves_output="out" in needs,
+            keeps_shapes=any(f"{name}_shape" in needs for name in names),
+        )
+
+    def _locate(self, need: str, position: int) -> Need:
+        last = len(self.inputs) - 1
+        if need in self.attributes:
+            return "attribute", need
+        if need in self.inputs:
+            index = self.inputs.index(need)
+            return "input", slice(last, None) if self.variadic and index == last else index
+        if need == "position":
+            return "position", position - last
+        if need == "out":
+            return "out", None
+        return "shape", self.inputs.index(need.removesuffix("_shape"))
 
 
 def primitive(
@@ -193,3 +235,14 @@ def elementwise(
     return lambda forward: Op(
         forward, "elementwise", kernel=kernel, result=result, widens=widens, fuses=fuses
     )
+
+
+def binary(name: str, ufunc: np.ufunc, kernel: str, result: Callable[[DType], DType] = same) -> Op:
+    """Declare an elementwise op on `x` and `y` that NumPy has, with no Python call in between."""
+
+    def signature(x: Array, y: Array) -> Array: ...
+
+    signature.__name__ = name
+    op = elementwise(kernel, result)(signature)
+    op.forward = ufunc
+    return op

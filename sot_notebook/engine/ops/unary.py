@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.ops import curves
 from sot_notebook.engine.ops.table import Array, elementwise, floating
 
 if TYPE_CHECKING:
@@ -188,7 +189,17 @@ def tanh(x: Array) -> Array:
     return np.tanh(x)
 
 
+@elementwise(kernel="math.tanh({x})", result=floating)
+def bulk_tanh(x: Array) -> Array:
+    """For large tensors: slower than NumPy's until it has a kernel, and then much faster."""
+    return curves.in_blocks(curves.tanh, x) if x.dtype == np.float32 else np.tanh(x)
+
+
+bulk_tanh.curve, bulk_tanh.passes = curves.tanh, 24
+
+
 @tanh.derivative("x")
+@bulk_tanh.derivative("x")
 def tanh_grad(grad: Tensor, out: Tensor) -> Tensor:
     return grad * (1 - out * out)
 

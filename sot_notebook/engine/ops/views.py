@@ -44,6 +44,9 @@ def transpose_grad(grad: Tensor, perm: Shape) -> Tensor:
 @primitive("view")
 def broadcast(x: Array, *, shape: Shape) -> Array:
     """Its elements share memory, so it must not reach the user, who might write to it."""
+    if x.size == 1 and x.ndim <= len(shape):
+        # The gradient of every loss is such a one, and this is a tenth of the general call.
+        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
 

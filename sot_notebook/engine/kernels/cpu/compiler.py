@@ -69,6 +69,15 @@ def sqrt(typing: Any, value: Any) -> Any:
     return value(value), build
 
 
+def reinterpret(typing: Any, value: Any, kind: Any) -> Any:
+    """`reinterpret(x, int32)` has the bits of `x`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(kind.instance_type))
+
+    return kind.instance_type(value, kind), build
+
+
 def numpy_map(typing: Any, loop: Any, source: Any, target: Any, count: Any) -> Any:
     """Run the loop of a function of one argument."""
 
@@ -115,7 +124,10 @@ _NAMES: dict[str, Any] = {
     "__name__": __name__,
     "math": math,
     **{name: getattr(types, name) for name in TYPE_NAMES},
-    **{name: getattr(math, name) for name in ("isnan", "isinf", "isfinite")},
+    **{name: getattr(math, name) for name in ("isnan", "isinf", "isfinite", "copysign")},
     **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint")},
-    **{each.__name__: intrinsic(each) for each in (elements, scratch, sqrt, numpy_map, numpy_sum)},
+    **{
+        each.__name__: intrinsic(each)
+        for each in (elements, scratch, sqrt, reinterpret, numpy_map, numpy_sum)
+    },
 }

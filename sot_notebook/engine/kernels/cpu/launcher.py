@@ -22,6 +22,7 @@ WORK_PER_THREAD = 1 << 19
 """With less, waking a thread, and taking a core from BLAS's waiting ones, costs what it gains."""
 _WORK_OF_A_CALL = 3
 """Per element, where reading and writing it counts as one."""
+_STEPS_PER_WORK = 16
 
 
 class CpuKernel:
@@ -33,6 +34,7 @@ class CpuKernel:
         self._dtype = expression.outputs[0].dtype.numpy
         self._summed = summed
         self._work = 1 + _WORK_OF_A_CALL * (len(source.loops) - summed)
+        self._work += len(expression.steps) // _STEPS_PER_WORK
         numbers = layouts.count(Layout.NUMBER)
         self._pack_numbers = Struct(f"{numbers}d").pack
         self._pack_addresses = Struct(f"{len(layouts) - numbers + 1 + len(self._loops)}P").pack

@@ -1,7 +1,7 @@
 """NumPy's own vector loops, in a form that a kernel can call on a piece of its data.
 
-numba's `exp` and `tanh` do not vectorise, and a polynomial of ours would round differently from
-an eager op. Through these, a fused op has NumPy's speed and NumPy's bits, NaN and Inf included.
+numba's `exp` and `log` do not vectorise, and would round differently from an eager op.
+Through these, a fused op has NumPy's speed and NumPy's bits, NaN and Inf included.
 """
 
 import ctypes

@@ -1,8 +1,8 @@
 """Writes the CPU kernel for an expression.
 
-A kernel works through pieces of rows, each small enough to stay in the first-level cache. It
-loops over a piece once, and once more for each depth of calls to NumPy's loops. Arithmetic that
-two of those loops need is done in both, which is quicker than storing it.
+A kernel works through pieces of rows, each small enough to stay in the first-level cache. It goes
+over a piece in stages, one loop each, and keeps on the stack the values that a later stage needs.
+A stage ends where one of NumPy's loops has to be called, or where a chain of operations gets long.
 """
 
 import ast
@@ -16,6 +16,8 @@ from sot_notebook.engine.ops.dtypes import DType, bool_
 from sot_notebook.engine.ops.reductions import PIECE
 
 _INDEXES = {Layout.FULL: "start + i", Layout.ROW: "column + i"}
+_LONGEST_CHAIN = 8
+"""Each link waits for the one before. A processor overlaps elements only if chains are short."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +36,13 @@ class _Call:
     name: str
     function: str
     argument: str
-    dtype: DType
 
 
 def write(expression: Expression, layouts: Sequence[Layout], summed: bool) -> Source:
     """If `summed`, the result has one element per piece: the sum of its values."""
     (result,) = expression.outputs
     body = _Body(expression, layouts)
-    loops = [(call.function, call.dtype) for call in body.calls]
+    loops = [(call.function, body.dtypes[call.name]) for call in body.calls]
     arrays = [v for v, how in zip(expression.inputs, layouts, strict=True) if how != Layout.NUMBER]
     first_loop = len(arrays) + 1
 
@@ -50,23 +51,24 @@ def write(expression: Expression, layouts: Sequence[Layout], summed: bool) -> So
         for position, value in enumerate(arrays)
     ]
     setup.append(f"result = elements(addresses[{len(arrays)}], {_stored(result.dtype)})")
+    kept = body.kept() + [result.name] * summed
+    setup += (f"{name}_kept = scratch({_stored(body.dtypes[name])})" for name in kept)
     piece = list(_read_once(expression, layouts))
-    for depth in range(max(body.depths.values(), default=0)):
-        due = [call for call in body.calls if body.depths[call.name] == depth + 1]
-        piece += body.loop({f"{call.name}_in[i]": call.argument for call in due})
-        for call in due:
-            setup += (f"{call.name}_{end} = scratch({call.dtype.name})" for end in ("in", "out"))
-            loop = f"addresses[{first_loop + body.calls.index(call)}]"
-            piece.append(f"numpy_map({loop}, {call.name}_in, {call.name}_out, count)")
-    if summed:
-        setup.append(f"terms = scratch({result.dtype.name})")
-        piece += body.loop({"terms[i]": result.name})
-        piece.append(
-            f"result[piece] = numpy_sum(addresses[{first_loop + len(loops)}], terms, count)"
+    for stage in range(body.stage(result.name) + 1):
+        lines = body.loop(stage, kept)
+        if stage == body.stage(result.name) and not summed:
+            lines.append(f"result[start + i] = {result.name}")
+        if lines:
+            piece += "for i in range(count):", *(f"    {line}" for line in lines)
+        piece += (
+            f"numpy_map(addresses[{loop}], {call.argument}_kept, {call.name}_kept, count)"
+            for loop, call in enumerate(body.calls, first_loop)
+            if body.stage(call.argument) == stage
         )
+    if summed:
+        loop = first_loop + len(loops)
+        piece.append(f"result[piece] = numpy_sum(addresses[{loop}], {result.name}_kept, count)")
         loops.append(("add", result.dtype))
-    else:
-        piece += body.loop({"result[start + i]": result.name})
 
     lines = [
         "def kernel(addresses, numbers, width, first, last):",
@@ -99,16 +101,19 @@ def _read_once(expression: Expression, layouts: Sequence[Layout]) -> Iterator[st
 
 
 class _Body(ast.NodeTransformer):
-    """The expression's assignments, with the calls of NumPy's loops taken out of them."""
+    """The expression's assignments, sorted into stages, without the calls of NumPy's loops."""
 
     def __init__(self, expression: Expression, layouts: Sequence[Layout]) -> None:
         self.calls: list[_Call] = []
-        self.depths: dict[str, int] = {}
-        """How many calls, one after another, each value has to wait for."""
+        self.dtypes: dict[str, DType] = {}
+        self._loads = {
+            value.name: f"{value.name}_data[{_INDEXES[layout]}]"
+            for value, layout in zip(expression.inputs, layouts, strict=True)
+            if layout in _INDEXES
+        }
         self._assignments: dict[str, ast.expr] = {}
-        for value, layout in zip(expression.inputs, layouts, strict=True):
-            if layout in _INDEXES:
-                self._assign(value.name, _parse(f"{value.name}_data[{_INDEXES[layout]}]"))
+        self._depths: dict[str, int] = {}
+        """How many operations, one after another, each computed value has to wait for."""
         for step, line in zip(expression.steps, expression.lines(), strict=True):
             self._dtype = step.result.dtype
             self._assign(step.result.name, self.visit(_parse(line.partition(" = ")[2])))
@@ -119,27 +124,37 @@ class _Body(ast.NodeTransformer):
         if function not in FUNCTIONS:
             return node
         name = f"{function}_{len(self.calls)}"
-        call = _Call(name, function, f"{name}_of", self._dtype)
+        call = _Call(name, function, f"{name}_of")
         self.calls.append(call)
         self._assign(call.argument, node.args[0])
-        self._assign(name, _parse(f"{name}_out[i]"))
-        self.depths[name] = self.depths[call.argument] + 1
+        self.dtypes[name] = self._dtype
+        self._depths[name] = (self.stage(call.argument) + 1) * _LONGEST_CHAIN - 1
         return ast.Name(name)
 
     def _assign(self, name: str, value: ast.expr) -> None:
-        self._assignments[name] = value
-        self.depths[name] = max((self.depths.get(read, 0) for read in _names(value)), default=0)
+        self._assignments[name], self.dtypes[name] = value, self._dtype
+        self._depths[name] = max(self._depths.get(read, -1) for read in _names(value)) + 1
 
-    def loop(self, stores: dict[str, str]) -> list[str]:
-        """One loop over a piece, with just the assignments that `stores` needs."""
-        needed, lines = set(stores.values()), []
-        for name, value in reversed(self._assignments.items()):
-            if name in needed:
-                needed.update(_names(value))
-                lines.append(f"{name} = {ast.unparse(value)}")
-        lines.reverse()
-        lines += (f"{target} = {name}" for target, name in stores.items())
-        return ["for i in range(count):", *(f"    {line}" for line in lines)]
+    def stage(self, name: str) -> int:
+        return self._depths[name] // _LONGEST_CHAIN
+
+    def kept(self) -> list[str]:
+        """The values that outlive the loop which computes them."""
+        names = [call.argument for call in self.calls]
+        for name, value in self._assignments.items():
+            computed = (read for read in _names(value) if read in self._depths)
+            names += (read for read in computed if self.stage(read) < self.stage(name))
+        return list(dict.fromkeys(names))
+
+    def loop(self, stage: int, kept: Sequence[str]) -> list[str]:
+        due = {name: of for name, of in self._assignments.items() if self.stage(name) == stage}
+        reads = dict.fromkeys(read for of in due.values() for read in _names(of) if read not in due)
+        return [
+            *(f"{read} = {self._loads[read]}" for read in reads if read in self._loads),
+            *(f"{read} = {read}_kept[i]" for read in reads if read in kept),
+            *(f"{name} = {ast.unparse(value)}" for name, value in due.items()),
+            *(f"{name}_kept[i] = {name}" for name in due if name in kept),
+        ]
 
 
 def _parse(text: str) -> ast.expr:
