@@ -176,11 +176,12 @@ class Observation:
     def _completed(self, blank: _Run, build: Callable[[_Run], _Run]) -> _Run:
         faults: list[str] = []
         with contained(faults.append):
-            run = build(blank)
+            run: _Run = build(blank)
+            notes = [*run.notes, *self._notes, *doubts_about_lines(run)]
             # A real framework's translator is watched in every thread.
-            unseen = self._choice.threads and (run.producer == "engine" or type(run) is Diagnosis)
-            notes = *run.notes, *self._notes, *[_ONE_THREAD] * unseen, *doubts_about_lines(run)
-            return replace(run, notes=notes)
+            if self._choice.threads and (run.producer == "engine" or isinstance(run, Diagnosis)):
+                notes.append(_ONE_THREAD)
+            return replace(run, notes=tuple(notes))
         return replace(blank, notes=(f"This result was lost: making it raised {faults[0]}.",))
 
     def _translation(self, blank: Translation) -> Translation:

@@ -38,7 +38,7 @@ def passes(test, wrap):
     return None if result.skipped else result.wasSuccessful()
 
 
-def test_cpython_tests_pass_translated(capsys):
+def test_cpython_tests_pass_translated(capsys, quick_collections):
     pytest.importorskip("test.test_exceptions", reason="this Python ships no test package")
     modules = [importlib.import_module(f"test.{name}") for name in MODULES]
     suites = map(unittest.defaultTestLoader.loadTestsFromModule, modules)

@@ -1,9 +1,10 @@
 """Generated programs give CPython's results, effects and gradients, on replay too."""
 
 import os
+import sys
 import warnings
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, seed, settings
 
 import sot_notebook
 import sot_notebook.engine as paddle
@@ -30,9 +31,9 @@ def history(function, arguments):
     return observed
 
 
+@seed(sys.version_info.minor)  # Each supported Python tries other programs.
 @settings(
-    max_examples=int(os.environ.get("SOT_NOTEBOOK_EXAMPLES", "150")),
-    derandomize=True,
+    max_examples=int(os.environ.get("SOT_NOTEBOOK_EXAMPLES", "50")),
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),

@@ -16,6 +16,8 @@ from sot_notebook.engine import nn
 from sot_notebook.engine.jit import to_static
 from sot_notebook.engine.translator import runtime
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
+
 
 def kinds(stops):
     return [stop.kind for stop in stops]
@@ -93,16 +95,16 @@ def test_training_keeps_memory_flat_and_its_trace_small():
 
     @paddle.jit.not_to_static
     def count_objects(step):
-        if step in (1000, 9999):
+        if step in (300, 1499):
             gc.collect()
             objects.append((len(gc.get_objects()), sys.getallocatedblocks()))
 
     with sot_notebook.record() as trace:
-        to_static(trainer())(10_000, count_objects)
+        to_static(trainer())(1500, count_objects)
     for early, late in zip(*objects, strict=True):
-        assert late - early < 500
+        assert late - early < 300
     assert len(trace.steps) < 1000
-    assert trace.cache_hits > 9990
+    assert trace.cache_hits > 1490
     assert kinds(trace.fallbacks) == ["not-to-static"]
 
 

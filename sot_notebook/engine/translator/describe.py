@@ -1,6 +1,7 @@
 """Short text for any value, without addresses and without running the user's code."""
 
 import enum
+import functools
 import itertools
 from collections.abc import Iterable
 from types import (
@@ -40,6 +41,7 @@ _BRACKETS: dict[type, tuple[str, str]] = {
     set: ("{", "}"),
     frozenset: ("{", "}"),
 }
+_Cached: Any = type(functools.cache(len))
 _name_of = vars(type)["__name__"].__get__
 _args_of = vars(BaseException)["args"].__get__
 
@@ -64,6 +66,17 @@ def describe(value: Any, depth: int = _DEPTH) -> str:
         if kind in _NAMED:
             return str(value.__qualname__).rpartition("<locals>.")[2]
     return _describe_object(value, kind, depth)
+
+
+def callable_name(function: Any) -> str:
+    """Like `describe`, but it knows NumPy's functions and wrappers such as `lru_cache`."""
+    if type(function) is np.ufunc or type(function) is type(np.prod):
+        return f"numpy.{function.__name__}"
+    if type(function) is _Cached:
+        return describe(function.__wrapped__)
+    if type(function) is type and function.__module__ not in ("builtins", "__main__"):
+        return f"{function.__module__}.{function.__name__}"
+    return describe(function)
 
 
 def type_name(value: Any) -> str:

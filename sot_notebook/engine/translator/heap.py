@@ -1,5 +1,6 @@
 """Finds the record of an object, makes new containers, and guards who is the same as whom."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -8,6 +9,7 @@ from sot_notebook.engine.translator.describe import type_name
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import (
     LONG,
+    DequeRecord,
     DictRecord,
     ExceptionVariable,
     FieldRecord,
@@ -65,6 +67,11 @@ class Heap:
             raise Break(Reason.UNMODELLED, f"a {type_name(variable.value)}")
         return self.record(variable, SetRecord)
 
+    def deque_record(self, variable: Variable) -> DequeRecord:
+        if self.segment.type_of(variable) is not deque:
+            raise Break(Reason.UNMODELLED, f"a {type_name(variable.value)}")
+        return self.record(variable, DequeRecord)
+
     def fields(self, variable: Variable) -> FieldRecord:
         if issubclass(self.segment.type_of(variable), BaseException):
             return self.record(variable, ExceptionVariable)
@@ -90,6 +97,11 @@ class Heap:
             if owner.fresh:
                 record.targets, record.complete = (variable, owner), True
         return self._namespaces[owner]
+
+    def has_set_attribute_of(self, cls: type) -> bool:
+        """Whether the segment has written to the `__dict__` of any instance of `cls`."""
+        written = (owner for owner, record in self._namespaces.items() if record.written)
+        return any(issubclass(type(owner.value), cls) for owner in written)
 
     # Classes
 

@@ -6,7 +6,7 @@ of them came from, and reads an object from before the segment no further than t
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Set
 from types import FunctionType, MethodType
 from typing import Any
@@ -113,6 +113,38 @@ class ListRecord(Record):
         list.append(self.real, item.value)
         (self.appended if self.items is None else self.items).append(item)
         self.log(EVERYTHING, "list.append({0}, {1})", item)
+
+
+class DequeRecord(Record):
+    def __init__(self, segment: Segment, variable: Variable) -> None:
+        super().__init__(segment, variable)
+        self.items: deque[Variable] | None = None
+        self._first = tuple(self.real) if len(self.real) <= LONG else None
+        self._pushes: list[tuple[Any, Variable]] = []
+        """The appends to either end that were made while `items` was still unknown."""
+
+    def open(self) -> deque[Variable]:
+        """All the items, to be changed in step with the real deque."""
+        if self.items is None:
+            restless = f"len({self.variable.label})" in self.segment.history.restless
+            if self._first is None or restless:
+                raise Break(Reason.BULK, "deque")
+            self.read.add(EVERYTHING)
+            self.segment.fix(self.part(len(self._first), "len({0})"))
+            limit = self.segment.fix(self.part(self.real.maxlen, "{0}.maxlen"))
+            first = (self.part(item, f"{{0}}[{index}]") for index, item in enumerate(self._first))
+            self.items = deque(first, limit)
+            for method, item in self._pushes:
+                method(self.items, item)
+        return self.items
+
+    def push(self, method: Any, item: Variable) -> None:
+        method(self.real, item.value)
+        if self.items is None:
+            self._pushes.append((method, item))
+        else:
+            method(self.items, item)
+        self.log_call(method, item)
 
 
 class DictRecord(Record):

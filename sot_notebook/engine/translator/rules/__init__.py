@@ -1,17 +1,22 @@
 """How the recorder models the callables that it does not inline. Each module adds its rules."""
 
-from sot_notebook.engine.translator.rules import (
+from sot_notebook.engine.translator.rules import (  # noqa: F401
     attributes,
     classes,
+    copies,
+    deques,
     dicts,
     exceptions,
     functions,
     generators,
     iteration,
+    layers,
     lists,
     markers,
     names,
+    numeric,
     operators,
+    rearranging,
     scalars,
     sets,
     tensors,
@@ -20,8 +25,4 @@ from sot_notebook.engine.translator.rules.calls import call, call_unpacked
 from sot_notebook.engine.translator.rules.generators import new_generator
 from sot_notebook.engine.translator.rules.tensors import GraphState
 
-__all__ = [
-    "GraphState", "attributes", "call", "call_unpacked", "classes", "dicts", "exceptions",
-    "functions", "generators", "iteration", "lists", "markers", "names", "new_generator",
-    "operators", "scalars", "sets", "tensors",
-]  # fmt: skip
+__all__ = ["GraphState", "call", "call_unpacked", "new_generator"]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
 import types
-from collections import namedtuple
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from types import (
     BuiltinFunctionType,
     CellType,
+    ClassMethodDescriptorType,
     FunctionType,
     GeneratorType,
     GetSetDescriptorType,
@@ -45,12 +45,12 @@ _ORDINARY = Kinds(
     object, list, dict, tuple, set, frozenset, str, bytes, int, float, complex, range, slice,
     BaseException, AttributeError, FunctionType, BuiltinFunctionType, GeneratorType, ModuleType,
     SimpleNamespace, functools.partial, property, CellType,
-    *(getattr(sys.modules["collections"], name) for name in ("OrderedDict", "defaultdict")),
+    OrderedDict, defaultdict, deque,
 )  # fmt: skip
 # Those of their computed attributes that only read a stored value.
 _READABLE = frozenset(
     ("__name__", "__qualname__", "__module__", "__doc__", "__mro__", "__bases__", "__code__",
-     "__defaults__", "__kwdefaults__", "real", "imag")
+     "__defaults__", "__kwdefaults__", "real", "imag", "maxlen")
 )  # fmt: skip
 _WRITABLE = frozenset(("args", "__cause__", "__context__", "__traceback__", "cell_contents"))
 
@@ -172,6 +172,8 @@ def _find(rec: Recorder, owner: Variable, kind: type, name: str) -> Found:
     if getter is super and owner.parts is not None:
         return _find_on_super(rec, owner, name)
     if getter not in _ORDINARY:
+        if type(primitives.class_attribute(kind, name)) is MethodDescriptorType:
+            raise Break(None)  # Calling it is the break to report.
         raise unmodelled(f"the attribute {name} of a {{}}", owner)
     return _find_ordinary(rec, owner, kind, name)
 
@@ -233,6 +235,8 @@ def _bind(rec: Recorder, attribute: Variable, owner: Variable | None, cls: type)
             return function
         if rec.type_of(function) is FunctionType:
             return _method(rec, function, rec.constant(cls))
+    elif kind is ClassMethodDescriptorType:
+        raise Break(None)  # Calling it is the break to report.
     elif owner is None:
         if kind in _METHODS or kind in _FIELDS or kind is property:
             return attribute

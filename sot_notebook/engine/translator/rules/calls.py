@@ -7,11 +7,9 @@ from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.translator import polyfills
-from sot_notebook.engine.translator.describe import describe, type_name
+from sot_notebook.engine.translator.describe import callable_name, describe, type_name
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.rules import classes, functions, tensors
 from sot_notebook.engine.translator.rules.data import entries_of, items_of
@@ -109,7 +107,7 @@ def _unbind(rec: Recorder, method: Variable) -> tuple[Variable, Variable]:
 
 
 def _unknown(callee: Any) -> Break:
-    name = callee.__name__ if type(callee) is np.ufunc else describe(callee)
+    name = callable_name(callee)
     if callee is print or name.endswith(("IOWrapper.write", "IOWrapper.flush")):
         return Break(Reason.PRINT)
     if name in _SET_UP:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sot_notebook.engine.interpreter import patterns, primitives
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.translator import polyfills
-from sot_notebook.engine.translator.describe import describe
+from sot_notebook.engine.translator.describe import callable_name, describe
 from sot_notebook.engine.translator.heap import is_mutable_class
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.rules.data import items_of
@@ -31,7 +31,7 @@ def instantiate(
     if type(maker.value) is FunctionType:
         return rec.invoke(maker, callee, *args, **kwargs)
     if rec.pin(maker) is not vars(type)["__call__"] or not is_mutable_class(cls):
-        raise Break(Reason.LIBRARY_CALL, describe(cls))
+        raise Break(Reason.LIBRARY_CALL, callable_name(cls))
     return construct(rec, callee, *args, **kwargs)
 
 

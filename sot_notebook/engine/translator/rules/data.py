@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from sot_notebook.engine.core.tensor import Parameter, Tensor
 from sot_notebook.engine.interpreter import primitives
@@ -65,7 +67,7 @@ def snapshot(
     elif kind is set:
         items_of(rec, variable)
         return rec.constant(set(variable.value))
-    elif _is_inert(variable.value):
+    elif _is_inert(variable.value) or is_numpy_constant(variable):
         return rec.constant(rec.pin(variable))
     else:
         return (other or refuse)(rec, variable)
@@ -84,6 +86,12 @@ def _is_inert(value: Any) -> bool:
     if kind is frozenset:
         return all(type(member) in SCALARS for member in value)
     return kind is DType or (kind is type and not is_mutable_class(value))
+
+
+def is_numpy_constant(variable: Variable) -> bool:
+    kind = type(variable.value)
+    is_number = issubclass(kind, np.number) and not is_mutable_class(kind)
+    return is_number and variable.stage is Stage.CONSTANT
 
 
 def refuse(rec: Recorder, variable: Variable) -> Variable:
@@ -170,6 +178,8 @@ def items_of(rec: Recorder, variable: Variable) -> Sequence[Variable]:
     iterate = found and (found.value if type(found.value) is FunctionType else rec.pin(found))
     if iterate is list.__iter__:
         return list(rec.heap.list_record(variable).open())
+    if kind is deque:
+        return list(rec.heap.deque_record(variable).open())
     if iterate is tuple.__iter__:
         return rec.heap.tuple_items(variable)
     if iterate is dict.__iter__ or iterate is OrderedDict.__iter__:

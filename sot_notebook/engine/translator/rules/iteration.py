@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -47,18 +47,23 @@ _SAMPLES: tuple[Any, ...] = (
     {}.values(),
     {}.items(),
     set(),
+    deque(),
 )
 LOOP_ITERATORS = Kinds(
     *(type(iter(sample)) for sample in _SAMPLES),
-    type(reversed([])), reversed, enumerate, zip, itertools.count,
+    type(reversed([])), reversed, enumerate, zip, itertools.count, itertools.repeat,
+    itertools.product, itertools.permutations, itertools.combinations,
 )  # fmt: skip
 """Iterators that a loop may advance between segments without that counting as a break."""
+_ITERATOR_MODULES = "builtins", "itertools", "collections", "_collections"
 
 
 class Cursor(Record):
     """A builtin's iterator. `items` gives the Variables in step with the real one."""
 
     items: Iterator[Variable]
+    checks: tuple[Callable[[], None], ...]
+    """Each raises Break if the two might no longer be in step."""
 
 
 class Adapter(Record):
@@ -68,16 +73,27 @@ class Adapter(Record):
     inner: tuple[Variable, ...]
 
 
-def _cursor(
-    rec: Recorder, function: Any, items: Iterator[Variable], *args: Variable, **kwargs: Variable
+def new_cursor(
+    rec: Recorder,
+    function: Any,
+    items: Iterator[Variable],
+    args: Sequence[Variable],
+    kwargs: Mapping[str, Variable],
+    *checks: Callable[[], None],
 ) -> Variable:
+    """Really call `function`, whose iterator will give the values of `items`."""
     variable = _make(rec, function, args, kwargs)
     cursor = rec.heap.record(variable, Cursor)
-    cursor.items = items
+    cursor.items, cursor.checks = items, checks
     for each in args:
         if inner := rec.heap.find(each, Cursor):
             cursor.targets += inner.targets
+            cursor.checks += inner.checks
     return variable
+
+
+def is_iterator(rec: Recorder, variable: Variable) -> bool:
+    return primitives.class_attribute(rec.type_of(variable), "__next__") is not MISSING
 
 
 def _make(
@@ -98,12 +114,12 @@ def iterate(function: Any, rec: Recorder, source: Variable, /) -> Any:
     method = rec.heap.class_attribute(kind, f"__{function.__name__}__")
     if method is not None and type(method.value) is FunctionType:
         return rec.invoke(method, source)
-    standard = not is_mutable_class(kind) and kind.__module__ in ("builtins", "itertools")
+    standard = not is_mutable_class(kind) and kind.__module__ in _ITERATOR_MODULES
     if function is iter and standard and hasattr(kind, "__next__"):
         return source
     if function is reversed and method is None and kind is not tuple and kind is not str:
         raise unmodelled("reversed() of a {}", source)
-    return _cursor(rec, function, _follow(rec, function, source, method), source)
+    return new_cursor(rec, function, _follow(rec, function, source, method), [source], {})
 
 
 def _follow(
@@ -116,6 +132,8 @@ def _follow(
     try:
         if owner is list:
             return function(rec.heap.list_record(source).open())  # type: ignore[no-any-return]
+        if kind is deque:
+            return function(rec.heap.deque_record(source).open())  # type: ignore[no-any-return]
         if kind is range:
             if real[LONG:] or (in_loop and source.label in rec.segment.history.restless):
                 raise Break(Reason.BULK, "range")
@@ -152,6 +170,8 @@ def next_item(rec: Recorder, iterator: Variable, default: Variable | None = None
 
 
 def _advance(rec: Recorder, cursor: Cursor, default: Variable | None) -> Variable:
+    for check in cursor.checks:
+        check()
     end = () if default is None else (rec.constant(MISSING),)
     real = rec.attempt(next, cursor.variable, *end, targets=cursor.targets)
     rec.segment.effect(cursor.targets, "next({0}, None)", cursor.variable)
@@ -173,9 +193,7 @@ def adapt(function: Any, rec: Recorder, /, *args: Variable, **kwargs: Variable) 
     first = 1 if function in (map, filter) else 0
     last = 1 if function is enumerate else len(args)
     sources = args[first:last]
-    if not all(
-        primitives.class_attribute(rec.type_of(each), "__next__") is not MISSING for each in sources
-    ):
+    if not all(is_iterator(rec, each) for each in sources):
         return rec.invoke(polyfills.over_iterators, function, first, last, *args, **kwargs)
     for each in sources:
         if is_mutable_class(type(each.value)):
@@ -188,7 +206,7 @@ def adapt(function: Any, rec: Recorder, /, *args: Variable, **kwargs: Variable) 
         )
         if function is enumerate:
             rows = ((rec.constant(index), *row) for index, row in enumerate(rows, *options))
-        return _cursor(rec, function, map(rec.heap.new_tuple, rows), *args, **kwargs)
+        return new_cursor(rec, function, map(rec.heap.new_tuple, rows), args, kwargs)
     if not any(each.fresh for each in sources):
         raise (
             Break(None)

@@ -15,8 +15,13 @@ from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import EVERYTHING
-from sot_notebook.engine.translator.rules import lists, tensors
-from sot_notebook.engine.translator.rules.data import TENSORS, by_identity, is_lazy
+from sot_notebook.engine.translator.rules import lists, numeric, tensors
+from sot_notebook.engine.translator.rules.data import (
+    TENSORS,
+    by_identity,
+    is_lazy,
+    is_numpy_constant,
+)
 from sot_notebook.engine.translator.rules.scalars import compute
 from sot_notebook.engine.translator.rules.table import RULES, family, rule, unmodelled
 from sot_notebook.engine.translator.segment import SCALARS, Kinds
@@ -56,6 +61,8 @@ class _Binary:
             if self.in_place and kinds[0] in TENSORS:
                 return tensors.call_function(rec, rec.constant(self.function), (left, right), {})
             return tensors.operate(rec, self.name, template, left, right)
+        if is_numpy_constant(left) or is_numpy_constant(right):
+            return numeric.fold(self.function, rec, left, right)
         if not all(kind in _BUILTIN_DATA for kind in kinds):
             if self.in_place and self.name == "add" and kinds[0] is list and is_lazy(rec, right):
                 return lists.arithmetic(rec, self.name, True, left, right)
@@ -159,6 +166,8 @@ def unary(function: Any, rec: Recorder, value: Variable, /) -> Any:
     kind = rec.type_of(value)
     if kind in TENSORS:
         return tensors.operate(rec, function.__name__, _UNARY[function], value)
+    if is_numpy_constant(value):
+        return numeric.fold(function, rec, value)
     method = rec.heap.class_attribute(kind, f"__{function.__name__}__")
     if method is not None and type(method.value) is FunctionType:
         return rec.invoke(method, value)
