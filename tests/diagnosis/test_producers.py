@@ -24,6 +24,7 @@ def no_replay(monkeypatch):
 def tensor_hooks_only(monkeypatch, no_replay):
     """Only the sum that enters each node is seen, and no saved tensor."""
     monkeypatch.setattr(BackwardPass, "sent", lambda self, *event: None)
+    monkeypatch.setattr(BackwardPass, "ordinary", lambda self, *event: False)
     monkeypatch.setattr("sot_notebook.adapters.engine.reader.Reader.operands", lambda *_: {})
 
 

@@ -8,7 +8,7 @@ from sot_notebook.adapters.engine.reader import Reader, leaf_label
 from sot_notebook.diagnosis.names import running_frames
 from sot_notebook.engine.autograd import failures
 from sot_notebook.engine.autograd.sketches import Sketch
-from sot_notebook.engine.nn.paths import layer_path
+from sot_notebook.engine.nn.paths import Atlas
 from sot_notebook.trace.backward import Diagnosis
 
 
@@ -24,8 +24,9 @@ def post_mortem(error: BaseException | None) -> Diagnosis | None:
     if error is not None and failure.is_about(error):
         frames += (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     records: list[diagnosis.GradNode] = []
+    atlas = Atlas()
     for sketch in failure.graph:
-        records.append(_record(sketch, records))
+        records.append(_record(sketch, records, atlas))
 
     diagnoser = diagnosis.Diagnoser("engine")
     diagnoser.note("Gradients were not observed: run the code under the magic to see them.")
@@ -56,13 +57,15 @@ def translate_failure(
     )
 
 
-def _record(sketch: Sketch, earlier: Sequence[diagnosis.GradNode]) -> diagnosis.GradNode:
+def _record(
+    sketch: Sketch, earlier: Sequence[diagnosis.GradNode], atlas: Atlas
+) -> diagnosis.GradNode:
     return diagnosis.GradNode(
         name=sketch.name,
         op=sketch.op,
         stack=sketch.stack,
         next=[earlier[index] for index in sketch.next],
-        layer=layer_path(sketch.layer_chain()),
+        layer=atlas.path(sketch.layer_chain()),
         saved=sketch.saved,
         leaf=sketch.leaf,
         label=leaf_label(sketch.leaf()) if sketch.leaf else "",

@@ -15,7 +15,7 @@ from sot_notebook.engine.core.nodes import AccumulationNode, GradNode, OpNode
 from sot_notebook.engine.core.state import LayerChain
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.nn.layer import Layer
-from sot_notebook.engine.nn.paths import layer_path
+from sot_notebook.engine.nn.paths import Atlas, descendants, members
 from sot_notebook.engine.ops import arithmetic
 from sot_notebook.engine.ops.table import QUIET, Op
 from sot_notebook.trace.stacks import RawStack
@@ -39,6 +39,7 @@ class Reader:
         self._records: Notes[diagnosis.GradNode] = Notes()
         self._inputs: Notes[Tensor] = Notes()
         self._paths: Notes[tuple[list[int], str]] = Notes()
+        self._atlas = Atlas()
 
     def norm(self, tensor: Tensor) -> float:
         array = tensor._array
@@ -80,7 +81,9 @@ class Reader:
         if issubclass(type(holder), Tensor):
             yield "", holder
         elif issubclass(type(holder), Layer):
-            yield from ((path.removeprefix("."), held) for path, held in _tensors_of(holder))
+            for layer, path in descendants(holder):
+                for step, held in members(layer, Tensor):
+                    yield (path + step).removeprefix("."), held
 
     def record(self, node: GradNode) -> diagnosis.GradNode:
         """The stand-in for `node`, made on first sight, as are those of the nodes behind it."""
@@ -133,7 +136,7 @@ class Reader:
             outer = outer[1]
         known = self._paths.get(chain[0])
         if known is None or known[0] != callers:
-            known = callers, layer_path(chain)
+            known = callers, self._atlas.path(chain)
             self._paths.set(chain[0], known)
         return known[1]
 
@@ -150,15 +153,3 @@ def spelled(op: Op, attrs: Mapping[str, Any]) -> tuple[str, dict[str, float]]:
 def leaf_label(leaf: Tensor | None) -> str:
     """What to call a parameter that no variable holds."""
     return "a deleted tensor" if leaf is None else leaf.name or f"an unnamed {describe(leaf)}"
-
-
-def _tensors_of(root: Layer) -> Iterator[tuple[str, Tensor]]:
-    queue, seen = [(root, "")], {id(root)}
-    for layer, path in queue:
-        for name, member in layer._members().items():
-            held: Any = member
-            if issubclass(type(held), Tensor):
-                yield path + layer._step(name), held
-            elif issubclass(type(held), Layer) and id(held) not in seen:
-                seen.add(id(held))
-                queue.append((held, path + layer._step(name)))

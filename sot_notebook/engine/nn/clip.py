@@ -41,16 +41,22 @@ class ClipGradByGlobalNorm(GradientClip):
         self.clip_norm = positive("clip_norm", clip_norm)
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
-        factor = self.clip_norm / joint_norm(gradients, 2).clip(min=self.clip_norm)
-        return [gradient * factor for gradient in gradients]
+        return _shrunk(gradients, self.clip_norm)
 
 
-class ClipGradByNorm(ClipGradByGlobalNorm):
+class ClipGradByNorm(GradientClip):
     """Shrinks each gradient until its own norm is at most `clip_norm`."""
 
+    def __init__(self, clip_norm: float) -> None:
+        self.clip_norm = positive("clip_norm", clip_norm)
+
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
-        clip_together = super()._clip
-        return [clip_together([gradient])[0] for gradient in gradients]
+        return [_shrunk([gradient], self.clip_norm)[0] for gradient in gradients]
+
+
+def _shrunk(gradients: list[Tensor], limit: float) -> list[Tensor]:
+    factor = limit / joint_norm(gradients, 2).clip(min=limit)
+    return [gradient * factor for gradient in gradients]
 
 
 def joint_norm(tensors: Sequence[Tensor], p: float) -> Tensor:

@@ -24,6 +24,9 @@ class _ListOf(Layer, Generic[_Item]):
     def __iter__(self) -> Iterator[_Item]:
         return iter(self._items)
 
+    def __reversed__(self) -> Iterator[_Item]:
+        return reversed(self._items)
+
     def __getitem__(self, index: int) -> _Item:
         return self._items[index]
 
@@ -46,8 +49,8 @@ class _ListOf(Layer, Generic[_Item]):
     def _members(self) -> Mapping[str, object]:
         return {str(index): item for index, item in enumerate(self._items)} | vars(self)
 
-    def _step(self, name: str) -> str:
-        return f"[{name}]" if name.isdigit() else f".{name}"
+    def _steps(self) -> Iterable[tuple[str, object]]:
+        return [*((f"[{n}]", item) for n, item in enumerate(self._items)), *super()._steps()]
 
 
 class ParameterList(_ListOf[Parameter]):
@@ -111,8 +114,8 @@ class LayerDict(Layer):
     def _members(self) -> Mapping[str, object]:
         return vars(self) | self._items
 
-    def _step(self, name: str) -> str:
-        return f"[{name!r}]" if name in self._items else f".{name}"
+    def _steps(self) -> Iterable[tuple[str, object]]:
+        return [*super()._steps(), *((f"[{key!r}]", item) for key, item in self._items.items())]
 
 
 class Sequential(Layer):
@@ -141,6 +144,9 @@ class Sequential(Layer):
     def __iter__(self) -> Iterator[Layer]:
         return iter(self._items)
 
+    def __reversed__(self) -> Iterator[Layer]:
+        return reversed(self._items)
+
     def __getitem__(self, index: int | slice | str) -> Layer:
         if isinstance(index, slice):
             return Sequential(*self._items[index])
@@ -166,8 +172,12 @@ class Sequential(Layer):
 
     # Sublayers are attributes, as in any layer. `_items` lists them so that `forward` is a loop.
     def __setattr__(self, name: str, value: object) -> None:
+        is_new = name not in vars(self)
         super().__setattr__(name, value)
-        self._list_items()
+        if is_new and isinstance(value, Layer):
+            vars(self)["_items"] = [*vars(self).get("_items", ()), value]
+        else:
+            self._list_items()
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
@@ -179,7 +189,9 @@ class Sequential(Layer):
     def _name(self, index: int | str) -> str:
         return index if isinstance(index, str) else self._own(Layer)[index][0]
 
-    def _step(self, name: str) -> str:
-        if name.isidentifier():
-            return f".{name}"
-        return f"[{[own for own, _ in self._own(Layer)].index(name)}]"
+    def _steps(self) -> Iterable[tuple[str, object]]:
+        positions = {id(layer): n for n, layer in reversed(list(enumerate(self._items)))}
+        return [
+            (step if step[1:].isidentifier() else f"[{positions.get(id(member))}]", member)
+            for step, member in super()._steps()
+        ]

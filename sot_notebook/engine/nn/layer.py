@@ -193,9 +193,9 @@ class Layer:
         """Everything that the layer holds, by name. Containers add their items."""
         return vars(self)
 
-    def _step(self, name: str) -> str:
-        """The source text that reaches a member from this layer."""
-        return f".{name}"
+    def _steps(self) -> Iterable[tuple[str, object]]:
+        """The same, each by the source text that reaches it from this layer."""
+        return [(f".{name}", member) for name, member in vars(self).items()]
 
     def _add(self, name: str, member: object, kind: type) -> None:
         if member is not None:
