@@ -90,6 +90,18 @@ def apply(primitive: Callable[..., Any], count: int) -> Action:
     return action
 
 
+def next_item(depth: int) -> Action:
+    """Push the next item of the iterator that is number `depth` from the top, or MISSING."""
+
+    def action(vm: Machine, frame: Frame) -> None:
+        semantics, stack = vm.semantics, frame.stack
+        item = semantics.apply(vm, next, (stack[-depth], semantics.constant(MISSING)))
+        if item is not ENTERED:
+            stack.append(item)
+
+    return action
+
+
 def call(count: int, keywords: tuple[str, ...] = (), self_slot: bool = False) -> Action:
     """Call the lowest of the top `count` values with the rest.
 

@@ -1,5 +1,6 @@
 """The semantics in which values are real objects and every call is really made."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,17 @@ _NO_KEYWORDS: dict[str, Any] = {}
 # The machine's own book-keeping, which neither fails nor runs the user's code.
 _NEEDS_NO_CALLER = (primitives.build_tuple, tracebacks.add_entry, tracebacks.keep_locals)
 
-_INERT_ITERATORS = frozenset(id(type(iter(each))) for each in (range(0), [None], (None,)))
+_inert: set[tuple[int, int]] = set()
+
+
+def runs_no_python(primitive: Callable[..., Any], *kinds: type) -> None:
+    """Declare that `primitive` runs none of the user's code on an operand of these exact types,
+    and changes nothing if it raises. It is then first tried without stand-in frames."""
+    _inert.update((id(primitive), id(kind)) for kind in kinds)
+
+
+runs_no_python(next, *(type(iter(each)) for each in (range(0), [None], (None,))))
+runs_no_python(operator.truth, bool)
 
 
 class Direct:
@@ -24,10 +35,13 @@ class Direct:
         return value is primitives.MISSING
 
     def apply(self, vm: Machine, primitive: Callable[..., Any], operands: Sequence[Any]) -> Any:
-        if primitive in _NEEDS_NO_CALLER:
+        if operands and (id(primitive), id(type(operands[0]))) in _inert:
+            try:
+                return primitive(*operands)
+            except Exception:
+                pass  # It raises again below, from the user's line.
+        elif primitive in _NEEDS_NO_CALLER:
             return primitive(*operands)
-        if primitive is next and id(type(operands[0])) in _INERT_ITERATORS:
-            return next(*operands)
         return self.call(vm, primitive, operands, _NO_KEYWORDS)
 
     def call(self, vm: Machine, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

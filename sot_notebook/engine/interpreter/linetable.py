@@ -1,6 +1,7 @@
 """Writes the line and exception tables of code objects."""
 
 from collections.abc import Iterable
+from functools import cache, lru_cache
 from typing import Any
 
 from sot_notebook.engine.interpreter.bytecode import VERSION, Instruction
@@ -17,11 +18,9 @@ def one_place(size: int, instruction: Instruction, first_lineno: int) -> bytes:
         last_line, start, end = instruction.span
         lines = max(last_line - instruction.lineno, 0)
         form, place = _LONG_FORM, _varint(lines) + _varint(start + 1) + _varint(end + 1)
-    table, step = b"", instruction.lineno - first_lineno
-    for header in _headers(form, size):
-        table += header + _varint(step << 1) + place
-        step = 0
-    return table
+    first, *rest = _headers(form, size)
+    start_of_first = first + _varint((instruction.lineno - first_lineno) << 1)
+    return place.join([start_of_first, *[header + b"\0" for header in rest], b""])
 
 
 def nowhere(size: int) -> bytes:
@@ -56,12 +55,14 @@ def shifted_exception_table(rows: Iterable[Any], shift: int) -> bytes:
     return bytes(table)
 
 
+@cache
 def _headers(form: int, size: int) -> list[bytes]:
     """One header for every eight code units."""
     units = size // 2
     return [bytes((128 | form << 3 | min(units - done, 8) - 1,)) for done in range(0, units, 8)]
 
 
+@lru_cache(maxsize=4096)
 def _varint(number: int) -> bytes:
     encoded = bytearray()
     while number >= 64:

@@ -1,11 +1,13 @@
 """Runs one call or statement: replays segments, records new ones, and does the rest for real."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.interpreter import handoff
 from sot_notebook.engine.interpreter.bytecode import ITERATOR_SLOTS
-from sot_notebook.engine.interpreter.direct import DIRECT, Direct
+from sot_notebook.engine.interpreter.direct import DIRECT, Direct, runs_no_python
 from sot_notebook.engine.interpreter.frame import Frame
 from sot_notebook.engine.interpreter.interrupts import Interrupts
 from sot_notebook.engine.interpreter.machine import Machine
@@ -25,21 +27,37 @@ _TENSOR_WORK = Reason.BACKWARD, Reason.OPTIMIZER, Reason.STATIC_CALL, Reason.PYL
 _GRACE_TURNS = 16
 """What an enclosing loop may still do without tensor work, once an inner one was handed off."""
 
+runs_no_python(operator.truth, Tensor)
+
 
 def run(frame: Frame, cache: Cache, full_graph: bool = False) -> Any:
     """Run a frame that has not started, and return its result or raise its exception."""
     vm = Machine(frame, DIRECT)
     del frame
-    driver = Driver(vm, cache, full_graph)
-    if not driver.finish_at_once():
-        driver.loop()
-    if driver.forbidden is not None:
-        vm.outcome, vm.failed = driver.forbidden, True
+    tried: dict[Entry, Abandoned] = {}
+    # The usual call: one entry does it all, and an interrupt could leave nothing half done.
+    for entry in cache.entries.get((vm.frames[0].program, 0), ()):
+        if not entry.is_whole:
+            break
+        if _replay(entry, vm, tried):
+            if attached.reporters:
+                Driver(vm, cache, full_graph, tried).report_hit(entry, True)
+            break
+    if vm.frames:
+        Driver(vm, cache, full_graph, tried).loop()
     if not vm.failed:
         return vm.outcome
     errors = [vm.outcome]
-    del vm, driver  # The traceback holds this frame.
+    del vm, tried  # The traceback holds this frame.
     propagate(errors.pop())
+
+
+def _replay(entry: Entry, vm: Machine, tried: dict[Entry, Abandoned]) -> bool:
+    try:
+        return entry.run(vm)
+    except Abandoned as abandoned:
+        tried[entry] = Abandoned(abandoned.guard, abandoned.actual)
+        return False
 
 
 class Driver:
@@ -48,7 +66,9 @@ class Driver:
         "watching",
     )  # fmt: skip
 
-    def __init__(self, vm: Machine, cache: Cache, full_graph: bool) -> None:
+    def __init__(
+        self, vm: Machine, cache: Cache, full_graph: bool, tried: dict[Entry, Abandoned]
+    ) -> None:
         self.vm = vm
         self.cache = cache
         self.full_graph = full_graph
@@ -59,19 +79,8 @@ class Driver:
         self.watching = False
         """Whether steps are being recorded: a replayed turn of a loop adds none."""
         self.forbidden: StrictError | None = None
-        self.tried: dict[Entry, Abandoned] = {}
+        self.tried = tried
         """The entries at this point whose graphs were started and undone."""
-
-    def finish_at_once(self) -> bool:
-        """The usual call: one entry does it all, and an interrupt could leave nothing half done."""
-        vm = self.vm
-        for entry in self.cache.entries.get((vm.frames[0].program, 0), ()):
-            if not entry.is_whole:
-                return False
-            if self._replay(entry):
-                self._report_hit(entry, True)
-                return True
-        return False
 
     def loop(self) -> None:
         vm = self.vm
@@ -89,11 +98,13 @@ class Driver:
                 del error
             for reporter in self.reporters:
                 reporter.stepper.finish(vm.outcome if vm.failed else None)
+        if self.forbidden is not None:
+            vm.outcome, vm.failed = self.forbidden, True
 
     def _advance(self, interrupts: Interrupts) -> None:
         vm = self.vm
         frame = vm.frames[-1]
-        instruction = frame.upcoming
+        instruction = frame.program.boundaries.get(frame.pc)
         if instruction is None:
             # Segments start between instructions, so that a branch on data needs no guard.
             vm.step()
@@ -129,8 +140,9 @@ class Driver:
         point = point_of(self.vm)
         entries = self.cache.entries.get(point, ())
         for entry in entries:
-            if entry not in self.tried and self._replay(entry):
-                self._report_hit(entry, point[1:] == (0,))
+            if entry not in self.tried and _replay(entry, self.vm, self.tried):
+                if self.reporters:
+                    self.report_hit(entry, point[1:] == (0,))
                 break
         else:
             recorded = self._record(point, entries)
@@ -143,13 +155,6 @@ class Driver:
         self.idle_turns = ending.idle_turns + (0 if worked else self.idle_turns)
         if ending.real:
             self._run_declined(ending.reason, ending.subject)
-
-    def _replay(self, entry: Entry) -> bool:
-        try:
-            return entry.run(self.vm)
-        except Abandoned as abandoned:
-            self.tried[entry] = Abandoned(abandoned.guard, abandoned.actual)
-            return False
 
     def _run_declined(self, reason: Reason | None, subject: str) -> None:
         vm = self.vm
@@ -212,12 +217,11 @@ class Driver:
         """Segments without ops are the plumbing between graphs, unless a function starts there."""
         return bool(entry.ops) or (is_start and not entry.is_cell)
 
-    def _report_hit(self, entry: Entry, is_start: bool) -> None:
-        if self.reporters:
-            self._stop_watching()
-            if self._is_shown(entry, is_start):
-                for reporter in self.reporters:
-                    reporter.hit(entry)
+    def report_hit(self, entry: Entry, is_start: bool) -> None:
+        self._stop_watching()
+        if self._is_shown(entry, is_start):
+            for reporter in self.reporters:
+                reporter.hit(entry)
 
     def _begin_step(self) -> None:
         if self.watching:

@@ -21,8 +21,12 @@ def marked(mark: str) -> Callable[[_Function], _Function]:
     return decorate
 
 
+def mark_of(code: CodeType) -> str | None:
+    return _marks[id(code)][1] if id(code) in _marks else None
+
+
 def is_marked(code: CodeType, mark: str) -> bool:
-    return id(code) in _marks and _marks[id(code)][1] == mark
+    return mark_of(code) == mark
 
 
 def breakgraph() -> None:

@@ -56,8 +56,10 @@ def runs_natively(program: Program, full_graph: bool) -> bool:
 def judge(
     vm: Machine, reporters: Sequence[Reporter], full_graph: bool, reason: Reason, subject: str
 ) -> StrictError | None:
-    mark = marks.NO_FALLBACK if reason.value.fallback else marks.NO_BREAK
-    banned = full_graph or any(marks.is_marked(frame.program.code, mark) for frame in vm.frames)
+    banned = full_graph
+    for frame in vm.frames:
+        if mark := marks.mark_of(frame.program.code):
+            banned |= mark == (marks.NO_FALLBACK if reason.value.fallback else marks.NO_BREAK)
     if not reporters and not banned:
         return None
     return report(reporters, reason, subject, upcoming_place(vm), banned)

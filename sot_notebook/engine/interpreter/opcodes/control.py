@@ -92,7 +92,7 @@ always("POP_ITER", *[pop] * ITERATOR_SLOTS)
 def next_item(instruction: Instruction, program: Program) -> Actions:
     """iterator -- iterator, item. From 3.12 the loop's end does the popping."""
     leave = actions.jump_if_missing(_target(instruction), drop=0 if VERSION >= (3, 12) else 2)
-    return [copy(ITERATOR_SLOTS), push(MISSING), apply(next, 2), leave]
+    return [actions.next_item(ITERATOR_SLOTS), leave]
 
 
 # Generators

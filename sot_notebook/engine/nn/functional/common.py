@@ -6,6 +6,7 @@ import sot_notebook.engine as paddle
 from sot_notebook.engine.core.state import graph_op
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name
+from sot_notebook.engine.functions.matrices import matmul
 from sot_notebook.engine.nn.arguments import one_of, probability
 from sot_notebook.engine.nn.functional.layout import channel_axis
 from sot_notebook.engine.ops import labels
@@ -18,7 +19,7 @@ _drop = where_positive.named("dropout")
 @graph_op
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: Name = None) -> Tensor:
     """`x @ weight + bias`, with a weight of shape [in, out]."""
-    product = paddle.matmul(x, weight)
+    product = matmul(x, weight)
     return product if bias is None else product + like(bias, product)
 
 
