@@ -37,6 +37,9 @@ def disconnect(shell: "InteractiveShell") -> None:
     _configurables(shell).remove(connect(shell))
     if manager := _comm_manager(shell):
         manager.unregister_target(COMM_TARGET, None)
+    # Importing it would import ipywidgets, and only a widget can have started it.
+    if layouts := sys.modules.get("sot_notebook.widgets.layouts"):
+        layouts.stop_saving_runs_in_layouts(shell)
 
 
 def show(run: Run, quiet: bool = False) -> None:
@@ -63,7 +66,7 @@ def show(run: Run, quiet: bool = False) -> None:
 
         display(RunWidget(run))  # type: ignore[no-untyped-call]
     else:
-        data, metadata = mime_bundle(views.keep(run), render(run))
+        data, metadata = mime_bundle(views.keep(run), {"text/plain": render(run)})
         display(data, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
 
 

@@ -5,7 +5,7 @@ import hashlib
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 from sot_notebook.trace.backward import Diagnosis
 from sot_notebook.trace.format.encoding import Edits, encode
@@ -14,6 +14,8 @@ from sot_notebook.trace.sharing import WITHOUT_FOLDERS
 from sot_notebook.trace.translation import Translation
 
 MIME_TYPE = "application/vnd.sot-notebook.run+json"
+
+_Bundle: TypeAlias = dict[str, Any]
 
 
 class Parcel(TypedDict):
@@ -59,16 +61,21 @@ def _smaller(run: Run) -> Iterator[Run]:
     elif isinstance(run, Diagnosis):
         yield replace(run, passes=tuple(replace(each, nodes=()) for each in run.passes))
         yield replace(run, passes=())
+    elif run.parts_at is not None:
+        yield replace(
+            run, hits=run.hits[:1], comparison=(run.comparison[run.parts_at],), parts_at=0
+        )
     else:
-        start = run.parts_at
-        parting = () if start is None else run.comparison[start : start + 1]
-        yield replace(run, hits=run.hits[:1], comparison=parting, parts_at=0 if parting else None)
+        agreed = (f"The two runs agree on {len(run.comparison):,} tensors.",) * bool(run.comparison)
+        yield replace(run, hits=run.hits[:1], comparison=(), notes=(*agreed, *run.notes))
 
 
-def mime_bundle(parcel: Parcel, text: str) -> tuple[dict[str, object], dict[str, object]]:
-    """An output's data and metadata.
+def mime_bundle(saved: Parcel | list[Parcel], shown: Any) -> tuple[_Bundle, _Bundle]:
+    """An output's data and metadata: what is `shown`, as a repr method gives it, and the runs.
 
-    The parcel is metadata because nbval compares all data, and bytecode and the last digits of a
+    The runs are metadata because nbval compares all data, and bytecode and the last digits of a
     gradient differ between machines.
     """
-    return {"text/plain": text, MIME_TYPE: {"kind": parcel["kind"]}}, {MIME_TYPE: parcel}
+    data, metadata = shown if isinstance(shown, tuple) else (shown, {})
+    kind = "Layout" if isinstance(saved, list) else saved["kind"]
+    return {**data, MIME_TYPE: {"kind": kind}}, {**metadata, MIME_TYPE: saved}

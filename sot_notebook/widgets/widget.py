@@ -11,6 +11,7 @@ from sot_notebook.trace.backward import Diagnosis
 from sot_notebook.trace.numerics import Numerics
 from sot_notebook.trace.run import Run
 from sot_notebook.trace.translation import Translation
+from sot_notebook.widgets.layouts import save_runs_in_layouts
 from sot_notebook.widgets.notebook import connect
 from sot_notebook.widgets.parcel import Parcel, mime_bundle
 from sot_notebook.widgets.shelf import SotViews
@@ -30,7 +31,7 @@ class RunWidget(AnyWidget):
     # As text, because anywidget starts a file watcher for a path outside site-packages.
     _esm = (_STATIC / "widget.js").read_text(encoding="utf-8")
     _css = (_STATIC / "views.css").read_text(encoding="utf-8")
-    _parcel = Dict().tag(sync=True)
+    _sot_parcel = Dict().tag(sync=True)
 
     view = Unicode("summary", help="The open tab.").tag(sync=True)
     step = Int(0, help="The current step, as an index into `steps`.").tag(sync=True)
@@ -40,12 +41,14 @@ class RunWidget(AnyWidget):
     def __init__(self, run: Run, **traits: Any) -> None:
         shell = get_ipython()
         self._shelf = SotViews() if shell is None else connect(shell)
+        if shell is not None:
+            save_runs_in_layouts(shell)
         parcel = self._shelf.keep(run)
         # Not the run itself: ipywidgets holds every widget until it is closed.
         self._text = render(run)
         self._views = _VIEWS[type(run)]
         self._allowed = _allowed(run)
-        super().__init__(_parcel=parcel, **traits)
+        super().__init__(_sot_parcel=parcel, **traits)
         self.on_msg(lambda _, request, buffers: self.send(self._shelf.answer(request)))
 
     def __repr__(self) -> str:
@@ -53,9 +56,9 @@ class RunWidget(AnyWidget):
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """The widget, with a copy for JupyterLab to show once the kernel is gone."""
-        live, _ = super()._repr_mimebundle_(**options) or ({}, {})
-        data, metadata = mime_bundle(cast(Parcel, self._parcel), self._text)
-        return {**live, **data}, metadata
+        live = super()._repr_mimebundle_(**options) or ({}, {})
+        data, metadata = mime_bundle(cast(Parcel, self._sot_parcel), live)
+        return {**data, "text/plain": self._text}, metadata
 
     @validate("view")
     def _check_view(self, proposal: dict[str, Any]) -> Any:

@@ -50,6 +50,14 @@ def test_a_cut_comparison_keeps_the_tensor_where_the_runs_part(tmp_path):
     assert cut.parts_at == 0
 
 
+def test_a_cut_comparison_still_says_that_the_runs_agree(tmp_path):
+    run = runs.comparison(tmp_path)
+    run = replace(run, comparison=run.comparison[:2], parts_at=None)
+    assert unpack(SotViews(max_embedded_bytes=0).keep(run)).notes == (
+        "The two runs agree on 2 tensors.",
+    )
+
+
 def test_a_run_is_named_by_its_content():
     run, shelf = runs.diagnosis(), SotViews()
     assert shelf.keep(run)["key"] == shelf.keep(replace(run))["key"]

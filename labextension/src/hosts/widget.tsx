@@ -7,7 +7,7 @@ import { type Host, type Selection, START } from "../views/session";
 
 const SHARED = ["view", "step", "graph", "node"] as const;
 
-type Traits = Pick<Selection, (typeof SHARED)[number]> & { _parcel: Parcel };
+type Traits = Pick<Selection, (typeof SHARED)[number]> & { _sot_parcel: Parcel };
 
 function fetchFrom(model: AnyModel<Traits>): Host {
   return {
@@ -30,7 +30,7 @@ const renderWidget: Render<Traits> = ({ model, el }) => {
   function draw() {
     const shared = Object.fromEntries(SHARED.map((name) => [name, model.get(name)]));
     selection = { ...selection, ...shared };
-    const parcel = model.get("_parcel");
+    const parcel = model.get("_sot_parcel");
     render(<RunView parcel={parcel} host={host} selection={selection} onSelect={select} />, el);
   }
 

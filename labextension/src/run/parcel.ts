@@ -1,8 +1,11 @@
 /** Unpacks what `sot_notebook.widgets.parcel` packs. docs/trace-format.md describes the tables. */
+import format from "./format.json";
 import type { Diagnosis, Numerics, Translation } from "./records";
 
 export const MIME_TYPE = "application/vnd.sot-notebook.run+json";
-const VERSION = 1;
+
+/** For each record, the values of the fields that an older run may lack. */
+const DEFAULTS: Record<string, object> = format.defaults;
 
 export type Run =
   | (Translation & { readonly kind: "Translation" })
@@ -34,35 +37,50 @@ interface Stored {
   readonly tables: Record<string, Table>;
 }
 
+/** The runs in an output's metadata: one, or several for a layout of widgets. */
+export function parcelsIn(metadata: Readonly<Record<string, unknown>>): Parcel[] {
+  return [(metadata[MIME_TYPE] as Parcel | Parcel[] | undefined) ?? []].flat();
+}
+
 export async function unpack(parcel: Parcel): Promise<Run> {
-  const binary = atob(parcel.data);
+  const stored = await inflate(parcel.data).catch(() => {
+    throw new Error("its saved data is cut short or damaged");
+  });
+  return decode(stored);
+}
+
+async function inflate(base64: string): Promise<Stored> {
+  const binary = atob(base64);
   const bytes = new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
   const inflated = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return decode(await new Response(inflated).json());
+  return new Response(inflated).json();
 }
 
 /** Equal records are stored once, so in the result they are the same object. */
 function decode(stored: Stored): Run {
-  if (stored.version > VERSION) {
-    throw new Error(`it is in format version ${stored.version}. Upgrade sot_notebook`);
+  if (stored.version > format.version) {
+    throw new Error(
+      `it is in format version ${stored.version}. Upgrade sot_notebook where JupyterLab runs`,
+    );
   }
   const decoded = new Map<string, unknown[]>([["text", stored.text]]);
 
   function reader(type: string): (cell: unknown) => unknown {
     if (type === "int" || type === "bool") return (cell) => cell;
     if (type === "float") return (cell) => (cell === null ? null : Number(cell));
-    const rows = decoded.get(type) ?? read(stored.tables[type]);
+    const rows = decoded.get(type) ?? read(type);
     decoded.set(type, rows);
     return (cell) => (cell === null ? null : rows[cell as number]);
   }
 
-  function read({ names, types, rows }: Table = { types: [], rows: [] }): unknown[] {
+  function read(type: string): unknown[] {
+    const { names, types, rows }: Table = stored.tables[type] ?? { types: [], rows: [] };
     const readers = types.map(reader);
     // A sequence has one type, which all its cells share.
     const cell = (value: unknown, index: number) => readers[index % readers.length]?.(value);
     if (!names) return rows.map((row) => row.map(cell));
     return rows.map((row) => {
-      const record: Record<string, unknown> = {};
+      const record: Record<string, unknown> = { ...DEFAULTS[type] };
       names.forEach((name, index) => {
         record[name] = cell(row[index], index);
       });

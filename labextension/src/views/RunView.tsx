@@ -12,6 +12,8 @@ import { translationContents } from "./translation/contents";
 interface Props {
   readonly parcel: Parcel;
   readonly host: Host;
+  /** The run's text form, to show if the parcel cannot be opened. */
+  readonly text?: string;
   /** Given by a host that shares the selection; otherwise the view keeps its own. */
   readonly selection?: Selection;
   readonly onSelect?: (change: Partial<Selection>) => void;
@@ -24,7 +26,7 @@ interface Loaded {
   readonly error?: Error;
 }
 
-export function RunView({ parcel, host, selection: shared, onSelect }: Props) {
+export function RunView({ parcel, host, text, selection: shared, onSelect }: Props) {
   const [own, setOwn] = useState(START);
   const [fault] = useErrorBoundary();
   const { run, absent, error = fault } = useRun(parcel, host);
@@ -34,9 +36,12 @@ export function RunView({ parcel, host, selection: shared, onSelect }: Props) {
     <section class="sot" aria-label="sot_notebook run" onKeyDown={keepKeyInside}>
       <SessionContext.Provider value={{ host, selection, select }}>
         {error ? (
-          <p class="sot-note sot-bad" role="alert">
-            This run cannot be shown: {error.message}.
-          </p>
+          <>
+            <p class="sot-note sot-bad" role="alert">
+              This run cannot be shown: {error.message}.
+            </p>
+            {text && <pre>{text}</pre>}
+          </>
         ) : run ? (
           <Opened run={run} absent={absent} />
         ) : (

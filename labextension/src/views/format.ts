@@ -8,12 +8,13 @@ export function counted(number: number, noun: string, plural = `${noun}s`): stri
   return `${whole(number)} ${number === 1 ? noun : plural}`;
 }
 
-/** Four significant digits, with Python's names for what is not a number. */
+/** As Python's `.4g` writes it, so that a table agrees with the verdict above it. */
 export function figure(number: number): string {
   if (!Number.isFinite(number)) return String(number).replace("Infinity", "Inf");
-  const size = Math.abs(number);
-  const plain = size === 0 || (size >= 1e-3 && size < 1e5);
-  return plain ? String(Number(number.toPrecision(4))) : number.toExponential(2);
+  const rounded = Number(number.toPrecision(4));
+  const size = Math.abs(rounded);
+  if (size === 0 || (size >= 1e-4 && size < 1e4)) return String(rounded);
+  return rounded.toExponential().replace(/e([+-])(\d)$/, "e$10$2");
 }
 
 /** The cell or file, as the user knows it. */

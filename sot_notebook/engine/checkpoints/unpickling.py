@@ -41,6 +41,7 @@ class PickledArray:
     """Stands where the pickle has an array, which `array` then views read-only."""
 
     array: Any
+    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, *options: object) -> None:
         """The content comes later, as state."""

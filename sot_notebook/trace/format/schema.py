@@ -100,10 +100,14 @@ def columns(table: Table) -> tuple[Shape, ...]:
     return table.parts if isinstance(table, Fixed) else tuple(table.fields.values())
 
 
-def records_in(shape: Shape) -> dict[str, Record]:
-    """The records that a shape holds at any depth, by name, each after those that it holds."""
-    if isinstance(shape, Scalar):
-        return {}
-    inner = (shape.inner,) if isinstance(shape, Nullable) else columns(shape)
-    found = {name: record for each in inner for name, record in records_in(each).items()}
-    return {**found, shape.name: shape} if isinstance(shape, Record) else found
+def records_in(*shapes: Shape) -> list[Record]:
+    """The records among these shapes and inside them, each once, after those that it holds."""
+    found: list[Record] = []
+    for shape in shapes:
+        if isinstance(shape, Nullable):
+            found += records_in(shape.inner)
+        elif not isinstance(shape, Scalar):
+            found += records_in(*columns(shape))
+        if isinstance(shape, Record):
+            found.append(shape)
+    return list(dict.fromkeys(found))

@@ -25,8 +25,11 @@ def diagnosis_lines(run: Diagnosis) -> Iterator[str]:
     if run.findings:
         yield from limited(run.findings, lambda found: _finding(found, run.pass_count), "findings")
         verdict = counted(len(run.findings), "finding") + f" in {passes}" * bool(run.pass_count)
+    elif not run.pass_count:
+        verdict = "no backward pass was seen"
     else:
-        verdict = f"nothing wrong in {passes}" if run.pass_count else "no backward pass was seen"
+        # An error or a note may mean that something went unobserved.
+        verdict = f"{'no finding' if run.error or run.notes else 'nothing wrong'} in {passes}"
     yield headline(run.title, verdict, run.producer, run.environment)
     explained = any(finding.kind == "raises" for finding in run.findings)
     yield from footer(run.notes, None if explained else run.error)

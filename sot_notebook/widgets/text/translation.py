@@ -1,9 +1,11 @@
 """The text form of a translation: what compiled, what did not, and why."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
+from typing import TypeVar
 
-from sot_notebook.trace.translation import Raised, Recompile, Stop, Translation
+from sot_notebook.trace.translation import FailedGuard, Raised, Recompile, Stop, Translation
 from sot_notebook.widgets.text.layout import (
     MAX_ENTRIES,
     counted,
@@ -17,6 +19,7 @@ from sot_notebook.widgets.text.layout import (
 
 _MAX_GUARDS = 4
 _COMPARED_LETTERS = 70
+_Item = TypeVar("_Item")
 
 
 def translation_lines(run: Translation) -> Iterator[str]:
@@ -27,9 +30,9 @@ def translation_lines(run: Translation) -> Iterator[str]:
     yield headline(run.title, verdict, run.producer, run.environment)
     yield from limited(breaks, partial(_stop, "break"), "breaks")
     yield from limited(fallbacks, partial(_stop, "fallback"), "fallbacks")
-    yield from limited(_by_cause(run.recompiles), _recompiles, "recompiles")
+    yield from limited(_grouped(run.recompiles, _cause), _recompiles, "recompiles")
     yield from limited(run.exceptions, partial(_raised, run.error), "exceptions")
-    yield from limited(_by_line(expected), _expected, "breaks")
+    yield from limited(_grouped(expected, lambda stop: stop.location.label), _expected, "breaks")
     explained = any(_is_final(raised, run.error) for raised in run.exceptions[:MAX_ENTRIES])
     yield from footer(run.notes, None if explained else run.error)
 
@@ -63,36 +66,54 @@ def _is_final(raised: Raised, error: str | None) -> bool:
     )
 
 
-def _by_line(stops: Sequence[Stop]) -> list[Stop]:
-    """One stop for each line: `print(loss.item())` is two breaks and one thing to know."""
-    lines: dict[tuple[str, int], Stop] = {}
-    for stop in stops:
-        lines.setdefault((stop.location.filename, stop.location.lineno), stop)
-    return list(lines.values())
+def _expected(stops: list[Stop]) -> Iterator[str]:
+    """One row for a cell or file: every import and print in it is such a break."""
+    first = stops[0]
+    lines = sorted({stop.location.lineno for stop in stops})
+    if len(lines) == 1:
+        return entry("expected", place(first.location) + times(first.count))
+    return entry("expected", f"{first.location.label} lines {_ranges(lines)}: nothing to fix")
 
 
-def _expected(stop: Stop) -> Iterator[str]:
-    return entry("expected", place(stop.location) + times(stop.count))
+def _ranges(numbers: list[int]) -> str:
+    """`2-4, 6`"""
+    runs = _grouped(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    return ", ".join(str(run[0][1]) + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
 
 
-def _by_cause(recompiles: Sequence[Recompile]) -> list[list[Recompile]]:
-    """Gather the recompiles of one place that the same things caused."""
-    causes: dict[object, list[Recompile]] = {}
-    for recompile in recompiles:
-        subjects = tuple(guard.subject for guard in recompile.failed)
-        causes.setdefault((recompile.location, subjects), []).append(recompile)
-    return list(causes.values())
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    groups: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _cause(recompile: Recompile) -> Hashable:
+    return recompile.location, *(guard.subject for guard in recompile.failed)
 
 
 def _recompiles(group: list[Recompile]) -> Iterator[str]:
-    first, last = group[0], group[-1]
-    changes = []
-    for earliest, latest in zip(first.failed, last.failed, strict=True):
-        then = "" if first is last else f"then {earliest.actual}, {'..., ' * (len(group) > 2)}"
-        changes.append(f"{latest.subject} was {earliest.expected}, {then}now {latest.actual}")
-    if len(changes) > _MAX_GUARDS:
-        changes[_MAX_GUARDS:] = [f"... and {counted(len(changes) - _MAX_GUARDS, 'more guard')}"]
+    """The recompiles of one place that the same things caused."""
+    first = group[0]
+    histories = zip(*(recompile.failed for recompile in group), strict=True)
+    changes = _grouped(histories, lambda history: _change(history[0]))
+    details = [_history(alike[0], len(alike) - 1) for alike in changes[:_MAX_GUARDS]]
+    if hidden := sum(map(len, changes[_MAX_GUARDS:])):
+        details.append(f"... and {counted(hidden, 'more guard')}")
     # The line that read the changed value says more than the first line of the function.
     location = next((guard.location for guard in first.failed if guard.location), first.location)
-    details = changes or ["The failed guard was not observed."]
+    details = details or ["The failed guard was not observed."]
     return entry("recompile", place(location) + times(len(group)), *details)
+
+
+def _change(guard: FailedGuard) -> Hashable:
+    """`model.eval()` changes `.training` in every layer, which is one thing to know."""
+    return guard.subject.rpartition(".")[2], guard.expected, guard.actual
+
+
+def _history(failures: Sequence[FailedGuard], alike: int) -> str:
+    """How one subject changed from recompile to recompile."""
+    values = [value for value, _ in groupby(guard.actual for guard in failures)]
+    then = f"then {values[0]}, {'..., ' * (len(values) > 2)}" if len(values) > 1 else ""
+    others = f" (and {alike:,} more like it)" if alike else ""
+    return f"{failures[0].subject} was {failures[0].expected}, {then}now {values[-1]}{others}"

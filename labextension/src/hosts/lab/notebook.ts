@@ -1,7 +1,7 @@
 /** What the views need of a notebook: its saved runs, its kernel's runs, and its lines. */
 import { Notification } from "@jupyterlab/apputils";
 import type { NotebookPanel } from "@jupyterlab/notebook";
-import { type Label, MIME_TYPE, type Parcel } from "../../run/parcel";
+import { type Label, type Parcel, parcelsIn } from "../../run/parcel";
 import type { Location } from "../../run/records";
 import { placeName } from "../../views/format";
 import type { Host } from "../../views/session";
@@ -44,8 +44,8 @@ export function savedIn({ model }: Cell): Saved[] {
   // Not through `toJSON`, which would copy every output.
   const { outputs, executionCount } = model as CodeModel;
   return Array.from({ length: outputs?.length ?? 0 }, (_, index) => outputs?.get(index))
-    .map((output) => output?.metadata[MIME_TYPE] as Parcel | undefined)
-    .flatMap((parcel) => (parcel ? { parcel, count: executionCount ?? null } : []));
+    .flatMap((output) => parcelsIn(output?.metadata ?? {}))
+    .map((parcel) => ({ parcel, count: executionCount ?? null }));
 }
 
 interface CodeModel {

@@ -3,7 +3,7 @@ import type { NotebookPanel } from "@jupyterlab/notebook";
 import type { IRenderMime } from "@jupyterlab/rendermime";
 import { Panel, Widget } from "@lumino/widgets";
 import { render } from "preact";
-import { MIME_TYPE, type Parcel } from "../../run/parcel";
+import { MIME_TYPE, type Parcel, parcelsIn } from "../../run/parcel";
 import { RunView } from "../../views/RunView";
 import { hostOf } from "./notebook";
 
@@ -21,8 +21,8 @@ class Output extends Panel implements IRenderMime.IRenderer {
   }
 
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
-    const parcel = model.metadata[MIME_TYPE] as Parcel | undefined;
-    const saved = new SavedRun(parcel, String(model.data["text/plain"] ?? ""), this.panel);
+    const text = [model.data["text/plain"] ?? ""].flat().join("");
+    const saved = new SavedRuns(parcelsIn(model.metadata), text, this.panel);
     this.replaceWith(saved);
     // Not awaited: a busy or absent kernel must not hold the saved run back.
     this.liveWidget(model)
@@ -30,7 +30,7 @@ class Output extends Panel implements IRenderMime.IRenderer {
       .catch((error) => console.warn("sot_notebook shows the saved run, not its widget:", error));
   }
 
-  /** The output's `RunWidget`, if it has one and the kernel still does. */
+  /** The output's `RunWidget` or layout, if it has one and the kernel still does. */
   private async liveWidget(model: IRenderMime.IMimeModel): Promise<Widget | undefined> {
     const id = (model.data[WIDGET_TYPE] as { model_id: string } | undefined)?.model_id;
     const rendermime = this.panel?.content.rendermime;
@@ -52,12 +52,13 @@ class Output extends Panel implements IRenderMime.IRenderer {
   }
 }
 
-class SavedRun extends Widget {
-  constructor(parcel: Parcel | undefined, text: string, panel: NotebookPanel | null) {
+class SavedRuns extends Widget {
+  constructor(parcels: Parcel[], text: string, panel: NotebookPanel | null) {
     super();
     const host = panel ? hostOf(panel) : {};
+    const views = parcels.map((parcel) => <RunView parcel={parcel} host={host} text={text} />);
     // A tool that cleans notebooks may have removed the output's metadata.
-    render(parcel ? <RunView parcel={parcel} host={host} /> : <pre>{text}</pre>, this.node);
+    render(views.length ? views : <pre>{text}</pre>, this.node);
   }
 
   override dispose() {

@@ -1,7 +1,7 @@
 /** The runs of one notebook, kept up to date as its cells run and its kernel comes and goes. */
 import { NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
 import { useEffect, useState } from "preact/hooks";
-import type { Label, Parcel } from "../../run/parcel";
+import type { Label } from "../../run/parcel";
 import { type Saved, type Shelf, savedIn, shelfOf } from "./notebook";
 
 export interface Listed extends Label {
@@ -10,8 +10,7 @@ export interface Listed extends Label {
 }
 
 export function useRuns(panel: NotebookPanel): { runs: Listed[]; shelf: Shelf | null } {
-  const scan = () => panel.content.widgets.flatMap(savedIn);
-  const [saved, setSaved] = useState(scan);
+  const [saved, setSaved] = useState(() => scan(panel));
   const [shelf, setShelf] = useState<Shelf | null>(null);
 
   useEffect(() => {
@@ -22,7 +21,7 @@ export function useRuns(panel: NotebookPanel): { runs: Listed[]; shelf: Shelf | 
       if (number === asked) setShelf(answer);
     };
     const onContent = () => {
-      const found = panel.content.widgets.flatMap(savedIn);
+      const found = scan(panel);
       setSaved((before) => (signature(before) === signature(found) ? before : found));
     };
     const onExecuted = (_: unknown, { notebook }: { notebook: unknown }) => {
@@ -52,6 +51,10 @@ export function useRuns(panel: NotebookPanel): { runs: Listed[]; shelf: Shelf | 
   return { runs: newestFirst(saved, shelf?.runs ?? []), shelf };
 }
 
+function scan(panel: NotebookPanel): Saved[] {
+  return panel.content.widgets.flatMap(savedIn);
+}
+
 function signature(saved: Saved[]): string {
   return saved.map(({ parcel, count }) => `${parcel.key}:${count}`).join();
 }
@@ -60,7 +63,7 @@ function signature(saved: Saved[]): string {
 function newestFirst(saved: Saved[], kept: readonly Label[]): Listed[] {
   const byKey = new Map(saved.map((each) => [each.parcel.key, each]));
   const finished = saved.filter(({ count }) => count !== null);
-  const oldestFirst: (Label | Parcel)[] = [
+  const oldestFirst: Label[] = [
     ...finished.sort((a, b) => (a.count ?? 0) - (b.count ?? 0)).map(({ parcel }) => parcel),
     ...kept,
     ...saved.filter(({ count }) => count === null).map(({ parcel }) => parcel),

@@ -6,7 +6,7 @@ import { render } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
 import type { Label, Parcel } from "../../run/parcel";
 import { counted } from "../../views/format";
-import { moveFocus } from "../../views/parts/keys";
+import { Choices } from "../../views/parts/Choices";
 import { Empty } from "../../views/parts/Pane";
 import { RunView } from "../../views/RunView";
 import type { Host } from "../../views/session";
@@ -91,7 +91,7 @@ function Runs({ panel, picked, pick }: RunsProps) {
           <strong>{panel.title.label}</strong>
           <span class="sot-producer">{counted(runs.length, "run")}</span>
         </header>
-        <nav class="sot-choices" aria-label="Runs" onKeyDown={moveFocus("ArrowUp", "ArrowDown")}>
+        <Choices label="Runs" current={selected?.key}>
           {runs.map((run, index) => (
             <button
               key={run.key}
@@ -107,7 +107,7 @@ function Runs({ panel, picked, pick }: RunsProps) {
               <span>{run.headline.replace(`In [${run.saved?.count}]: `, "")}</span>
             </button>
           ))}
-        </nav>
+        </Choices>
         {shelf && shelf.dropped > 0 && (
           <p class="sot-note">
             The kernel keeps {counted(shelf.limit, "run")} (<code>%config SotViews.max_runs</code>)

@@ -14,6 +14,7 @@ const MOST_NAMES = 5;
 
 export function Findings({ run }: { run: Diagnosis }) {
   const [findings, more] = usePaged(run.findings, 12);
+  const healthy = !run.error && !run.notes.length;
   const explained = run.findings.some(({ kind }) => kind === "raises");
   return (
     <>
@@ -21,11 +22,11 @@ export function Findings({ run }: { run: Diagnosis }) {
       {more}
       {!findings.length && run.pass_count > 0 && (
         <Verdict
-          tag="healthy"
-          tone="good"
+          tag={healthy ? "healthy" : "no finding"}
+          tone={healthy ? "good" : "quiet"}
           opens={{ label: "Gradients", selection: { view: "gradients" } }}
         >
-          Nothing wrong was found.
+          {healthy ? "Nothing wrong was found." : "Nothing was found in what could be observed."}
         </Verdict>
       )}
       {!findings.length && !run.pass_count && (

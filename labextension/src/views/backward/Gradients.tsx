@@ -17,19 +17,17 @@ export function Gradients({ run }: { run: Diagnosis }) {
         <PassPicker run={run} pass={pass} />
       </div>
       <div class="sot-scroll">
-        <table class="sot-table sot-norms">
+        <table class="sot-norms">
           <thead>
             <tr>
               <th>Parameter</th>
-              <th class="sot-number">Norm</th>
+              <th>Norm</th>
               <th class="sot-axis" aria-label="Norm, on a logarithmic scale">
-                <div>
-                  {ticks.map((power) => (
-                    <span key={power} style={{ left: at(power) }}>
-                      {Math.abs(power) < 3 ? figure(10 ** power) : `1e${power}`}
-                    </span>
-                  ))}
-                </div>
+                {ticks.map((power) => (
+                  <span key={power} style={{ left: at(power) }}>
+                    {Math.abs(power) < 3 ? figure(10 ** power) : `1e${power}`}
+                  </span>
+                ))}
               </th>
             </tr>
           </thead>
@@ -39,7 +37,7 @@ export function Gradients({ run }: { run: Diagnosis }) {
                 <td title={gradient ? tensorType(gradient) : ""}>
                   <code>{name.split(/(?=\.)/).flatMap((part) => [part, <wbr />])}</code>
                 </td>
-                <td class="sot-number">{normOf(gradient)}</td>
+                <td>{normOf(gradient)}</td>
                 <td>
                   {isPositive(gradient?.norm) && (
                     <div

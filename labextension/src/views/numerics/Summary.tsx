@@ -59,7 +59,8 @@ function Figures({ checked }: { checked: Checked | null }) {
   return (
     <p>
       <code>{op}</code> in {dtype}: {whole(nans)} NaN, {whole(infs)} Inf and {whole(zeros)} zero of{" "}
-      {whole(numel)}; min {figure(minimum)}, max {figure(maximum)}
+      {whole(numel)}
+      {!Number.isNaN(minimum) && `; min ${figure(minimum)}, max ${figure(maximum)}`}
     </p>
   );
 }

@@ -4,14 +4,14 @@ import { useState } from "preact/hooks";
 import type { Checked, Compared, Numerics, OperatorCount } from "../../run/records";
 import { classes, figure, whole } from "../format";
 import { Place } from "../parts/Code";
-import { NotObserved, Tag, Toggle, usePaged } from "../parts/Pane";
+import { Empty, Tag, Toggle, usePaged } from "../parts/Pane";
 
 export const DTYPES = ["float16", "bfloat16", "float32", "other"] as const;
-const FIGURES = ["elements", "NaN", "Inf", "zero", "min", "mean", "max"];
+const FIGURES = ["NaN", "Inf", "min", "max", "mean", "zero", "elements"];
 
 export function Operators({ counts }: { counts: readonly OperatorCount[] }) {
   return (
-    <Table words={["Op"]} numbers={DTYPES} items={counts}>
+    <Table subject="Op" numbers={DTYPES} items={counts}>
       {(count) => (
         <tr>
           <td>
@@ -26,14 +26,12 @@ export function Operators({ counts }: { counts: readonly OperatorCount[] }) {
 
 export function Hits({ hits }: { hits: readonly Checked[] }) {
   return (
-    <Table words={["Tensor", "dtype"]} numbers={FIGURES} items={hits}>
+    <Table subject="Tensor" numbers={FIGURES} items={hits}>
       {(hit) => (
-        <tr>
-          <td>
-            <Name checked={hit} />
-          </td>
-          <Cells checked={hit} />
-        </tr>
+        <>
+          <Heading checked={hit} />
+          <Figures checked={hit} />
+        </>
       )}
     </Table>
   );
@@ -52,87 +50,90 @@ export function Comparison({ run }: { run: Numerics }) {
         </Toggle>
         <span class="sot-muted">The reference run is above the low-precision one.</span>
       </div>
-      <Table words={["Tensor", "dtype"]} numbers={FIGURES} items={pairs}>
+      <Table subject="Tensor" numbers={FIGURES} items={pairs}>
         {({ reference, low, verdict }, index) => (
           <>
-            <tr class={classes(index === first && "sot-parting")}>
-              <td rowSpan={2}>
-                <Name checked={low ?? reference} />
-                <p class={index === first ? "sot-bad" : "sot-muted"}>
-                  {index === first && <Tag tone="bad">runs part</Tag>} {verdict}
-                </p>
-              </td>
-              <Cells checked={reference} />
-            </tr>
-            <tr class={classes("sot-second", index === first && "sot-parting")}>
-              <Cells checked={low} />
-            </tr>
+            <Heading checked={low ?? reference} parting={index === first} verdict={verdict} />
+            <Figures checked={reference} />
+            <Figures checked={low} />
           </>
         )}
       </Table>
+      {!pairs.length && <Empty>None differs.</Empty>}
     </>
   );
 }
 
 interface TableProps<Item> {
-  /** The headings of the columns of text, then of those of numbers. */
-  readonly words: readonly string[];
+  /** The heading of the first column, then those of the others. */
+  readonly subject: string;
   readonly numbers: readonly string[];
   readonly items: readonly Item[];
+  /** The rows of one item. */
   readonly children: (item: Item, index: number) => ComponentChildren;
 }
 
-function Table<Item>({ words, numbers, items, children }: TableProps<Item>) {
+function Table<Item>({ subject, numbers, items, children }: TableProps<Item>) {
   const [shown, more] = usePaged(items);
   return (
     <div class="sot-scroll">
       <table class="sot-table">
         <thead>
           <tr>
-            {[...words, ...numbers].map((heading, index) => (
-              <th key={heading} class={classes(index >= words.length && "sot-number")}>
+            <th>{subject}</th>
+            {numbers.map((heading) => (
+              <th key={heading} class="sot-number">
                 {heading}
               </th>
             ))}
           </tr>
         </thead>
-        <tbody>{shown.map(children)}</tbody>
+        {shown.map((item, index) => (
+          <tbody key={index}>{children(item, index)}</tbody>
+        ))}
       </table>
       {more}
     </div>
   );
 }
 
-function Name({ checked }: { checked: Checked | null }) {
+/** A row of its own, so that the figures fit a sidebar. */
+function Heading(props: { checked: Checked | null; parting?: boolean; verdict?: string }) {
+  const { checked, parting, verdict } = props;
   return (
-    checked && (
-      <p title={checked.location?.line}>
-        <code>
-          {checked.op} <span class="sot-muted">{checked.tensor}</span>
-        </code>{" "}
-        <Place at={checked.location} />
-      </p>
-    )
+    <tr class={classes("sot-heading", parting && "sot-parting")}>
+      <td colSpan={1 + FIGURES.length}>
+        <p title={checked?.location?.line}>
+          <code>
+            <strong>{checked?.op}</strong> <span class="sot-muted">{checked?.tensor}</span>
+          </code>{" "}
+          <Place at={checked?.location ?? null} /> {parting && <Tag tone="bad">runs part</Tag>}{" "}
+          <span class={parting ? "sot-bad" : "sot-muted"}>{verdict}</span>
+        </p>
+      </td>
+    </tr>
   );
 }
 
-function Cells({ checked }: { checked: Checked | null }) {
+function Figures({ checked }: { checked: Checked | null }) {
   if (!checked) {
     return (
-      <td colSpan={1 + FIGURES.length}>
-        <NotObserved />
-      </td>
+      <tr>
+        <td class="sot-unobserved" colSpan={1 + FIGURES.length}>
+          not in this run
+        </td>
+      </tr>
     );
   }
   return (
-    <>
+    <tr>
       <td>{checked.dtype}</td>
-      {countCell(checked.numel)}
       {countCell(checked.nans, "sot-bad")}
       {countCell(checked.infs, "sot-bad")}
+      {[checked.minimum, checked.maximum, checked.mean].map(figureCell)}
       {countCell(checked.zeros)}
-      {[checked.minimum, checked.mean, checked.maximum].map(figureCell)}
-    </>
+      {countCell(checked.numel)}
+    </tr>
   );
 }
 
@@ -140,6 +141,7 @@ function countCell(count: number, style = "") {
   return <td class={classes("sot-number", count ? style : "sot-quiet")}>{whole(count)}</td>;
 }
 
+/** NaN stands for a figure that is unknown. The tensor's own NaNs have their column. */
 function figureCell(number: number) {
-  return <td class="sot-number">{figure(number)}</td>;
+  return <td class="sot-number">{Number.isNaN(number) ? "–" : figure(number)}</td>;
 }

@@ -13,7 +13,7 @@ export function Pane(props: Children & { title: string; detail?: string; class?:
   return (
     <section class={classes("sot-pane", props.class)} aria-label={props.title}>
       <header>
-        {props.title} <span title={props.detail}>{props.detail}</span>
+        {props.title} <span>{props.detail}</span>
       </header>
       <div class="sot-pane-body">{props.children}</div>
     </section>

@@ -1,7 +1,7 @@
 /** A graph as a picture: buttons over arrows, drawn around the selected one. */
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { classes, whole } from "../format";
-import { type Drawing, draw, middle, type Placed, type Vertices } from "./layout";
+import { type Drawing, draw, fitted, middle, type Placed, type Vertices } from "./layout";
 import { useKeptInView } from "./scrolling";
 
 interface Props {
@@ -49,7 +49,7 @@ export function Picture({ vertices, selected, onSelect }: Props) {
               onClick={() => onSelect(box.id)}
               onKeyDown={(event) => onKeyDown(event, box)}
             >
-              <span>{box.vertex.title}</span>
+              <span>{fitted(box.vertex.title)}</span>
               <small>{box.vertex.detail}</small>
               {box.hidden > 0 && <i>+{box.hidden}</i>}
             </button>

@@ -32,6 +32,7 @@ export interface Drawing {
 
 /** Layout time grows faster than the graph, and nobody reads more than this at once. */
 const MOST_DRAWN = 60;
+const MOST_LETTERS = 32;
 
 export function draw(vertices: Vertices, centre: string): Drawing {
   const neighbours = neighboursIn(vertices);
@@ -39,7 +40,7 @@ export function draw(vertices: Vertices, centre: string): Drawing {
   const drawn = [...vertices].filter(([id]) => shown.has(id));
   const graph = new Graph().setGraph({ nodesep: 14, ranksep: 24, marginx: 14, marginy: 14 });
   for (const [id, { title, detail, arrows }] of drawn) {
-    const letters = Math.min(Math.max(title.length, detail.length * 0.9), 32);
+    const letters = Math.min(Math.max(title.length, detail.length * 0.9), MOST_LETTERS);
     graph.setNode(id, { width: letters * CHARACTER + 22, height: detail ? 38 : 24 });
     for (const [to, marked] of arrows) if (shown.has(to)) graph.setEdge(id, to, { marked });
   }
@@ -58,6 +59,11 @@ export function draw(vertices: Vertices, centre: string): Drawing {
       return { path: curve(points), marked };
     }),
   };
+}
+
+/** The end of a title that is too long for its box: dotted names differ at their ends. */
+export function fitted(title: string): string {
+  return title.length > MOST_LETTERS ? `…${title.slice(1 - MOST_LETTERS)}` : title;
 }
 
 export function middle({ x, y, width, height }: Box): Point {

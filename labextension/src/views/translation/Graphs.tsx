@@ -1,13 +1,12 @@
 /** A captured graph: its ops as a picture, the Python made from it, and its kernels. */
-import { useMemo, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import type { Graph, Translation } from "../../run/records";
 import { counted, placeName } from "../format";
-import { Frame, Listing } from "../parts/Code";
-import type { Vertex } from "../parts/layout";
+import { Listing } from "../parts/Code";
 import { Empty, NotObserved, Pane } from "../parts/Pane";
-import { Picture } from "../parts/Picture";
 import { useSession } from "../session";
 import { indexOfStep } from "./moves";
+import { Ops } from "./Ops";
 
 export function Graphs({ run }: { run: Translation }) {
   const { selection, select } = useSession();
@@ -49,26 +48,6 @@ export function Graphs({ run }: { run: Translation }) {
   );
 }
 
-function Ops({ graph }: { graph: Graph }) {
-  const vertices = useMemo(() => verticesOf(graph), [graph]);
-  const [selected, setSelected] = useState("0");
-  const op = graph.ops[Number(selected)];
-  return (
-    <Pane title="Ops" detail="Arrows follow the data.">
-      <Picture vertices={vertices} selected={selected} onSelect={setSelected} />
-      <footer>
-        {op ? (
-          <Frame at={op.location} culprit />
-        ) : (
-          <p>
-            <code>{vertices.get(selected)?.title}</code> is an input of the graph.
-          </p>
-        )}
-      </footer>
-    </Pane>
-  );
-}
-
 function Generated({ graph }: { graph: Graph }) {
   const [shown, setShown] = useState(0);
   const sources = [
@@ -93,26 +72,4 @@ function Generated({ graph }: { graph: Graph }) {
       {source ? <Listing key={shown} source={source} /> : <NotObserved />}
     </Pane>
   );
-}
-
-/** An op is known by its index, and an input by its name. */
-function verticesOf({ ops }: Graph): Map<string, Vertex> {
-  const vertices = new Map<string, Vertex>();
-  // An in-place op writes a name again, and later readers get its value.
-  const writers = new Map<string, Vertex>();
-  ops.forEach(({ name, inputs, outputs, result }, index) => {
-    for (const input of inputs) {
-      if (!writers.has(input)) {
-        const vertex: Vertex = { title: input, detail: "", shape: "source", arrows: new Map() };
-        writers.set(input, vertex);
-        vertices.set(`input ${input}`, vertex);
-      }
-      writers.get(input)?.arrows.set(String(index), false);
-    }
-    const detail = outputs.length ? `${outputs.join(", ")}: ${result}` : result;
-    const vertex: Vertex = { title: name, detail, arrows: new Map() };
-    vertices.set(String(index), vertex);
-    for (const output of outputs) writers.set(output, vertex);
-  });
-  return vertices;
 }

@@ -1,35 +1,18 @@
-/** Each function's cache entries and calls, and how each guard answered a call. */
+/** Each function's cache entries and calls, beside the guard chains of the chosen one. */
 import { useMemo } from "preact/hooks";
-import type { Attempt, FailedGuard, Graph, Guard, Lookup, Translation } from "../../run/records";
+import type { Graph, Lookup, Translation } from "../../run/records";
 import { counted } from "../format";
-import { groupBy, stretches } from "../grouping";
-import { Condition, Frame, Place } from "../parts/Code";
-import { moveFocus } from "../parts/keys";
+import { groupBy } from "../grouping";
+import { Choices } from "../parts/Choices";
 import { Empty, Pane, Tag, type Tone, usePaged } from "../parts/Pane";
 import { useSession } from "../session";
+import { Chain } from "./Chain";
 
 type Choice =
   | { readonly lookup: Lookup; readonly index: number; readonly graph?: undefined }
   | { readonly graph: Graph; readonly lookup?: undefined };
 
-type Answer = "passed" | "failed" | "not reached" | "recorded";
-
-interface Link {
-  readonly index: number;
-  readonly guard: Guard;
-  readonly answer: Answer;
-  readonly failure: FailedGuard | undefined;
-}
-
 const OUTCOMES: Record<Lookup["outcome"], Tone> = { first: "quiet", hit: "good", miss: "bad" };
-const SIGNS: Record<Answer, [string, Tone]> = {
-  passed: ["✓", "good"],
-  failed: ["✗", "bad"],
-  "not reached": ["–", "quiet"],
-  recorded: ["•", "quiet"],
-};
-/** Beside a failure, a longer stretch of other guards is folded. */
-const MOST_UNFOLDED = 5;
 
 export function Guards({ run }: { run: Translation }) {
   const { selection } = useSession();
@@ -50,7 +33,7 @@ export function Guards({ run }: { run: Translation }) {
   if (!chosen) return <Empty>No cache entry was built or used in this run.</Empty>;
   return (
     <div class="sot-split sot-guards">
-      <Choices choices={choices} chosen={chosen} />
+      <CallsAndEntries choices={choices} chosen={chosen} />
       <Pane title="Guard chains" detail="An entry is reused only when all its guards pass.">
         {chosen.lookup ? (
           <Call key={chosen.index} lookup={chosen.lookup} graphs={graphs} />
@@ -66,7 +49,12 @@ function functionOf(choice: Choice): string {
   return (choice.lookup ?? choice.graph).function;
 }
 
-function Choices({ choices, chosen }: { choices: Choice[]; chosen: Choice }) {
+function describe({ count, outcome, graph }: Lookup): string {
+  const calls = counted(count, "call");
+  return graph === null ? calls : `${calls} ${outcome === "hit" ? "reused" : "recorded"} #${graph}`;
+}
+
+function CallsAndEntries({ choices, chosen }: { choices: Choice[]; chosen: Choice }) {
   const { select } = useSession();
   const [shown, more] = usePaged(choices, 100, choices.indexOf(chosen) + 2);
   const button = (choice: Choice) => {
@@ -81,23 +69,21 @@ function Choices({ choices, chosen }: { choices: Choice[]; chosen: Choice }) {
         onClick={() => select(selection)}
       >
         <Tag tone={lookup ? OUTCOMES[lookup.outcome] : "info"}>{lookup?.outcome ?? "entry"}</Tag>
-        {lookup
-          ? counted(lookup.count, "call") + (lookup.graph === null ? "" : ` → #${lookup.graph}`)
-          : `#${graph.id}, ${counted(graph.guards.length, "guard")}`}
+        {lookup ? describe(lookup) : `#${graph.id}, ${counted(graph.guards.length, "guard")}`}
         <span class="sot-muted">line {(lookup ?? graph).location.lineno}</span>
       </button>
     );
   };
   return (
     <Pane title="Calls and cache entries">
-      <nav class="sot-choices" onKeyDown={moveFocus("ArrowUp", "ArrowDown")}>
+      <Choices label="Calls and cache entries" current={chosen}>
         {[...groupBy(shown, functionOf)].map(([name, group]) => (
           <div key={name}>
             <code>{name}</code>
             {group.map(button)}
           </div>
         ))}
-      </nav>
+      </Choices>
       {more}
     </Pane>
   );
@@ -114,96 +100,20 @@ function Call({ lookup, graphs }: { lookup: Lookup; graphs: Map<number, Graph> }
           graph={graphs.get(attempt.graph)}
           attempt={attempt}
           rest="passed"
+          missed
           verdict={`was tried: ${counted(attempt.failed.length, "guard")} failed`}
         />
       ))}
       {served ? (
         <Chain
           graph={served}
+          missed={lookup.attempts.length > 0}
           rest={hit ? "passed" : "recorded"}
           verdict={hit ? "was reused: every guard passed" : "was recorded for this call"}
         />
       ) : (
         <Empty>No cache entry was observed for this call.</Empty>
       )}
-    </>
-  );
-}
-
-interface ChainProps {
-  readonly graph: Graph | undefined;
-  readonly attempt?: Attempt;
-  /** The answer of the guards that the attempt does not name. */
-  readonly rest: Answer;
-  readonly verdict: string;
-}
-
-function Chain({ graph, attempt, rest, verdict }: ChainProps) {
-  const links = linksOf(graph?.guards ?? [], attempt, rest);
-  const folded = (stretch: Link[]) => attempt && stretch.length > MOST_UNFOLDED;
-  return (
-    <div class="sot-chain">
-      <header>
-        <strong>Entry #{graph?.id ?? attempt?.graph}</strong> {verdict}
-        {graph && <Frame at={graph.location} />}
-      </header>
-      {!links.length && <Empty>It has no guards.</Empty>}
-      {stretches(links, (link) => !link.failure).map((stretch) =>
-        folded(stretch) ? (
-          <details key={stretch[0].index}>
-            <summary>
-              {[...groupBy(stretch, (link) => link.answer)]
-                .map(([answer, group]) => `${group.length} ${answer}`)
-                .join(", ")}
-            </summary>
-            <Links links={stretch} />
-          </details>
-        ) : (
-          <Links key={stretch[0].index} links={stretch} />
-        ),
-      )}
-    </div>
-  );
-}
-
-function linksOf(guards: readonly Guard[], attempt: Attempt | undefined, rest: Answer): Link[] {
-  const failures = new Map(attempt?.failed);
-  const unreached = new Set(attempt?.not_reached);
-  // A failure is shown even where the producer could not list the entry's guards.
-  const all = new Map<number, Guard>([...failures, ...guards.entries()]);
-  return [...all]
-    .sort(([a], [b]) => a - b)
-    .map(([index, guard]) => {
-      const failure = failures.get(index);
-      const answer = failure ? "failed" : unreached.has(index) ? "not reached" : rest;
-      return { index, guard, answer, failure };
-    });
-}
-
-function Links({ links }: { links: Link[] }) {
-  const [shown, more] = usePaged(links);
-  return (
-    <>
-      {shown.map(({ index, guard, answer, failure }) => (
-        <div key={index} class="sot-guard" data-answer={answer}>
-          <span class={`sot-${SIGNS[answer][1]}`} role="img" aria-label={answer} title={answer}>
-            {SIGNS[answer][0]}
-          </span>
-          <div>
-            <Condition text={guard.expression} />
-            {answer === "not reached" && <span class="sot-unobserved"> not reached</span>}
-            {failure && (
-              <p>
-                <code>{failure.subject}</code>: expected{" "}
-                <code class="sot-value">{failure.expected}</code>, actual{" "}
-                <code class="sot-value">{failure.actual}</code>
-              </p>
-            )}
-          </div>
-          <Place at={guard.location} />
-        </div>
-      ))}
-      {more}
     </>
   );
 }

@@ -83,7 +83,7 @@ function Controls({ position, go, onLibrary }: ControlsProps) {
   const marks = useMemo(() => <Marks steps={steps} />, [steps]);
   return (
     <div class="sot-toolbar">
-      {BUTTONS.map(({ label, help, to }) => {
+      {BUTTONS.map(({ label, help, key, to }) => {
         const target = to(position);
         // Not `disabled`, which would take the focus and so the keys away.
         return (
@@ -91,6 +91,7 @@ function Controls({ position, go, onLibrary }: ControlsProps) {
             key={label}
             type="button"
             title={help}
+            aria-keyshortcuts={key}
             aria-disabled={target === undefined}
             onClick={() => go(target)}
           >

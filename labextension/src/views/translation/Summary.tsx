@@ -1,19 +1,23 @@
 /** The verdicts of a translation, each on a line of the user's source. */
-import type { Raised, Recompile, Stop, Translation } from "../../run/records";
-import { counted, placeName, whole } from "../format";
+import type { Raised, Stop, Translation } from "../../run/records";
+import { counted, whole } from "../format";
 import { groupBy } from "../grouping";
 import { Frame } from "../parts/Code";
 import { type Tone, usePaged } from "../parts/Pane";
 import { Footnotes, type Opens, Verdict } from "../parts/Verdict";
 import { indexOfStep } from "./moves";
+import { causeOf, Recompiles } from "./Recompiles";
 
-const MOST_CHANGES = 4;
+/** An exception's text is cut short at another length in a step than in the run's error. */
+const COMPARED_LETTERS = 70;
+const FIRST_EXCEPTIONS = 6;
 
 export function Summary({ run, cut }: { run: Translation; cut: boolean }) {
   const stops = (tag: string, tone: Tone, found: readonly Stop[]) =>
     found.map((stop, index) => (
       <StopVerdict key={`${tag}${index}`} run={run} stop={stop} tag={tag} tone={tone} />
     ));
+  const explained = run.exceptions.slice(0, FIRST_EXCEPTIONS).some((each) => isFinal(each, run));
   const toFix = (stop: Stop) => !stop.expected;
   const expected = [...run.breaks, ...run.fallbacks].filter((stop) => stop.expected);
   const [verdicts, more] = usePaged(
@@ -38,7 +42,7 @@ export function Summary({ run, cut }: { run: Translation; cut: boolean }) {
           {stops("expected", "quiet", expected)}
         </details>
       )}
-      <Footnotes notes={run.notes} error={run.error} />
+      <Footnotes notes={run.notes} error={explained ? null : run.error} />
     </>
   );
 }
@@ -78,55 +82,15 @@ function StopVerdict(props: { run: Translation; stop: Stop; tag: string; tone: T
   );
 }
 
-function causeOf({ location, failed }: Recompile): string {
-  return JSON.stringify([placeName(location), failed.map((guard) => guard.subject)]);
-}
-
-/** The recompiles of one place that the same things caused. */
-function Recompiles({ run, group }: { run: Translation; group: [Recompile, ...Recompile[]] }) {
-  const [first] = group;
-  const last = group.at(-1) ?? first;
-  const hidden = first.failed.length - MOST_CHANGES;
-  // The line that read the changed value says more than the first line of the function.
-  const read = first.failed.find((guard) => guard.location)?.location;
-  return (
-    <Verdict tag="recompile" tone="info" opens={opensGuards(run, first)}>
-      <Frame at={read ?? first.location} culprit={Boolean(read)} />
-      {first.failed.slice(0, MOST_CHANGES).map(({ expression, subject, expected, actual }, i) => (
-        <p key={expression}>
-          <code>{subject}</code> was <code class="sot-value">{expected}</code>,{" "}
-          {group.length > 1 && (
-            <>
-              then <code class="sot-value">{actual}</code>, {group.length > 2 && "…, "}
-            </>
-          )}
-          now <code class="sot-value">{last.failed[i]?.actual}</code>
-        </p>
-      ))}
-      {hidden > 0 && <p class="sot-muted">and {counted(hidden, "more guard")}</p>}
-      {!first.failed.length && <p class="sot-unobserved">The failed guard was not observed.</p>}
-      {group.length > 1 && <p class="sot-muted">{whole(group.length)} times</p>}
-    </Verdict>
-  );
-}
-
-function opensGuards(run: Translation, { failed, graph }: Recompile): Opens | undefined {
-  const found = run.lookups.findIndex(({ attempts }) =>
-    attempts.some(
-      (attempt) =>
-        attempt.graph === graph && attempt.failed.some(([, guard]) => failed.includes(guard)),
-    ),
-  );
-  const lookup = found < 0 ? null : found;
-  if (lookup === null && graph === null) return undefined;
-  return { label: "Guards", selection: { view: "guards", lookup, graph } };
+function isFinal({ text, caught }: Raised, { error }: Translation): boolean {
+  return !caught && text.slice(0, COMPARED_LETTERS) === error?.slice(0, COMPARED_LETTERS);
 }
 
 function Exceptions({ run }: { run: Translation }) {
-  const [exceptions, more] = usePaged(run.exceptions, 6);
-  const fate = ({ text, caught }: Raised) => {
-    if (caught) return " was caught at";
-    return text === run.error ? " ended the run." : ": no recorded step caught it.";
+  const [exceptions, more] = usePaged(run.exceptions, FIRST_EXCEPTIONS);
+  const fate = (raised: Raised) => {
+    if (raised.caught) return " was caught at";
+    return isFinal(raised, run) ? " ended the run." : ": no recorded step caught it.";
   };
   return (
     <>

@@ -45,6 +45,19 @@ def test_translation():
     ]
 
 
+def test_expected_breaks_share_a_row():
+    breaks = tuple(Stop("print", at(n, "print()"), "", expected=True) for n in (9, 2, 3, 4, 6))
+    [_, row] = render(Translation("engine", "", breaks=breaks)).splitlines()
+    assert row == "expected   In [3] lines 2-4, 6, 9: nothing to fix"
+
+
+def test_one_change_is_told_once():
+    failed = tuple(FailedGuard("", f"net.{name}.training", "True", "False") for name in "abc")
+    again = Recompile("f", at(1, "def f(x):"), failed)
+    lines = render(Translation("engine", "", recompiles=(again, again))).splitlines()
+    assert lines[2:] == ["           net.a.training was True, now False (and 2 more like it)"]
+
+
 def test_long_lists_are_cut_and_say_so():
     breaks = tuple(Stop("call", at(n, "f()"), "Calls.") for n in range(1, 31))
     lines = render(Translation("torch", "torch 2.13, Python 3.11", breaks=breaks)).splitlines()
@@ -82,6 +95,8 @@ def test_what_was_not_seen_is_not_called_healthy():
     run = Diagnosis("engine", "Python 3.11")
     assert render(run).startswith("no backward pass was seen")
     assert render(replace(run, pass_count=1)).startswith("nothing wrong in 1 backward pass")
+    for doubt in ({"error": "KeyError()"}, {"notes": ("The diagnosis stopped early.",)}):
+        assert render(replace(run, pass_count=1, **doubt)).startswith("no finding in 1 backward")
     finding = Finding("raises", "AddBackward0", "It raised.", None, ())
     assert "The forward line was not observed." in render(replace(run, findings=(finding,)))
 
