@@ -25,10 +25,16 @@ def running_lab(browser, tmp_path_factory):
         yield lab
 
 
-@pytest.fixture
-def lab(running_lab):
+@pytest.fixture(scope="module")
+def modules_lab(running_lab):
     yield running_lab
-    problems, running_lab.problems[:] = running_lab.problems[:], []
+    running_lab.close_notebooks()
+
+
+@pytest.fixture
+def lab(modules_lab):
+    yield modules_lab
+    problems, modules_lab.problems[:] = modules_lab.problems[:], []
     assert problems == []
 
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-PREBUILT = Path(__file__).resolve().parents[2] / "labextension" / "prebuilt"
+ROOT = Path(__file__).resolve().parents[2]
+PREBUILT = ROOT / "labextension" / "prebuilt"
 PATIENCE = 60
 """Seconds. Generous, since only a failure waits this long."""
 
@@ -63,13 +64,13 @@ class Watched:
 
 @contextmanager
 def jupyterlab(browser, folder, installed=None, **page_options):
-    """A server with its own settings in `folder`, and this checkout's build of the extension.
+    """A server with its own settings in `folder`, and this checkout's package and extension.
 
     With `installed`, it runs on `installed.python` with `installed.variables`, and gets nothing
     from this checkout.
     """
     if installed is None:
-        python, variables = sys.executable, os.environ
+        python, variables = sys.executable, {**os.environ, "PYTHONPATH": str(ROOT)}
         shutil.copytree(PREBUILT, folder / "data" / "labextensions" / "sot-notebook")
     else:
         python, variables = installed.python, installed.variables
@@ -142,6 +143,7 @@ class Lab(Watched):
         self.origin = origin
         self.folder = folder
         self.sidebar = self.page.locator("#sot-notebook-sidebar")
+        self._held = set()
 
     def started(self):
         self.page.wait_for_function("window.jupyterapp")
@@ -154,15 +156,29 @@ class Lab(Watched):
 
     def create(self, name):
         """Open a new notebook with a kernel of its own."""
-        kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        nbformat.write(
-            nbformat.v4.new_notebook(metadata={"kernelspec": kernelspec}), self.folder / name
-        )
+        self._write(nbformat.v4.new_notebook(), name)
         self.open(name)
         self.idle()
 
-    def open(self, name, **arguments):
-        self.command("docmanager:open", path=name, **arguments)
+    def open_without_kernel(self, notebook, name):
+        """The request for a kernel is never answered, which also spares the time to start one."""
+        self._write(notebook, name)
+        if not self._held:
+            self.page.route("**/api/sessions?*", self._start_kernel_unless_held)
+        self._held.add(name)
+        self.open(name)
+
+    def _start_kernel_unless_held(self, route):
+        request = route.request
+        if request.method != "POST" or request.post_data_json["name"] not in self._held:
+            route.fallback()
+
+    def _write(self, notebook, name):
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(notebook, self.folder / name)
+
+    def open(self, name):
+        self.command("docmanager:open", path=name)
         self.page.evaluate(f"{_PANEL}?.context?.ready")
         self.page.wait_for_function(f"{_PANEL}?.context?.path === {json.dumps(name)}")
 
@@ -193,9 +209,29 @@ class Lab(Watched):
     def cell(self, index):
         return self.page.locator(f"#{self.on_panel('id')} .jp-Cell").nth(index)
 
+    def outputs(self, index):
+        """A cell's output area, scrolled to: a notebook draws only the cells in sight."""
+        self.on_panel(f"content.scrollToItem({index})")
+        area = self.on_panel(f"content.widgets[{index}].outputArea.node.id ||= crypto.randomUUID()")
+        return self.page.locator(f'[id="{area}"]')
+
     def restart_kernel(self):
         self.on_panel("sessionContext.restartKernel()")
         self.idle()
+
+    def reopen(self):
+        name = self.on_panel("context.path")
+        self.on_panel("context.save()")
+        self.on_panel("dispose()")
+        self.open(name)
+        self.idle()
+
+    def close_notebooks(self):
+        """Their kernels end too. Each open notebook would slow a reload down."""
+        self.page.evaluate(
+            "[...jupyterapp.shell.widgets('main')].forEach((each) => each.dispose())"
+        )
+        self.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
 
     def reload(self):
         self.on_panel("context.save()")

@@ -9,9 +9,9 @@ pytestmark = pytest.mark.browser
 
 
 @pytest.fixture(scope="module", autouse=True)
-def notebook(running_lab):
-    running_lab.create("cells.ipynb")
-    running_lab.run(cells.SETUP)
+def notebook(modules_lab):
+    modules_lab.create("cells.ipynb")
+    modules_lab.run(cells.SETUP)
 
 
 def test_stepping_by_button_and_by_key(lab):

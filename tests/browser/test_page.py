@@ -5,9 +5,11 @@ from dataclasses import fields, is_dataclass, replace
 import pytest
 from playwright.sync_api import expect
 
+import sot_notebook
+import sot_notebook.engine as paddle
 from sot_notebook.trace.format import schema
 from sot_notebook.trace.numerics import Numerics, OperatorCount
-from sot_notebook.trace.translation import Kernel
+from sot_notebook.trace.translation import FailedGuard, Kernel
 from tests.views import runs
 
 pytestmark = pytest.mark.browser
@@ -106,6 +108,37 @@ def test_an_op_shows_its_line_and_a_kernel_its_source(export):
     expect(pane(page, "Generated code")).to_contain_text("i = cuda.grid(1)")
 
 
+def test_a_models_parameters_are_listed_and_not_drawn(export):
+    with sot_notebook.record() as trace:
+        paddle.jit.to_static(runs.Net(3))(paddle.ones([2]))
+    page = export(trace._run, "Graph")
+    expect(page.locator(".sot-vertex")).to_have_count(len(trace.graphs[0].ops))
+    expect(pane(page, "Ops").locator("footer")).to_contain_text("linear.weight")
+
+
+def test_the_keyboard_alone_reaches_a_failed_guard_and_another_call(export):
+    page = export(runs.translation())
+    page.get_by_role("button", name="Guards").focus()
+    page.keyboard.press("Enter")
+    chosen = page.get_by_role("navigation").locator("[aria-current=true]")
+    expect(chosen).to_be_focused()
+    expect(chosen).to_contain_text("miss")
+    page.keyboard.press("ArrowUp")
+    expect(chosen).not_to_contain_text("miss")
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("ArrowRight")
+    expect(page.get_by_role("tabpanel", name="Graph")).to_be_visible()
+
+
+def test_a_change_in_every_layer_is_told_once(export):
+    run = runs.translation()
+    failed = tuple(FailedGuard("", f"net.{name}.training", "True", "False") for name in "abc")
+    page = export(replace(run, recompiles=(replace(run.recompiles[0], failed=failed),) * 2))
+    expect(page.locator(".sot-verdict p", has_text="training")).to_have_text(
+        "net.a.training was True, now False (and 2 more like it)"
+    )
+
+
 def test_a_large_backward_graph_opens_folded_at_the_failure(export):
     page = export(runs.diagnosis(depth=100))
     page.get_by_role("button", name="Node").click()
@@ -141,7 +174,7 @@ def test_numerics_open_where_the_runs_part(export, tmp_path):
     expect(page.locator(".sot").first).to_contain_text("(paddle.exp(x) + 1).sum()")
     expect(page.locator(".sot").last).to_contain_text("3 float16, 1,200 float32")
     page.get_by_role("button", name="Comparison").click()
-    expect(page.locator(".sot-parting").first).to_contain_text("exp")
+    expect(page.locator(".sot-parting")).to_contain_text("exp")
     expect(page.get_by_role("cell", name="12", exact=True)).to_have_count(0)
     page.get_by_label("Only those that differ").uncheck()
     expect(page.get_by_role("cell", name="12", exact=True).first).to_be_visible()

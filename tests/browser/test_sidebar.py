@@ -1,3 +1,4 @@
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -30,7 +31,7 @@ def test_it_follows_the_notebook_through_loading_switching_and_restarting(lab):
     listed(lab).last.click()
     expect(lab.sidebar.get_by_role("tabpanel")).to_contain_text("KeyError('k')")
 
-    lab.create("second.ipynb")
+    lab.open_without_kernel(nbformat.v4.new_notebook(), "second.ipynb")
     expect(lab.sidebar).to_contain_text("second.ipynb")
     expect(listed(lab)).to_have_count(0)
     lab.open("first.ipynb")
