@@ -15,7 +15,7 @@ import warnings
 from collections import defaultdict
 from importlib.util import find_spec
 
-from benchmarks.speed.frameworks import FRAMEWORKS
+from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.speed.workloads import WORKLOADS, Unit
 
 PEERS = "paddle", "torch"

@@ -13,9 +13,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from benchmarks.speed import models
-from benchmarks.speed.frameworks import Action, Framework
-from benchmarks.speed.models import noise
+from benchmarks import models
+from benchmarks.frameworks import Action, Framework
+from benchmarks.models import noise
 
 Measure = Callable[[Framework], float]
 Unit = Literal["s", "MB", "x"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed.frameworks import Action, Framework
+from benchmarks.frameworks import Action, Framework
 
 CLASSES = 10
 BATCH, LENGTH, WIDTH, HEADS = 8, 64, 128, 4
