@@ -1,5 +1,6 @@
 """CPython's own tests of exceptions and grammar, with each test method run through `to_static`."""
 
+import gc
 import importlib
 import unittest
 import warnings
@@ -14,7 +15,8 @@ MODULES = "test_exception_variations", "test_raise", "test_with", "test_grammar"
 # Each is a limit that docs/translator.md states.
 LIMITS = {"testExceptionCleanupState": "expects an object to die in the middle of a segment"}
 NOT_RUN = {
-    "test_recursion_in_except_handler": "its time doubles with each frame under the recursion limit"
+    "test_recursion_in_except_handler": "its time doubles with each frame under the limit",
+    "test_trashcan_recursion": "seconds of work in a C destructor, none of it translated",
 }
 
 
@@ -32,6 +34,7 @@ def passes(test, wrap):
     name = name_of(test)
     fresh, result = type(test)(name), unittest.TestResult()
     setattr(fresh, name, wrap(getattr(fresh, name)))
+    gc.freeze()  # Many of them collect garbage, which is quick if only their own is looked at.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fresh.run(result)
@@ -41,17 +44,18 @@ def passes(test, wrap):
 def test_cpython_tests_pass_translated(capsys, quick_collections):
     pytest.importorskip("test.test_exceptions", reason="this Python ships no test package")
     modules = [importlib.import_module(f"test.{name}") for name in MODULES]
-    suites = map(unittest.defaultTestLoader.loadTestsFromModule, modules)
-    tests = [test for test in methods(suites) if passes(test, lambda method: method)]
+    tests = methods(map(unittest.defaultTestLoader.loadTestsFromModule, modules))
+    passed, failed = 0, set()
     with sot_notebook.record(max_steps=0) as trace:
-        failed = {
-            name_of(test)
-            for test in tests
-            if name_of(test) in NOT_RUN or not passes(test, to_static)
-        }
+        for test in tests:
+            outcome = None if name_of(test) in NOT_RUN else passes(test, to_static)
+            if outcome:
+                passed += 1
+            elif outcome is not None and passes(test, lambda method: method):
+                failed.add(name_of(test))
     refused = sum(stop.count for stop in trace.fallbacks)
     with capsys.disabled():
-        print(f"\nCPython tests: {len(tests) - len(failed)}/{len(tests)}; {refused} fallbacks")
-    assert failed <= LIMITS.keys() | NOT_RUN.keys()
-    assert len(failed) <= 0.02 * len(tests)
+        print(f"\nCPython tests: {passed}/{passed + len(failed)}; {refused} fallbacks")
+    assert failed <= LIMITS.keys()
+    assert passed > 200
     assert "internal" not in {stop.kind for stop in trace.fallbacks}

@@ -123,6 +123,24 @@ def test_a_growing_history_does_not_fill_the_cache():
     assert not trace.fallbacks
 
 
+def test_guards_grow_with_the_objects_written_and_not_with_their_pairs():
+    def guards(count):
+        @to_static
+        def run(x, logs):
+            for log in logs:
+                log.append(x * len(log))
+
+        x, logs = paddle.ones([1]), [[] for _ in range(count)]
+        with sot_notebook.record() as trace:
+            run(x, logs)
+        shared = [[] for _ in range(count - 1)]
+        run(x, [*shared, shared[0]])
+        assert [each.item() for each in shared[0]] == [0, 1]
+        return len(trace.graphs[0].guards)
+
+    assert guards(60) < 6 * guards(12)
+
+
 def test_replay_frees_large_intermediates():
     @to_static
     def chain(x):

@@ -314,3 +314,21 @@ def test_to_static_names_a_bad_target():
 def test_the_reference_page_is_current():
     page = Path(__file__).parents[2] / "docs" / "breaks.md"
     assert page.read_text() == break_reference.page(), "run python -m scripts.break_reference"
+
+
+def test_steps_show_locals_that_were_changed_in_place():
+    def run(x):
+        items = []
+        items.append(1)
+        x.unsqueeze_(0)
+        return items
+
+    with sot_notebook.record() as trace:
+        paddle.jit.to_static(run)(paddle.ones([2]))
+    shown = [(local.name, local.value.text) for step in trace.steps for local in step.locals]
+    assert list(dict.fromkeys(shown)) == [
+        ("x", "Tensor(float32[2])"),
+        ("items", "[]"),
+        ("items", "[1]"),
+        ("x", "Tensor(float32[1, 2])"),
+    ]

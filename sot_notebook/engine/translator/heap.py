@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from itertools import combinations
 from typing import Any, TypeVar
 
 from sot_notebook.engine.interpreter import primitives
@@ -17,6 +18,7 @@ from sot_notebook.engine.translator.records import (
     Record,
     SetRecord,
     clash,
+    overlap,
     part_of,
 )
 from sot_notebook.engine.translator.segment import Segment, display_template
@@ -24,6 +26,8 @@ from sot_notebook.engine.translator.variables import Stage, Variable
 
 _Record = TypeVar("_Record", bound=Record)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_MAX_PAIRED = 8
+"""A guard for each pair says which two became one object, but their number grows as a square."""
 _flags_of = vars(type)["__flags__"].__get__
 
 
@@ -198,12 +202,21 @@ class Heap:
             if not record.variable.fresh:
                 groups.setdefault(kind, []).append(record)
         for records in groups.values():
-            for index, writer in enumerate(records):
-                if writer.written:
-                    for position, other in enumerate(records):
-                        done = other.written and position <= index
-                        if not done and clash(writer, other):
-                            self.segment.identical(writer.variable, other.variable)
+            written = set().union(*(record.written for record in records))
+            involved = [each for each in records if each.written or overlap(written, each.read)]
+            if len(involved) > _MAX_PAIRED:
+                self._guard_all_apart([record.variable for record in involved])
+                continue
+            for first, second in combinations(involved, 2):
+                if clash(first, second):
+                    self.segment.identical(first.variable, second.variable)
+
+    def _guard_all_apart(self, variables: Sequence[Variable]) -> None:
+        count = len(variables)
+        label = f"({variables[0].label[:40]}, ... {count - 1} more)"
+        objects = self.segment.derive((), display_template(tuple, count), *variables, label=label)
+        distinct = "len(set(map(id, {0})))"
+        self.segment.guard(f"{distinct} == {count}", distinct, str(count), objects)
 
     def release(self) -> None:
         for record in self._records.values():

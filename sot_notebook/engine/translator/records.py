@@ -310,12 +310,12 @@ def _is_plain(value: Any) -> bool:
 
 def clash(first: Record, second: Record) -> bool:
     """Whether the recording would have gone differently had the two been one object."""
-    return _overlap(first.written, second.read | second.written) or _overlap(
+    return overlap(first.written, second.read | second.written) or overlap(
         second.written, first.read
     )
 
 
-def _overlap(written: Set[Hashable], read: Set[Hashable]) -> bool:
+def overlap(written: Set[Hashable], read: Set[Hashable]) -> bool:
     if not (written and read):
         return False
     return EVERYTHING in written or EVERYTHING in read or not written.isdisjoint(read)

@@ -12,6 +12,7 @@ from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.interpreter.program import Program
 from sot_notebook.engine.interpreter.raising import CAUSE, CONTEXT
 from sot_notebook.engine.translator.describe import describe
+from sot_notebook.engine.translator.rules.tensors import reshapes
 from sot_notebook.engine.translator.segment import Segment, guard_text, render_label
 from sot_notebook.engine.translator.variables import (
     Effect,
@@ -44,6 +45,8 @@ class Stepper:
         self._events: list[Event | Guard] = []
         self._seen_lines = 0
         self._locations: dict[bytecode.Instruction, Location] = {}
+        self._shown: dict[tuple[str, Variable], Local | None] = {}
+        """The locals as they were last put into words, until anything is changed in place."""
         self._cell_names: dict[Program, list[str]] = {}
 
     @property
@@ -93,6 +96,8 @@ class Stepper:
     def collect(self, segment: Segment) -> None:
         """Credit what the segment has gained to the step in progress."""
         for line in segment.lines[self._seen_lines :]:
+            if isinstance(line, Effect) or (isinstance(line, Operation) and reshapes(line.name)):
+                self._shown.clear()
             if isinstance(line, Guard):
                 self._events.append(line)
             elif isinstance(line, Operation) and line.summary is not None:
@@ -105,6 +110,7 @@ class Stepper:
 
     def leave_segment(self) -> None:
         self._seen_lines = 0
+        self._shown.clear()
 
     def finish(self, raised: Any = None) -> None:
         """End the step in progress, which may have raised an exception."""
@@ -124,9 +130,14 @@ class Stepper:
     def _locals(self, frame: Frame) -> Iterable[Local]:
         program = frame.program
         for name, value in zip(program.slots, frame.locals, strict=False):
-            shown = _value(value)
-            if shown.text != "NULL" and shown.text != repr(MISSING):
-                yield Local(name, shown)
+            if type(value) is not Variable:
+                local = _local(name, value)
+            elif (name, value) in self._shown:
+                local = self._shown[name, value]
+            else:
+                local = self._shown[name, value] = _local(name, value)
+            if local is not None:
+                yield local
         if program.is_module:
             if program not in self._cell_names:
                 used = (
@@ -139,6 +150,11 @@ class Stepper:
             for name in self._cell_names[program]:
                 if name in names and type(names[name]) is not ModuleType:
                     yield Local(name, _value(names[name]))
+
+
+def _local(name: str, value: Any) -> Local | None:
+    shown = _value(value)
+    return None if shown.text in ("NULL", repr(MISSING)) else Local(name, shown)
 
 
 def _value(value: Any) -> Value:

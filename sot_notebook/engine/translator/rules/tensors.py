@@ -62,6 +62,11 @@ def is_graph_op(function: Any) -> bool:
     return is_own(function.__code__.co_filename) and "__wrapped__" not in vars(function)
 
 
+def reshapes(op: str) -> bool:
+    """Whether the op of this name may change the shape or dtype of a tensor that it is given."""
+    return op.endswith("_") or op in ("set_value", "setattr")
+
+
 def is_operand(kind: type) -> bool:
     return kind in _OPERANDS or (issubclass(kind, np.number) and not is_mutable_class(kind))
 
@@ -134,7 +139,7 @@ def _run(
         raise Break(Reason.OP_RAISED, name) from None
     graph = rec.graph
     graph.ops, graph.idle_turns, graph.idle_calls = graph.ops + 1, 0, 0
-    if name.endswith("_") or name in ("set_value", "setattr"):
+    if reshapes(name):
         graph.reshapes = True
         graph.sizes.clear()
     is_tensor = type(result) in TENSORS
