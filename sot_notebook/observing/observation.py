@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sot_notebook.adapters.imports import after_import
 from sot_notebook.observing.choice import MODULES, Choice, Producer
-from sot_notebook.observing.faults import contained, describe_error
+from sot_notebook.observing.faults import contained
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.sources import doubts_about_lines
 from sot_notebook.results import Report, Trace, saw_any
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
+from sot_notebook.trace.errors import describe_error
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
 from sot_notebook.trace.translation import Translation
 

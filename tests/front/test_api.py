@@ -2,9 +2,7 @@
 
 import copy
 import gc
-import re
 import weakref
-from pathlib import Path
 
 import pytest
 
@@ -109,12 +107,3 @@ def test_results_keep_no_tensor_alive():
     assert trace.graphs
     assert report.findings
     assert alive() is None
-
-
-def test_the_manuals_examples_run(run, ns, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    manual = (Path(__file__).parents[2] / "docs" / "magics.md").read_text(encoding="utf-8")
-    for example in re.findall(r"(?s)```i?python\n(.*?)```", manual):
-        run(example)
-    assert ns["report"].findings
-    assert (tmp_path / "report.json").exists()

@@ -141,20 +141,21 @@ def test_guards_grow_with_the_objects_written_and_not_with_their_pairs():
     assert guards(60) < 6 * guards(12)
 
 
-def test_replay_frees_large_intermediates():
+def test_recording_and_replay_free_large_intermediates():
     @to_static
     def chain(x):
         for _ in range(20):
-            x = x * 1.5
+            x, _ = (x * 1.5).abs(), x
         return x
 
-    x = paddle.ones([100_000])
-    chain(x)
-    tracemalloc.start()
-    chain(x)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 5 * 400_000
+    chain(paddle.ones([1]))
+    x = paddle.ones([500_000])
+    for _ in range(2):
+        tracemalloc.start()
+        chain(x)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert peak < 5 * 2_000_000
 
 
 def test_the_cache_keeps_no_argument_or_class_alive():

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error::SyntaxWarning")
 
 CASES = load_cases()
 every_case = pytest.mark.parametrize("name", CASES)
-# No two of its calls are alike.
+# Each of its calls re-raises another type of exception, which is guarded.
 NEVER_REPEATS = {"case_bare_raise_of_callers_exception"}
 
 

@@ -5,6 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sot_notebook
@@ -332,3 +333,31 @@ def test_steps_show_locals_that_were_changed_in_place():
         ("items", "[1]"),
         ("x", "Tensor(float32[1, 2])"),
     ]
+
+
+def test_recompiles_use_the_names_that_the_user_wrote():
+    @paddle.jit.to_static
+    def run(blocks, batches):
+        for x, _ in batches:
+            blocks[0](x) * blocks[0].gain
+
+    blocks = paddle.nn.LayerList([paddle.nn.ReLU()])
+    with sot_notebook.record() as trace:
+        for size in (1, 2):
+            blocks[0].gain = size
+            run(blocks, (batch for batch in [(paddle.ones([size]), None)]))
+    subjects = {guard.subject for each in trace.recompiles for guard in each.failed}
+    assert subjects == {"x.shape", "blocks[0].gain"}
+
+
+def test_a_loop_over_many_parameters_and_a_root_of_a_computed_size_stay_whole():
+    @paddle.jit.to_static
+    def run(net, x):
+        scaled = x / np.sqrt((x * 2).shape[-1])
+        return scaled + sum(p.sum() for _, p in net.named_parameters())
+
+    net = paddle.nn.LayerList([paddle.nn.Linear(1, 1) for _ in range(40)])
+    with sot_notebook.record(max_steps=0) as trace:
+        for rows in (1, 2, 3):
+            run(net, paddle.ones([rows, 4]))
+    assert (len(trace.graphs), trace.cache_hits, trace.breaks) == (2, 1, ())

@@ -1,15 +1,19 @@
 """Takes a machine's frames into a recording, and writes down the state that they are left in."""
 
+from collections.abc import Iterator
 from types import GeneratorType
 from typing import Any
 
 from sot_notebook.engine.interpreter import generators, primitives
+from sot_notebook.engine.interpreter.bytecode import Instruction
 from sot_notebook.engine.interpreter.frame import Frame
 from sot_notebook.engine.interpreter.machine import Machine
 from sot_notebook.engine.translator.segment import MAY_VARY, Segment, display_template
 from sot_notebook.engine.translator.variables import Stage, Variable, real_value
 
 _UNBINDING = frozenset(("DELETE_FAST", "LOAD_FAST_AND_CLEAR"))
+_STORES = "STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"
+_UNNAMED = "<value "
 
 
 class Frames:
@@ -34,10 +38,17 @@ class Frames:
         frame.function.typed = True
         if program.is_module:
             frame.names = derive(frame.names, f"{name}.names", label="globals()")
-        for field, labels in (("locals", program.slots), ("stack", ()), ("handled", ())):
+        lineno = program.sources[frame.pc - 1].lineno
+        labels = {
+            "locals": program.slots,
+            "stack": [
+                f"{_UNNAMED}{index + 1} on line {lineno}>" for index in range(len(frame.stack))
+            ],
+            "handled": ["<handled exception>"] * len(frame.handled),
+        }
+        for field in labels:
             values = getattr(frame, field)
-            for index, value in enumerate(values):
-                label = labels[index] if labels else f"{field}[{index}]"
+            for index, (value, label) in enumerate(zip(values, labels[field], strict=False)):
                 values[index] = derive(value, f"{name}.{field}[{index}]", label=label)
                 if _is_mortal(value):
                     self._mortal[values[index]] = None
@@ -51,8 +62,24 @@ class Frames:
         if frame.stack and frame is self.first[-1]:
             # What a real call has just returned is new each time.
             frame.stack[-1].dynamic = True
-            if frame.upcoming is not None and frame.upcoming.opname in _STORES:
-                frame.stack[-1].label = frame.upcoming.argval
+
+    def name_what_is_stored(self, frame: Frame, instruction: Instruction) -> None:
+        """A value that was on the stack before the segment takes the name that it is given."""
+        if instruction.opname.startswith(_STORES):
+            # From 3.13 one instruction can name two variables.
+            names = (
+                instruction.argval if type(instruction.argval) is tuple else [instruction.argval]
+            )
+            stored = names[: instruction.opname.count("STORE")]
+            for name, variable in zip(stored, reversed(frame.stack), strict=False):
+                if variable.label.startswith(_UNNAMED):
+                    variable.label = name
+                    if name in self.segment.history.varying and type(variable.value) in MAY_VARY:
+                        variable.dynamic = True
+
+    def resumable(self) -> Iterator[Frame]:
+        yield from self.vm.frames
+        yield from self._generators.values()
 
     def may_be_unbound(self, variable: Variable) -> bool:
         return variable.value is primitives.MISSING or variable in self._maybe_unbound
@@ -73,7 +100,7 @@ class Frames:
         """Whether the program has let go of an object that we keep from running its finalizer."""
         for variable, own in self._mortal.items():
             if not variable.stored and (own is None or generators.needs_closing(own)):
-                frames = (*self.vm.frames, *self._generators.values())
+                frames = self.resumable()
                 held = (each for frame in frames for each in (*frame.locals, *frame.stack))
                 if not any(variable is each or variable in (each.parts or ()) for each in held):
                     return True
@@ -131,9 +158,6 @@ class Frames:
             real_value(vm.outcome),
             real_value(vm.exceptions.in_flight),
         )
-
-
-_STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
 
 def _is_mortal(value: Any) -> bool:

@@ -96,11 +96,12 @@ class Heap:
             variable = self.segment.derive(real, "vars_of({0})", owner, label=label)
             variable.typed = True
             record = self._namespaces[owner] = self.dict_record(variable)
-            if record.prefix is None:
-                record.prefix = f"{owner.label}."
             if owner.fresh:
                 record.targets, record.complete = (variable, owner), True
-        return self._namespaces[owner]
+        record = self._namespaces[owner]
+        if record.prefix != "":
+            record.prefix = f"{owner.label}."  # Of an object's names, the one that is in use.
+        return record
 
     def has_set_attribute_of(self, cls: type) -> bool:
         """Whether the segment has written to the `__dict__` of any instance of `cls`."""

@@ -22,7 +22,8 @@ class Reason(Enum):
         "Keep the value as a tensor, or read it after the translated function returns.",
     )
     OP_RAISED = Explanation(
-        "The tensor operation {} raised.", "The graph ends before it, so that its handler runs."
+        "The tensor operation {} raised.",
+        "The graph ends before it, so the error has its own line.",
     )
     PYLAYER = Explanation(
         "Applies a PyLayer, whose forward and backward run eagerly.",

@@ -9,6 +9,7 @@ from sot_notebook.engine.interpreter.frame import Frame
 from sot_notebook.engine.interpreter.machine import Machine
 from sot_notebook.engine.translator.cache import limits
 from sot_notebook.engine.translator.entry import Ending, Entry
+from sot_notebook.engine.translator.lifetimes import Lifetimes
 from sot_notebook.engine.translator.reasons import Break
 from sot_notebook.engine.translator.recorder import Recorder
 from sot_notebook.engine.translator.segment import History
@@ -45,7 +46,7 @@ def record(vm: Machine, history: History, start: Place, steppers: Sequence[Stepp
 
 
 def _run(rec: Recorder, steppers: Sequence[Stepper]) -> Ending:
-    vm, loops = rec.vm, _Loops(rec)
+    vm, loops, lifetimes = rec.vm, _Loops(rec), Lifetimes(rec.segment)
     try:
         while vm.frames:
             frame = vm.frames[-1]
@@ -53,6 +54,8 @@ def _run(rec: Recorder, steppers: Sequence[Stepper]) -> Ending:
             if instruction is not None:
                 if loops.should_cut(frame, instruction):
                     break
+                lifetimes.release_dropped(rec.frames.resumable())
+                rec.frames.name_what_is_stored(frame, instruction)
                 for stepper in steppers:
                     stepper.collect(rec.segment)
                     stepper.begin(vm)
@@ -90,7 +93,8 @@ class _Loops:
         if key not in self._turns:
             return True  # The segment began inside this loop, so it is one turn of it.
         self._turns[key] += 1
-        too_many = self._turns[key] >= limits.unrolled_turns and not frame.program.transparent
+        allowed = max(limits.unrolled_turns, graph.longest_walk + 1)
+        too_many = self._turns[key] >= allowed and not frame.program.transparent
         return too_many or self._count > _LONGEST or graph.idle_turns >= limits.idle_turns
 
 

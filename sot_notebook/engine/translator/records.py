@@ -32,6 +32,8 @@ class Record:
         self.segment = segment
         self.variable = variable
         self.real = variable.value
+        self.label = variable.label
+        """What the labels of its items start with."""
         self.targets: tuple[Variable, ...] = (variable,)
         """Effects on it are replayed if any of these is from before the segment, or outlives it."""
         self.read: set[Hashable] = set()
@@ -81,7 +83,7 @@ class ListRecord(Record):
             self.read.add(EVERYTHING)
             length = list.__len__(self.real) - len(self.appended)
             builtin = "len" if type(self.real) is list else "list.__len__"
-            self._first_length = self.part(length, builtin + "({0})")
+            self._first_length = self.part(length, builtin + "({0})", label=f"len({self.label})")
             self._first_length.typed = True
         return self._first_length
 
@@ -91,7 +93,8 @@ class ListRecord(Record):
         if index.known and index.value in self._read_items:
             return self._read_items[index.value]
         template = "{0}[{1}]" if type(self.real) is list else "list.__getitem__({0}, {1})"
-        item = self.part(list.__getitem__(self.real, index.value), template, index)
+        label = f"{self.label}[{index.label}]"
+        item = self.part(list.__getitem__(self.real, index.value), template, index, label=label)
         item.dynamic |= not index.known
         self.segment.required.append(item)
         if index.known:
@@ -213,7 +216,7 @@ class DictRecord(Record):
             if self.blurred or len(keys) > LONG:
                 raise Break(Reason.BULK, "dict")
             self.read.add(EVERYTHING)
-            label = f"list({self.variable.label})"
+            label = f"list({self.label})"
             listed = self.segment.derive(keys, "keys_of({0})", self.variable, label=label)
             listed.typed = True
             fix_key(listed)
@@ -231,7 +234,7 @@ class DictRecord(Record):
     def _label(self, key: Variable) -> str:
         if self.prefix is not None and type(key.value) is str:
             return self.prefix + key.value
-        return f"{self.variable.label}[{key.label}]"
+        return f"{self.label}[{key.label}]"
 
 
 class SetRecord(Record):

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.interpreter import primitives, raising
 from sot_notebook.engine.interpreter.primitives import MISSING
+from sot_notebook.engine.nn.containers import LayerDict, LayerList, ParameterList, Sequential
 from sot_notebook.engine.translator import polyfills, runtime
 from sot_notebook.engine.translator.describe import type_name
 from sot_notebook.engine.translator.heap import is_mutable_class
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder
 
 _TupleGetter = type(vars(namedtuple("Pair", "first")).get("first"))
+_CONTAINERS = LayerDict, LayerList, ParameterList, Sequential
 _FIELDS = Kinds(MemberDescriptorType, GetSetDescriptorType)
 _METHODS = Kinds(FunctionType, MethodDescriptorType, WrapperDescriptorType)
 # Types written in C whose attribute access is that of `object`.
@@ -183,8 +185,16 @@ def _find_ordinary(rec: Recorder, owner: Variable, kind: type, name: str) -> Fou
     if shared is None or not _is_data_descriptor(rec, shared):
         namespace = _namespace(rec, owner)
         if namespace and (own := namespace.get(rec.constant(name))):
+            if name == "_items" and issubclass(kind, _CONTAINERS):
+                _name_items_after(rec, own, owner)
             return own
     return shared and _bind(rec, shared, owner, kind)
+
+
+def _name_items_after(rec: Recorder, items: Variable, container: Variable) -> None:
+    """The user wrote `blocks[0]`, and knows nothing of `blocks._items`."""
+    record = rec.heap.dict_record if type(items.value) is dict else rec.heap.list_record
+    record(items).label = container.label
 
 
 def _find_on_class(rec: Recorder, owner: Variable, meta: type, name: str) -> Found:

@@ -34,6 +34,7 @@ def walk(method: Any, rec: Recorder, layer: Variable, /, *args: Variable, **more
     check()
     _check_standard(rec, method, layer)
     found = rec.heap.list_record(_walked(rec, method, layer, args, more)).open()
+    rec.graph.longest_walk = max(rec.graph.longest_walk, len(found))
     if method in _LISTS:
         return rec.heap.new_list(found)
     if method is Layer.state_dict:

@@ -15,11 +15,10 @@ from sot_notebook.engine.translator.rules.data import (
     concrete,
     is_numpy_constant,
     items_of,
-    snapshot,
 )
 from sot_notebook.engine.translator.rules.table import family
 from sot_notebook.engine.translator.segment import NUMBERS
-from sot_notebook.engine.translator.variables import Stage, Variable
+from sot_notebook.engine.translator.variables import Variable
 
 if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder
@@ -43,9 +42,13 @@ def fold(function: Callable[..., Any], rec: Recorder, /, *args: Variable, **more
 
 
 def _is_fixed(rec: Recorder, variable: Variable) -> bool:
-    if rec.type_of(variable) in NUMBERS:
-        return snapshot(rec, variable).stage is Stage.CONSTANT
-    return is_numpy_constant(variable)
+    """Guard a number's value, unless that has been seen to change."""
+    if rec.type_of(variable) not in NUMBERS:
+        return is_numpy_constant(variable)
+    if variable.label in rec.segment.history.varying and not variable.known:
+        return False
+    rec.segment.fix(variable)
+    return True
 
 
 @family(finfo, iinfo)

@@ -25,7 +25,8 @@ _INLINED_FUNCTIONS = frozenset(
 _INLINED_ENGINE = ("autograd.modes", "amp.casting")
 _RUN_TIME_METHODS = frozenset(
     ("forward", "keys", "values", "items", "__call__", "__iter__", "__len__", "__getitem__",
-     "__contains__", "__reversed__", "dim", "full_name")
+     "__contains__", "__reversed__", "dim", "full_name", "get_initial_states", "gen_cache",
+     "compute_kv", "generate_square_subsequent_mask")
 )  # fmt: skip
 _TENSOR_MODULE = Tensor.item.__globals__
 _TENSOR_READS = frozenset(

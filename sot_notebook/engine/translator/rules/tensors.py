@@ -47,6 +47,8 @@ class GraphState:
     """Turns of loops since the last op."""
     idle_calls: int = 0
     """Recursive calls since the last op."""
+    longest_walk: int = 0
+    """The most parameters or sublayers that were listed at once. A loop over them is unrolled."""
     dynamic: bool = False
     """Whether any size may vary, so that no computed size should be taken as fixed."""
     reshapes: bool = False
