@@ -39,7 +39,7 @@ pytest: .venv/.dev
 
 # Builds the last commit and installs it in new environments, so it needs a package index.
 install-check: .venv/.dev
-	$(BIN)/pytest -q tests/release/check_install.py
+	$(BIN)/pytest -q --tb=short tests/release/check_install.py
 
 # After adding a public name.
 api: .venv/.dev

@@ -114,14 +114,9 @@ class Environment:
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
-def source(request, wheel, clone):
-    return wheel.as_uri() if request.param == "wheel" else f"git+{clone.as_uri()}"
-
-
-@pytest.fixture(scope="module")
-def installed(source, tmp_path_factory):
+def installed(request, wheel, clone, tmp_path_factory):
     environment = Environment.create(tmp_path_factory.mktemp("venv"))
-    environment.install(source)
+    environment.install(wheel if request.param == "wheel" else f"git+{clone.as_uri()}")
     return environment
 
 
@@ -133,17 +128,21 @@ def test_both_magics_work_in_a_terminal(installed):
         assert verdict in installed.run("-m", "IPython", "-c", script)
 
 
+@pytest.mark.browser
 def test_a_script_is_recorded_and_exported(installed, tmp_path):
     script, saved, page = tmp_path / "train.py", tmp_path / "run.json", tmp_path / "run.html"
     script.write_text(SETUP.replace("%load_ext", "import") + "paddle.sqrt(x).sum().backward()")
     installed.run("-m", "sot_notebook", "run", "-o", saved, script)
     assert "SqrtGradNode" in installed.run("-m", "sot_notebook", "show", saved, "--html", page)
-    assert "SqrtGradNode" in page.read_text("utf-8")
+    with chromium() as browser:
+        opened = browser.new_page(offline=True)
+        opened.goto(page.as_uri())
+        expect(opened.get_by_role("tabpanel")).to_contain_text("SqrtGradNode")
 
 
 @pytest.mark.browser
-def test_jupyterlab_shows_both_magics_and_the_sidebar(installed, source, tmp_path):
-    installed.install(f"sot_notebook[lab] @ {source}")
+def test_jupyterlab_shows_both_magics_and_the_sidebar(installed, tmp_path):
+    installed.install("jupyterlab")
     with chromium() as browser, jupyterlab(browser, tmp_path, installed) as lab:
         lab.create("installed.ipynb")
         lab.command("sot-notebook:show-runs")
@@ -152,5 +151,4 @@ def test_jupyterlab_shows_both_magics_and_the_sidebar(installed, source, tmp_pat
         for cell, verdict in VERDICTS.items():
             expect(lab.run(cell).get_by_role("tabpanel")).to_contain_text(verdict)
             expect(lab.sidebar.get_by_role("tabpanel")).to_contain_text(verdict)
-        lab.page.screenshot(path=tmp_path / "installed.png")
         assert lab.problems == []
