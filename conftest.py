@@ -14,6 +14,9 @@ os.environ.setdefault("SOT_NOTEBOOK_RAISE_FAULTS", "1")
 # Set it to 0 to run tests/cuda on a real GPU.
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 
+# What a release saved is opened by tests, and never run.
+collect_ignore_glob = ["tests/fixtures/*.ipynb"]
+
 _NOTEBOOK_NEEDS = {"paddle.ipynb": "paddle", "pytorch.ipynb": "torch"}
 
 
