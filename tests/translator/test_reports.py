@@ -361,3 +361,15 @@ def test_a_loop_over_many_parameters_and_a_root_of_a_computed_size_stay_whole():
         for rows in (1, 2, 3):
             run(net, paddle.ones([rows, 4]))
     assert (len(trace.graphs), trace.cache_hits, trace.breaks) == (2, 1, ())
+
+
+def test_a_recompile_is_not_blamed_on_a_size_that_has_gone_dynamic():
+    @paddle.jit.to_static
+    def run(x, doubled):
+        y = x + 1
+        return y.reshape([y.shape[0], -1]) * (2 if doubled else 1)
+
+    with sot_notebook.record() as trace:
+        for rows, doubled in (1, False), (2, False), (3, True):
+            run(paddle.ones([rows, 2]), doubled)
+    assert [guard.subject for guard in trace.recompiles[-1].failed] == ["doubled"]

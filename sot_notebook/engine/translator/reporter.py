@@ -51,20 +51,20 @@ class Reporter:
     def recorded(self, entry: Entry, step: int, misses: Sequence[tuple[Entry, Miss]]) -> None:
         """`step` is the number that the recording's first step got."""
         graph, where = self._graph(entry, step), self._locate(entry.start)
-        attempts = tuple(self._attempt(*each) for each in misses if each[1].failures)
+        misses = [each for each in misses if each[1].failures]
+        attempts = tuple(self._attempt(*each) for each in misses)
         outcome: Literal["miss", "first"] = "miss" if attempts else "first"
         self.log.add_lookup(Lookup(where.function, where, outcome, graph, attempts))
         if attempts:
-            closest = min(
-                reversed(attempts), key=lambda each: (len(each.not_reached), len(each.failed))
-            )
+            nearest = min(reversed(misses), key=lambda each: _distance(*each))
+            closest = attempts[misses.index(nearest)]
             failed = tuple(guard for _, guard in closest.failed)
             self.log.add_recompile(Recompile(where.function, where, failed, closest.graph, step))
 
     def stop(self, reason: Reason, subject: str, place: Place) -> Stop:
         key = reason, subject, self._locate(place)
         if key not in self._stops:
-            self._stops[key] = make_stop(reason, subject, key[2])
+            self._stops[key] = _make_stop(reason, subject, key[2])
         stop, fallback = self._stops[key], reason.value.fallback
         step = self.stepper.note(Event("fallback" if fallback else "break", stop.reason))
         stop = stop if step is None else replace(stop, step=step)
@@ -113,7 +113,13 @@ class Reporter:
         return Attempt(self._graph(entry), tuple(failed), tuple(miss.not_reached))
 
 
-def make_stop(reason: Reason, subject: str, location: Location) -> Stop:
+def _distance(entry: Entry, miss: Miss) -> tuple[bool, int]:
+    """How far a call was from an entry. Behind a wrong type, any number of guards may be hidden."""
+    kinds = [entry.checks[each.guard].kind for each in miss.failures]
+    return "type" in kinds, len(kinds)
+
+
+def _make_stop(reason: Reason, subject: str, location: Location) -> Stop:
     explanation = reason.value
     # A cell's own statements are the script around the model: no function is cut in two.
     scripting = location.function in ("<cell>", "<module>") and not explanation.fallback
