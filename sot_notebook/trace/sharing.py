@@ -7,6 +7,7 @@ from typing import Any
 from sot_notebook.trace import backward, numerics, translation
 from sot_notebook.trace.format.encoding import Edits
 from sot_notebook.trace.location import Location
+from sot_notebook.trace.run import Run
 
 HIDDEN = "…"
 _NOTE = "Values were left out when this run was saved."
@@ -70,8 +71,12 @@ def _checked(checked: numerics.Checked) -> numerics.Checked:
     return replace(checked, maximum=unknown, minimum=unknown, mean=unknown)
 
 
+def _noted(run: Run) -> Any:
+    return run if _NOTE in run.notes else replace(run, notes=(*run.notes, _NOTE))
+
+
 def _run(run: translation.Translation | backward.Diagnosis) -> Any:
-    return replace(run, error=_exception(run.error), notes=(*run.notes, _NOTE))
+    return _noted(replace(run, error=_exception(run.error)))
 
 
 WITHOUT_FOLDERS: Edits = {Location: _without_folder}
@@ -93,5 +98,5 @@ WITHOUT_VALUES: Edits = {
     backward.Diagnosis: _run,
     numerics.Checked: _checked,
     numerics.Compared: _literals("verdict"),
-    numerics.Numerics: lambda run: replace(run, notes=(*run.notes, _NOTE)),
+    numerics.Numerics: _noted,
 }

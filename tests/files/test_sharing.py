@@ -20,7 +20,8 @@ def test_values_and_folders_are_left_out_on_request(make, tmp_path):
     save(run, path, values=False)
     assert runs.SECRET not in path.read_text(encoding="utf-8")
     assert runs.__file__ not in json.loads(path.read_bytes())["text"]
-    assert load(path).notes[-1] == "Values were left out when this run was saved."
+    save(load(path), path, values=False)
+    assert load(path).notes == (*run.notes, "Values were left out when this run was saved.")
 
 
 def test_lines_and_tensor_types_stay(tmp_path):

@@ -84,13 +84,15 @@ class _Encoder:
         rows: dict[tuple[object, ...], int] = {}
         self.tables[table.name] = table, rows
         # Producers share most objects between steps. Holding each keeps its id from being reused.
-        seen: dict[int, tuple[int, object]] = {}
+        seen: dict[int, int] = {}
+        held: list[object] = []
 
         def write(value: object) -> int:
-            found = seen.get(id(value))
-            if found is None:
-                found = seen[id(value)] = rows.setdefault(cells_of(value), len(rows)), value
-            return found[0]
+            index = seen.get(id(value))
+            if index is None:
+                index = seen[id(value)] = rows.setdefault(cells_of(value), len(rows))
+                held.append(value)
+            return index
 
         return write
 

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { useSession } from "../session";
 import { moveFocus } from "./keys";
 
@@ -22,9 +22,10 @@ export function Tabs({ tabs, absent }: { tabs: Contents["tabs"]; absent: string 
   const panel = useRef<HTMLDivElement>(null);
   const cameFromInside = useRef(false);
 
-  // The button that opened another tab is gone with its own, and focus must not be lost with it.
+  // The button that opened another tab is gone with its own, and focus must not be lost with it,
+  // even for a frame: the next key would go to the notebook.
   cameFromInside.current = panel.current?.matches(":focus-within") ?? false;
-  useEffect(() => {
+  useLayoutEffect(() => {
     const target = panel.current?.querySelector<HTMLElement>(`[data-home="${open.id}"]`);
     if (cameFromInside.current) (target ?? panel.current)?.focus({ preventScroll: true });
   }, [open.id]);
