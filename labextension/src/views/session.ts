@@ -32,7 +32,7 @@ export const START: Selection = {
   node: null,
 };
 
-export interface Session {
+interface Session {
   readonly host: Host;
   readonly selection: Selection;
   readonly select: (change: Partial<Selection>) => void;

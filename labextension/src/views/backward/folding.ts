@@ -11,7 +11,7 @@ export interface Marks {
   readonly path: ReadonlySet<number | null>;
 }
 
-export interface Folded {
+interface Folded {
   readonly vertices: Map<string, Vertex>;
   /** The node that each vertex opens. */
   readonly opens: Map<string, Node>;

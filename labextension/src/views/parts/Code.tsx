@@ -27,7 +27,7 @@ export function Tokens({ line, marked }: { line: readonly Token[]; marked?: Colu
   );
 }
 
-export function Snippet({ text, marked }: { text: string; marked?: Columns }) {
+function Snippet({ text, marked }: { text: string; marked?: Columns }) {
   const line = useMemo(() => highlight(text.replaceAll("\n", " ")).flat(), [text]);
   return <Tokens line={line} marked={marked ?? null} />;
 }

@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { classes } from "../format";
 
-export interface Pair {
+interface Pair {
   readonly name: string;
   readonly value: ComponentChildren;
   readonly changed?: boolean;

@@ -9,7 +9,7 @@ export interface Position {
   readonly library: boolean;
 }
 
-export interface Move {
+interface Move {
   readonly label: string;
   readonly help: string;
   readonly key: string;
