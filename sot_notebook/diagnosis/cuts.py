@@ -3,6 +3,8 @@
 import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import filterfalse
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor
@@ -19,6 +21,7 @@ from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import RawStack, Site, resolve, user_line
 
 _MOST_LEAVES = 4096
+_MOST_NOTED = 256
 _FACTORS = PRODUCTS | {"multiply", "divide", "maximum", "minimum"}
 
 
@@ -224,11 +227,13 @@ def _unfed(start: GradNode) -> frozenset[GradNode]:
             found.add(node)
         elif node.unfed is not None:
             found.update(node.unfed)
+            if len(node.unfed) > _MOST_NOTED:  # Or each layer of a deep model would keep a copy.
+                node.unfed = None
         else:
             unseen = set(node.next) - seen
             seen |= unseen
             queue += unseen
-    leaves = frozenset(leaf for leaf in found if not leaf.fed)
+    leaves = frozenset(filterfalse(attrgetter("fed"), found))
     start.unfed = leaves if start.leaf is None else None
     return leaves
 

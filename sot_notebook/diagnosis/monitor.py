@@ -37,16 +37,15 @@ class Monitor:
         """
         if self._round_trips or self._cuts.follows(inputs):
             return False
-        if self._history.explaining and not self._values.are_finite(inputs, output):
-            return False
-        self._count(node)
-        return True
+        if finite := self._values.are_finite(inputs, output):
+            node.number = self._calls[node.op] = self._calls.get(node.op, 0) + 1
+        return finite
 
     @shielded
     def forward(self, call: Call) -> None:
         """An op ran, whether or not it made a node."""
         for node in call.nodes:
-            self._count(node)
+            node.number = self._calls[node.op] = self._calls.get(node.op, 0) + 1
         if self._history.explaining:
             self._values.forward(call)
         numbers = self._round_trips and any(_computed(v, call.stack) for v in call.inputs.values())
@@ -150,9 +149,6 @@ class Monitor:
             if self._history.explaining and math.prod(self._framework.layout(root)[0]) == 1:
                 record.loss += self._values.taints(root, record.stack)
         record.cuts = {cut: trail for cut, trail in trails.items() if trail.role.needs_gradient}
-
-    def _count(self, node: GradNode) -> None:
-        node.number = self._calls[node.op] = self._calls.get(node.op, 0) + 1
 
     def _nodes(self, tensors: Iterable[Tensor]) -> list[GradNode]:
         return [node for node in map(self._framework.node, tensors) if node is not None]

@@ -97,10 +97,13 @@ class BackwardPass:
         self._arriving: dict[Port, Taints] = {}
         self._spoiled: dict[Port, Operand] = {}
         self._sources: dict[GradNode, Sources] = {}
+        self._upstream: Mapping[GradNode, list[GradNode]] = {}
 
     @shielded
     def received(self, node: GradNode, gradient: Tensor, output: int = 0) -> None:
         """The sum of all gradients for one output of `node`, or for a parameter, before hooks."""
+        if node not in self._upstream:  # The graph has grown, as it does under a checkpoint.
+            self._upstream = {}
         port = node, output
         sent = self._checked.pop(port, None)
         if sent is None or sent[0] is not gradient:
@@ -247,7 +250,7 @@ class BackwardPass:
 
     def _blame_unseen(self, node: GradNode, gradient: Tensor, values: Array) -> Taints:
         """No reported gradient explains these elements: a silent node sent them, or the sum."""
-        senders = _senders_by_node(self.record.roots)
+        senders = self._upstream = self._upstream or _senders_by_node(self.record.roots)
         silent = [sender for sender in senders[node] if sender not in self._senders]
         verdicts, carried = {}, {}
         for sender in silent:

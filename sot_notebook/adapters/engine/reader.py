@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -36,8 +37,9 @@ class Reader:
     def __init__(self) -> None:
         self.running: GradNode | None = None
         """The node whose gradients are being reported."""
-        self._records: Notes[diagnosis.GradNode] = Notes()
-        self._inputs: Notes[Tensor] = Notes()
+        # Weak dictionaries, made by hand so that no Python runs to look up or to drop an entry.
+        self._records: dict[ref[GradNode], diagnosis.GradNode] = {}
+        self._inputs: dict[ref[GradNode], Tensor] = {}
         self._paths: Notes[tuple[list[int], str]] = Notes()
         self._atlas = Atlas()
 
@@ -65,7 +67,7 @@ class Reader:
     def operands(self, node: diagnosis.GradNode) -> Mapping[str, Tensor | float]:
         running = self.running
         assert running is not None
-        kept = self._inputs.get(running)
+        kept = self._inputs.get(ref(running))
         intact = kept is not None and kept._shared().written_at < running.sequence
         operands: dict[str, Tensor | float] = {"x": kept} if kept is not None and intact else {}
         operands.update(running.saved())
@@ -87,45 +89,48 @@ class Reader:
 
     def record(self, node: GradNode) -> diagnosis.GradNode:
         """The stand-in for `node`, made on first sight, as are those of the nodes behind it."""
-        known = self._records.get(node)
-        if known is not None:
+        records = self._records
+        if known := records.get(ref(node)):
             return known
         unfinished = [node]
         while unfinished:
-            behind = [edge[0] for edge in unfinished[-1].edges if edge is not None]
-            records = [record for record in map(self._records.get, behind) if record is not None]
-            if len(records) < len(behind):
-                unfinished += (other for other in behind if self._records.get(other) is None)
-            elif self._records.get(current := unfinished.pop()) is None:
-                known = self._describe(current, records)
-                self._records.set(current, known)
-        assert known is not None
-        return known
+            behind = [edge[0] for edge in unfinished[-1].edges if edge]
+            if unknown := [other for other in behind if ref(other) not in records]:
+                unfinished += unknown
+            elif ref(current := unfinished.pop()) not in records:
+                self._describe(current)
+        return records[ref(node)]
 
     def made(self, node: OpNode, first_input: Tensor) -> diagnosis.GradNode:
         """The stand-in for a node that was made just now."""
         if node.op.name in _SHOWS_INPUT:
-            self._inputs.set(node, first_input._alias())
-        record = self._describe(node, [self.record(edge[0]) for edge in node.edges if edge])
-        self._records.set(node, record)
-        return record
+            self._inputs[ref(node, self._inputs.pop)] = first_input._alias()
+        return self._describe(node)
 
     def drop_input(self, node: GradNode) -> None:
-        self._inputs.discard(node)
+        self._inputs.pop(ref(node), None)
 
     def close(self) -> None:
         for notes in (self._records, self._inputs, self._paths):
             notes.clear()
 
-    def _describe(self, node: GradNode, behind: list[diagnosis.GradNode]) -> diagnosis.GradNode:
+    def _describe(self, node: GradNode) -> diagnosis.GradNode:
         if isinstance(node, AccumulationNode):
             label = leaf_label(node.leaf())
-            return diagnosis.GradNode(node.name(), "", node.stack, leaf=node.leaf, label=label)
-        saved = None if node.freed_by is not None else saved_layouts(node)
-        layer, custom = self._path(node.layers), not isinstance(node, OpNode)
-        return diagnosis.GradNode(
-            node.name(), node.op_name(), node.stack, behind, layer, saved, custom=custom
-        )
+            record = diagnosis.GradNode(node.name(), "", node.stack, leaf=node.leaf, label=label)
+        else:
+            behind = []
+            for edge in node.edges:
+                if edge is not None:
+                    behind.append(self._records.get(ref(edge[0])) or self.record(edge[0]))
+            saved = None if node.freed_by is not None else saved_layouts(node)
+            layer = self._path(node.layers)
+            record = diagnosis.GradNode(
+                node.name(), node.op_name(), node.stack, behind, layer, saved
+            )
+            record.custom = not isinstance(node, OpNode)
+        self._records[ref(node, self._records.pop)] = record
+        return record
 
     def _path(self, chain: LayerChain) -> str:
         if chain is None:
