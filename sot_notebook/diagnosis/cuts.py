@@ -1,18 +1,20 @@
 """Follows values that left the graph, to see whether they come back as part of a prediction."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
-from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor
+from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor, reachable
 from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.diagnosis.vocabulary import (
+    LOOKUPS,
     PRODUCTS,
     REARRANGEMENTS,
     SHAPE_ONLY,
+    STEPS,
     canonical,
     compares,
     enclosing,
@@ -34,6 +36,8 @@ class Cut:
     node: str
     """The node whose result was cut off, or whose inputs were."""
     order: int
+    switch: Location | None = None
+    """Where gradients were switched off, if they were and that was seen."""
 
     @property
     def explicit(self) -> bool:
@@ -50,12 +54,14 @@ class Role(enum.IntEnum):
     """It met the graph by being compared with it."""
     WEIGHT = 2
     """It was detached on purpose, and met the graph as a factor would."""
-    MAIN = 3
+    CHOICE = 3
+    """It was rounded, or chose what to look up. That is often meant to teach it nothing."""
+    MAIN = 4
     """It is part of a prediction, or a term of the loss."""
 
     @property
     def needs_gradient(self) -> bool:
-        return self in (Role.LOOSE, Role.MAIN)
+        return self in (Role.LOOSE, Role.CHOICE, Role.MAIN)
 
 
 class Trail(NamedTuple):
@@ -134,6 +140,7 @@ class Cuts:
         trails: Trails = {}
         for tensor in self._carriers(call):
             merge(trails, self._through(call, self._given(call, tensor), tensor))
+        merge(trails, self._choices(call))
         # A number from the same cut as a tensor beside it tells nothing new.
         numbers = {cut: trail for cut, trail in numbers.items() if cut not in trails}
         merge(trails, self._through(call, numbers, None))
@@ -144,10 +151,28 @@ class Cuts:
             elif call.nodes or self._framework.node(output) is None:
                 self._trails.set(output, trails)
 
+    def flattened(self, roots: Sequence[GradNode]) -> Trails:
+        """The parameters that a pass reaches only through ops such as round, with those ops."""
+        sloped = dict.fromkeys(reachable(roots, lambda node: canonical(node.op) not in STEPS))
+        trails: Trails = {}
+        for node in sloped:
+            if canonical(node.op) in STEPS and (leaves := _unfed(node).difference(sloped)):
+                cut = self._cut("flat", node.stack, [], node.name)
+                merge(trails, {cut: Trail(leaves, Role.CHOICE)})
+        return trails
+
     def _carriers(self, call: Call) -> list[Tensor]:
         """The inputs whose values an op passes on. Beside floats, integers only choose."""
         tensors = _tensors(call) if canonical(call.op) not in SHAPE_ONLY else []
         return [tensor for tensor in tensors if self._is_float(tensor)] or tensors
+
+    def _choices(self, call: Call) -> Trails:
+        """The trails of the indices of a lookup. In a loss, an index is a label."""
+        trails: Trails = {}
+        if canonical(call.op) in LOOKUPS and not any(map(compares, enclosing(call.stack))):
+            for index in filterfalse(self._is_float, _tensors(call)):
+                merge(trails, self.on(index))
+        return {cut: Trail(trail.leaves, Role.CHOICE) for cut, trail in trails.items()}
 
     def _given(self, call: Call, tensor: Tensor) -> Trails:
         if call.nodes:
@@ -169,7 +194,7 @@ class Cuts:
 
     def _role(self, cut: Cut, role: Role, call: Call, others: list[Tensor]) -> Role:
         """A value's role after a differentiable op that takes it together with `others`."""
-        if role is Role.MAIN:
+        if role >= Role.CHOICE:
             return role
         op = canonical(call.op)
         weighted = any(_is_parameter(self._framework.node(tensor)) for tensor in others)
@@ -208,7 +233,7 @@ class Cuts:
         key = how, stack_key(stack), stack_key(switch)
         if key not in self._by_stack:
             lines = _within(resolve(switch), resolve(stack))
-            cut = Cut(how, lines, node, len(self._by_line))
+            cut = Cut(how, lines, node, len(self._by_line), user_line(resolve(switch)))
             same_line = how, tuple((line.filename, line.lineno) for line in lines)
             self._by_stack[key] = self._by_line.setdefault(same_line, cut), [*stack, *switch]
         return self._by_stack[key][0]

@@ -44,6 +44,7 @@ class Diagnoser:
         history, recorder = self._history, Recorder()
         found = list(self._findings(recorder))
         kept = {record.number: record for record, _ in found}
+        latest = max(kept, default=0)
         if history.last is not None:
             kept[history.last.number] = history.last
         return Diagnosis(
@@ -53,7 +54,7 @@ class Diagnoser:
             findings=tuple(finding for _, finding in found),
             passes=tuple(recorder.describe(kept[number]) for number in sorted(kept)),
             pass_count=history.count,
-            notes=(*self._notes, *self._remarks()),
+            notes=(*self._notes, *self._remarks(latest)),
             error=error,
         )
 
@@ -71,7 +72,7 @@ class Diagnoser:
         for cut, trail, record in history.starved():
             yield record, findings.starved(record, cut, trail)
 
-    def _remarks(self) -> Iterator[str]:
+    def _remarks(self, latest_finding: int) -> Iterator[str]:
         history = self._history
         if history.later_nonfinite:
             yield (
@@ -88,7 +89,7 @@ class Diagnoser:
                 f"{_passes(history.failures_dropped)} failed in other places than the "
                 f"{MOST_FAILURES} shown."
             )
-        if not history.detailed:
+        if latest_finding > history.detailed_passes:
             yield (
                 f"After pass {history.detailed_passes:,}, finite gradients were measured by norm "
                 "only; detailed_passes raises the limit."

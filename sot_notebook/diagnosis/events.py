@@ -25,9 +25,11 @@ It shows which element of a result depends on which element of an input. Without
 non-finite element of a result that is not elementwise is laid to every non-finite input.
 """
 
-How: TypeAlias = Literal["detach", "stop_gradient", "no_grad", "copy", "numpy", "item", "discrete"]
+How: TypeAlias = Literal[
+    "detach", "stop_gradient", "no_grad", "copy", "numpy", "item", "discrete", "flat"
+]
 """A way of leaving the graph. `copy`: a constructor was given tensors. `discrete`: an op has no
-derivative. That and `no_grad` are found from the calls, and need no event of their own."""
+derivative. `flat`: it has one that is 0. Those two and `no_grad` need no event of their own."""
 
 Phase: TypeAlias = Literal["hook", "derivative", "PyLayer", "accumulation", "stale", "freed"]
 
@@ -137,13 +139,15 @@ class Framework(Protocol):
         """A layer's parameters by path, a tensor under the path `""`, and nothing otherwise."""
 
 
-def reachable(roots: Iterable[GradNode]) -> Iterator[GradNode]:
+def reachable(
+    roots: Iterable[GradNode], passable: Callable[[GradNode], bool] | None = None
+) -> Iterator[GradNode]:
     """Each node that a gradient could get to from `roots`, nearest first."""
     queue = list(dict.fromkeys(roots))
     seen = set(queue)
     for node in queue:
         yield node
-        for following in node.next:
+        for following in node.next if passable is None or passable(node) else ():
             if following not in seen:
                 seen.add(following)
                 queue.append(following)

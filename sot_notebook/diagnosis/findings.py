@@ -20,6 +20,7 @@ _CUTS: dict[How, str] = {
     "no_grad": "was computed with gradients off",
     "copy": "was copied into another tensor",
     "discrete": "went through an op with no derivative",
+    "flat": "went through an op whose slope is 0",
     "numpy": "left the graph as a NumPy array",
     "item": "left the graph as a Python number",
 }
@@ -34,7 +35,7 @@ def raised(record: PassRecord, failure: Failure, recorder: Recorder) -> Finding:
     return Finding(
         kind="raises",
         node=node.name,
-        message=_failure_message(failure),
+        message=_sentence(_failure_message(failure)),
         origin=user_line(stack),
         stack=stack,
         hint=hints.for_failure(failure, freed is not None and freed == _line(record.stack)),
@@ -68,10 +69,12 @@ def nonfinite(record: PassRecord, recorder: Recorder) -> list[Finding]:
 def starved(record: PassRecord, cut: Cut, trail: Trail) -> Finding:
     names = sorted(leaf.label for leaf in trail.leaves)
     whose = "a trainable parameter" if len(names) == 1 else f"{len(names)} trainable parameters"
+    switch = f" Gradients were switched off at {cut.switch}." if cut.switch else ""
     return Finding(
         kind="nograd",
         node=cut.node,
-        message=f"A value that depends on {whose} {_CUTS[cut.how]}, and then fed the loss.",
+        message=f"A value that depends on {whose} {_CUTS[cut.how]}, and then fed the loss."
+        + switch,
         origin=user_line(cut.stack),
         stack=cut.stack,
         hint=hints.for_cut(cut.how),
@@ -125,12 +128,18 @@ def _doubted(finding: Finding, rivals: list[Origin]) -> Finding:
 
 
 def _origin_message(origin: Origin, outcome: str) -> str:
-    return f"{_event(origin)} ({_figures(origin.sample)}){outcome}."
+    return _sentence(f"{_event(origin)} ({_figures(origin.sample)}){outcome}.")
+
+
+def _sentence(text: str) -> str:
+    """Give "an unidentified node" a capital. A name, such as add1GradNode, keeps its case."""
+    return text[0].upper() + text[1:] if text.startswith("an ") else text
 
 
 def _event(origin: Origin) -> str:
     word, node, cause = origin.sample.word, origin.node, origin.cause
-    op = f"In the forward pass, {origin.op}" + (f" ({node.name})" if node else "")
+    # An op with no node may as well prepare data or update weights.
+    op = f"In the forward pass, {origin.op} ({node.name})" if node else f"A call of {origin.op}"
     if origin.kind in ("written", "earlier"):
         holder = origin.parameter.label if origin.parameter else "a tensor"
         if origin.kind == "written":

@@ -16,6 +16,11 @@ DISCARDED = (
 )
 EARLIER = "If it was computed before this run, debug that code too, forward pass included."
 
+_NOT_A_PROBABILITY = (
+    "This loss takes probabilities, between 0 and 1: apply sigmoid first, or use its form for "
+    "logits."
+)
+
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.4e38, "float64": 1.79e308}
 _GROWING = PRODUCTS | {"add", "subtract", "multiply", "scale", "square", "pow", "sum", "prod"}
 _LENGTHS = {"std": "var()", **dict.fromkeys(["norm", "dist", "cdist"], "the summed squares")}
@@ -23,9 +28,10 @@ _LENGTHS = {"std": "var()", **dict.fromkeys(["norm", "dist", "cdist"], "the summ
 _CUTS: dict[How, str] = {
     "detach": "Remove the detach() to train them, or freeze them to say that this is meant.",
     "stop_gradient": "Leave the flag alone to train them, or freeze them if this is meant.",
-    "no_grad": "Move the call out of no_grad to train them, or freeze them if this is meant.",
+    "no_grad": "Compute it with gradients on to train them, or freeze them if this is meant.",
     "copy": "That copies the values, not their history: use stack, concat or clone.",
     "discrete": "Use a smooth form of this step, or a straight-through estimator.",
+    "flat": "Use a smooth form of this step, or a straight-through estimator.",
     "numpy": "Autograd does not follow NumPy: write this step with tensor ops, or as a custom op.",
     "item": "A Python number has no history: compute with the tensor itself.",
 }
@@ -50,7 +56,10 @@ def for_failure(failure: Failure, same_call: bool) -> str:
             "iterations, or compute it inside the loop."
         )
     if failure.phase == "freed":
-        return "Add the losses and call backward() once, or give the first call retain_graph=True."
+        return (
+            "Add the losses and call backward() once, detach() what one of them should not train, "
+            "or give the first call retain_graph=True."
+        )
     if failure.mismatch == "count":
         return "Return one gradient for each input of forward, or None for one that needs none."
     if failure.mismatch == "shape" and failure.phase == "hook":
@@ -83,6 +92,8 @@ def for_singular(
 ) -> str:
     """For a step at a point where its op, or the op's slope, has no finite value."""
     values = [value for name, value in sample.inputs.items() if name != "out"]
+    if phase == "forward" and "binary_cross_entropy" in enclosing(stack):
+        return _NOT_A_PROBABILITY if op in LOGARITHMS and values and values[0] < 0 else ""
     if phase != "derivative":
         return _outside_domain(op, values) if phase == "forward" else ""
     length = next((name for name in [op, *enclosing(stack)] if name in _LENGTHS), None)

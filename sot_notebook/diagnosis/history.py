@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from sot_notebook.diagnosis.cuts import Cut, Trail, Trails, merge, pending, stack_key
+from sot_notebook.diagnosis.cuts import Cut, Role, Trail, Trails, merge, pending, stack_key
 from sot_notebook.diagnosis.events import GradNode
+from sot_notebook.diagnosis.origins import Origin
 from sot_notebook.diagnosis.passes import PassRecord
+from sot_notebook.diagnosis.vocabulary import enclosing
 
 MOST_FAILURES = 8
 _HOPELESS_SKIPS = 3
@@ -82,19 +84,23 @@ class History:
         record = self.first_skipped
         if record is None or self._streak < _HOPELESS_SKIPS:
             return None
-        incurable = any(o.singular or o.kind != "made" for o in record.culprits())
-        return record if incurable else None
+        return record if any(map(_is_incurable, record.culprits())) else None
 
     def starved(self) -> list[tuple[Cut, Trail, PassRecord]]:
         """Each cut with the parameters behind it that fed a loss and learned nothing all run."""
         found = []
         for cut, trail in self._trails.items():
             # A parameter that was left out of every optimizer is not meant to learn.
+            presumed = not self.optimizing and trail.role is not Role.CHOICE
             leaves = frozenset(
-                leaf
-                for leaf in trail.leaves
-                if not leaf.fed and (leaf.optimized or not self.optimizing)
+                leaf for leaf in trail.leaves if not leaf.fed and (leaf.optimized or presumed)
             )
             if leaves:
                 found.append((cut, Trail(leaves, trail.role), self._cut_passes[cut]))
         return sorted(found, key=lambda item: (-item[1].role, item[0].explicit, item[0].order))
+
+
+def _is_incurable(origin: Origin) -> bool:
+    """Whether it would arise at any loss scale, as all does that comes before the scaling."""
+    unscaled = origin.phase == "forward" and "scale" not in enclosing(origin.stack)
+    return unscaled or origin.singular or origin.kind != "made"

@@ -12,6 +12,7 @@ from sot_notebook.diagnosis.passes import BackwardPass, PassRecord
 from sot_notebook.diagnosis.roundtrips import RoundTrips
 from sot_notebook.diagnosis.shield import shielded
 from sot_notebook.diagnosis.values import Values
+from sot_notebook.diagnosis.vocabulary import STEPS, canonical
 from sot_notebook.trace.stacks import RawStack, expand
 
 
@@ -80,19 +81,26 @@ class Monitor:
         """
         node = self._framework.node(target)
         self._values.forget(target)
+        self._values.copied(source, target)
         if node is not None and node.leaf is not None:
             # Once training is under way, this is how an averaged or copied network learns.
             node.fed |= self._history.count > 0
         elif source is not None:
-            self._values.copied(source, target)
             self._cuts.attach(target, self._cuts.on(source))
 
     @shielded
-    def optimizer_stepped(self, parameters: Iterable[Tensor]) -> None:
-        """An optimizer took a step. `parameters` are all that it holds, with a gradient or not."""
+    def optimizer_stepped(
+        self, parameters: Sequence[Tensor], gradients: Iterable[Tensor | None] = ()
+    ) -> None:
+        """An optimizer takes a step. `parameters` are all that it holds, with a gradient or not.
+
+        Their `gradients` show whether it only passes on what an op since the pass has spoiled.
+        """
         self._history.optimizing = True
         for node in self._nodes(parameters):
             node.optimized = True
+        for gradient, parameter in zip(gradients if self._values else (), parameters, strict=False):
+            self._values.copied(gradient, parameter)
 
     @shielded
     def scaler_decided(self, parameters: Iterable[Tensor], skipped: bool) -> None:
@@ -127,11 +135,16 @@ class Monitor:
         record = backward.record
         backward.close(results)
         record.failure = failure
+        flat: set[GradNode] = set()
+        if not failure and not STEPS.isdisjoint(map(canonical, self._calls)):
+            trails = self._cuts.flattened(record.roots)
+            merge(record.cuts, trails)
+            flat.update(*(trail.leaves for trail in trails.values()))
         # A pass that failed or was interrupted would have fed the rest of its graph too.
         nodes = reachable(record.roots) if failure or record.cuts else record.gradients
         leaves = [node for node in nodes if node.leaf is not None]
         for leaf in leaves:
-            leaf.fed = True
+            leaf.fed |= leaf not in flat
         leaves += (leaf for trail in record.cuts.values() for leaf in trail.leaves)
         leaves += filter(None, [origin.parameter for origin in record.loss])
         if not all(leaf.searched for leaf in leaves):

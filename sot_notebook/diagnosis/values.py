@@ -29,6 +29,9 @@ class Values:
         self._framework = framework
         self._taints: Notes[Taints] = Notes()
 
+    def __bool__(self) -> bool:
+        return bool(self._taints)
+
     def spoiled(self, tensor: Tensor) -> Array | None:
         """The tensor's values if any is not finite. A healthy tensor is not copied."""
         if math.isfinite(self._framework.norm(tensor)):
@@ -50,8 +53,8 @@ class Values:
             step, bad = Step("forward", "", stack, None, values, dtype), nonfinite(values)
             self._taints.set(tensor, {given(step, "data", bad): bad})
 
-    def copied(self, source: Tensor, copy: Tensor) -> None:
-        taints = self._taints.get(source)
+    def copied(self, source: Tensor | None, copy: Tensor) -> None:
+        taints = None if source is None else self._taints.get(source)
         if taints:
             self._taints.set(copy, taints)
 

@@ -48,6 +48,9 @@ TAME = REARRANGEMENTS - {"cast"} | _family(
     "add subtract neg sum mean concat cat stack split slice select getitem where clone relu"
 )
 """Ops whose derivative is no larger than the gradient that it is given."""
+STEPS = _family("floor ceil round trunc sign")
+"""Ops that have a derivative, which is 0 everywhere."""
+LOOKUPS = _family("embedding gather gather_nd index_select take_along_axis")
 SHAPE_ONLY = _family("zeros_like ones_like full_like empty_like rand_like randn_like")
 """Ops that do not read the values of their input."""
 

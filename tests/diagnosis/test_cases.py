@@ -9,7 +9,8 @@ import pytest
 from sot_notebook.engine import Tensor
 
 FOLDER = Path(__file__).parent.parent / "cases" / "backward"
-CASES = sorted([*FOLDER.glob("paddle/*.py"), *FOLDER.glob("engine/*.py")])
+# Those in engine/models use too much of Paddle's API to be ported to PyTorch, as the others are.
+CASES = sorted([*FOLDER.glob("paddle/*.py"), *FOLDER.glob("engine/**/*.py")])
 
 each_case = pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
 
@@ -46,6 +47,12 @@ def gradients(names):
 def test_the_only_finding_is_on_the_marked_line(cell, path):
     source, expected = parse(path)
     assert verdicts(cell(source).diagnose()) == expected
+
+
+def test_gradients_that_were_left_off_are_traced_to_the_switch(finding):
+    source, _ = parse(FOLDER / "engine/models/gradients_left_off.py")
+    switch = source.splitlines().index("    paddle.set_grad_enabled(False)") + 1
+    assert re.search(rf"switched off at \S+ line {switch}\.", finding(source).message)
 
 
 @each_case

@@ -59,6 +59,7 @@ def test_two_harmful_lines_are_both_reported_each_with_its_own_parameter(diagnos
         ([0.0], "paddle.where(x > 0, paddle.log(x), x)", "does not protect"),
         ([1.0], "F.softmax(x + float('-inf'))", "Every position"),
         ([0.0], "x * float('inf')", "0 times Inf"),
+        ([2.0], "F.binary_cross_entropy(x, x.detach() * 0)", "takes probabilities"),
     ],
 )
 def test_a_hint_follows_the_values(finding, values, loss, words):

@@ -43,12 +43,14 @@ def test_a_healthy_pass_has_its_graph_its_calls_and_its_figures(cell):
     assert (figures.minimum, figures.maximum, figures.mean, figures.norm) == pytest.approx(expected)
 
 
-def test_late_passes_are_measured_by_norm_and_say_so(diagnose):
+def test_late_passes_are_measured_by_norm_and_say_so_beside_a_finding(diagnose):
     full, brief = diagnose(TWO_LAYERS), diagnose(TWO_LAYERS, detailed_passes=2)
     figures = brief.passes[0].parameters[0].gradient
     assert figures.norm == pytest.approx(full.passes[0].parameters[0].gradient.norm)
     assert figures.mean is None
-    assert "detailed_passes" in brief.notes[0]
+    assert brief.notes == ()
+    late = "paddle.sqrt(paddle.to_tensor(0.0, stop_gradient=False)).backward()"
+    assert "detailed_passes" in diagnose(late, detailed_passes=0).notes[0]
     with pytest.raises(ValueError, match="detailed_passes"):
         Diagnoser("engine", detailed_passes=-1)
 

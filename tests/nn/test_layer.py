@@ -12,7 +12,7 @@ import pytest
 import sot_notebook.engine as paddle
 from sot_notebook.engine import nn
 from sot_notebook.engine.core.state import state
-from sot_notebook.engine.nn.paths import layer_path
+from sot_notebook.engine.nn.paths import Atlas, layer_path
 
 
 class Where(nn.Layer):
@@ -177,6 +177,18 @@ def test_paths_are_the_source_that_reaches_the_layer():
     assert net(lambda net: net.named(0)) == "Net.named.last"
     assert net(lambda net: Block()(0)) == "Net > Block.gate"
     assert layer_path(None) == ""
+
+
+def test_an_atlas_lists_a_model_once_and_again_when_it_has_grown():
+    class Counted(nn.Sequential):
+        def _steps(self):
+            listings.append(len(self))
+            return super()._steps()
+
+    model, atlas, listings = Counted(*[nn.ReLU() for _ in range(3)]), Atlas(), []
+    paths = [atlas.path((layer, (model, None))) for layer in model]
+    paths.append(atlas.path((model.append(nn.ReLU())[3], (model, None))))
+    assert (paths, listings) == ([f"Counted[{n}]" for n in range(4)], [3, 4])
 
 
 def test_a_failed_forward_leaves_no_layer_running():

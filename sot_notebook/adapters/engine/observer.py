@@ -174,7 +174,7 @@ class _Observer(observers.Observer):
     @shielded
     def stepped(self, parameters: Sequence[Tensor]) -> None:
         if threading.get_ident() == self._thread:
-            self._monitor.optimizer_stepped(parameters)
+            self._monitor.optimizer_stepped(parameters, (held._grad for held in parameters))
 
     @shielded
     def scaled(self, event: events.ScalerEvent) -> None:

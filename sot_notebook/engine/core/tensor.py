@@ -375,6 +375,7 @@ class Parameter(Tensor):
         self._edge = None
         self.name = name or f"param_{next(self._numbers)}"
         self.trainable = trainable
+        data._cut("to_tensor", self)
 
     @property
     def trainable(self) -> bool:

@@ -11,23 +11,24 @@ from sot_notebook.engine.nn.bookkeeping import bookkeeping
 from sot_notebook.engine.ops.dtypes import DType
 
 
-@bookkeeping()
 def load(targets: Mapping[str, Tensor], values: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """Copy `values` into `targets`. Returns the targets left alone and the values not used."""
     if not isinstance(values, Mapping):
         raise TypeError(f"Expected a state dict, as from load(path), not {type(values).__name__}.")
     usable = {}
     for name, target in targets.items():
-        value = paddle.to_tensor(values[name], dtype=target.dtype) if name in values else None
+        with bookkeeping():
+            value = paddle.to_tensor(values[name], dtype=target.dtype) if name in values else None
         if value is not None and value.shape == target.shape:
             usable[name] = value
             continue
         found = "no such entry" if value is None else f"shape {value.shape}"
         message = f"{name} (shape {target.shape}) was not loaded: the state dict has {found}."
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=3)
     # Nothing is written until every value has converted, so a bad one leaves the model whole.
-    for name, value in usable.items():
-        targets[name].set_value(value)
+    with bookkeeping():
+        for name, value in usable.items():
+            targets[name].set_value(value)
     missing = [name for name in targets if name not in usable]
     return missing, [name for name in values if name not in usable]
 
