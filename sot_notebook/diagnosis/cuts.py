@@ -1,14 +1,12 @@
 """Follows values that left the graph, to see whether they come back as part of a prediction."""
 
-import enum
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import filterfalse
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
 
 from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor, reachable
 from sot_notebook.diagnosis.identity import Notes
+from sot_notebook.diagnosis.trails import Cut, Role, Trail, Trails, merge, pending, stack_key
 from sot_notebook.diagnosis.vocabulary import (
     LOOKUPS,
     PRODUCTS,
@@ -22,75 +20,8 @@ from sot_notebook.diagnosis.vocabulary import (
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import RawStack, Site, resolve, user_line
 
-_MOST_LEAVES = 4096
 _MOST_NOTED = 256
 _FACTORS = PRODUCTS | {"multiply", "divide", "maximum", "minimum"}
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Cut:
-    """A line at which values leave the graph: one object, however often the line runs."""
-
-    how: How
-    stack: tuple[Location, ...]
-    node: str
-    """The node whose result was cut off, or whose inputs were."""
-    order: int
-    switch: Location | None = None
-    """Where gradients were switched off, if they were and that was seen."""
-
-    @property
-    def explicit(self) -> bool:
-        """Whether the user can be taken to know that gradients stop here."""
-        return self.how not in ("copy", "numpy", "item")
-
-
-class Role(enum.IntEnum):
-    """What a cut value is to the loss, as far as the ops on it so far show."""
-
-    LOOSE = 0
-    """It has not met the graph again."""
-    TARGET = 1
-    """It met the graph by being compared with it."""
-    WEIGHT = 2
-    """It was detached on purpose, and met the graph as a factor would."""
-    CHOICE = 3
-    """It was rounded, or chose what to look up. That is often meant to teach it nothing."""
-    MAIN = 4
-    """It is part of a prediction, or a term of the loss."""
-
-    @property
-    def needs_gradient(self) -> bool:
-        return self in (Role.LOOSE, Role.CHOICE, Role.MAIN)
-
-
-class Trail(NamedTuple):
-    leaves: frozenset[GradNode]
-    """The parameters behind the cut that have had no gradient."""
-    role: Role
-
-
-Trails: TypeAlias = dict[Cut, Trail]
-
-
-def merge(into: Trails, trails: Trails) -> None:
-    for cut, trail in trails.items():
-        other = into.get(cut, trail)
-        leaves = trail.leaves if other.leaves is trail.leaves else trail.leaves | other.leaves
-        if len(leaves) > _MOST_LEAVES:  # A loop that makes new leaves must not fill the memory.
-            leaves = frozenset(leaf for leaf in leaves if leaf.leaf and leaf.leaf() is not None)
-        into[cut] = Trail(leaves, max(trail.role, other.role))
-
-
-def pending(trails: Trails | None) -> Trails:
-    """The trails behind which some parameter still has had no gradient."""
-    items = trails.items() if trails else ()
-    return {cut: trail for cut, trail in items if not all(leaf.fed for leaf in trail.leaves)}
-
-
-def stack_key(stack: RawStack) -> tuple[tuple[int, int], ...]:
-    """Tells stacks apart for as long as their code objects live. Equal code is not enough."""
-    return tuple((id(code), offset) for code, offset in stack)
 
 
 class Cuts:

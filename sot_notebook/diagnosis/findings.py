@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from sot_notebook.diagnosis import hints
-from sot_notebook.diagnosis.cuts import Cut, Trail
 from sot_notebook.diagnosis.events import Failure, GradNode, How
 from sot_notebook.diagnosis.origins import Origin, Sample
 from sot_notebook.diagnosis.passes import PassRecord
 from sot_notebook.diagnosis.records import Recorder
+from sot_notebook.diagnosis.trails import Cut, Trail
 from sot_notebook.trace.backward import Finding
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import RawStack, resolve, user_line

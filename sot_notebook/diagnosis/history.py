@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from sot_notebook.diagnosis.cuts import Cut, Role, Trail, Trails, merge, pending, stack_key
 from sot_notebook.diagnosis.events import GradNode
 from sot_notebook.diagnosis.origins import Origin
 from sot_notebook.diagnosis.passes import PassRecord
+from sot_notebook.diagnosis.trails import Cut, Role, Trail, Trails, merge, pending, stack_key
 from sot_notebook.diagnosis.vocabulary import enclosing
 
 MOST_FAILURES = 8

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from types import FrameType
 
-from sot_notebook.diagnosis.cuts import Cuts, Trails, merge
+from sot_notebook.diagnosis.cuts import Cuts
 from sot_notebook.diagnosis.events import Call, Failure, Framework, GradNode, How, Tensor, reachable
 from sot_notebook.diagnosis.history import History
 from sot_notebook.diagnosis.names import name_parameters, running_frames
 from sot_notebook.diagnosis.passes import BackwardPass, PassRecord
 from sot_notebook.diagnosis.roundtrips import RoundTrips
 from sot_notebook.diagnosis.shield import shielded
+from sot_notebook.diagnosis.trails import Trails, merge
 from sot_notebook.diagnosis.values import Values
 from sot_notebook.diagnosis.vocabulary import STEPS, canonical
 from sot_notebook.trace.stacks import RawStack, expand

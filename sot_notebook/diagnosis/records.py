@@ -1,9 +1,9 @@
 """Turns kept passes into trace records. Stacks are resolved here, and nowhere sooner."""
 
-from sot_notebook.diagnosis.cuts import stack_key
 from sot_notebook.diagnosis.events import GradNode, reachable
 from sot_notebook.diagnosis.passes import PassRecord
 from sot_notebook.diagnosis.statistics import from_norm
+from sot_notebook.diagnosis.trails import stack_key
 from sot_notebook.trace.backward import Node, ParameterGradient, Pass, SavedTensor, Statistics
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import RawStack, resolve, user_line

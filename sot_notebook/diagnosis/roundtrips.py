@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sot_notebook.diagnosis.cuts import Trails, merge, pending, stack_key
 from sot_notebook.diagnosis.events import Framework, Tensor
 from sot_notebook.diagnosis.flow import Flows
+from sot_notebook.diagnosis.trails import Trails, merge, pending, stack_key
 from sot_notebook.trace.stacks import RawStack, Site, expand, is_library
 
 _MOST_EXPORTS = 64

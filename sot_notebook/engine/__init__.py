@@ -133,9 +133,6 @@ from sot_notebook.engine.functions.elementwise import (
     where,
 )
 from sot_notebook.engine.functions.indexing import (
-    argsort,
-    bincount,
-    bucketize,
     gather,
     gather_nd,
     index_add,
@@ -143,18 +140,13 @@ from sot_notebook.engine.functions.indexing import (
     index_sample,
     index_select,
     masked_select,
-    median,
     nonzero,
     put_along_axis,
     repeat_interleave,
     scatter,
     scatter_nd,
     scatter_nd_add,
-    searchsorted,
-    sort,
     take_along_axis,
-    topk,
-    unique,
 )
 from sot_notebook.engine.functions.matrices import (
     addmm,
@@ -174,6 +166,16 @@ from sot_notebook.engine.functions.matrices import (
     trace,
     tril,
     triu,
+)
+from sot_notebook.engine.functions.ordering import (
+    argsort,
+    bincount,
+    bucketize,
+    median,
+    searchsorted,
+    sort,
+    topk,
+    unique,
 )
 from sot_notebook.engine.functions.random import (
     bernoulli,

@@ -1,4 +1,4 @@
-"""Gathering, scattering, sorting and searching."""
+"""Gathering and scattering."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,20 +10,16 @@ from sot_notebook.engine.functions.creation import (
     arange,
     as_values,
     cast,
-    ones_like,
     to_tensor,
     zeros_like,
 )
 from sot_notebook.engine.ops import indexing, ordering
-from sot_notebook.engine.ops.dtypes import bool_, int32, int64
+from sot_notebook.engine.ops.dtypes import bool_
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.ops.views import along, slice_
 
 _index_select = indexing.gather.named("index_select")
 _gather_nd = indexing.gather.named("gather_nd")
 _take_along_axis = indexing.gather.named("take_along_axis")
-_sorted = indexing.gather.named("argsort")
-_topk = indexing.gather.named("topk")
 _repeat_interleave = indexing.gather.named("repeat_interleave")
 _put_along_axis = indexing.scatter.named("put_along_axis")
 _scatter_nd_add = indexing.scatter.named("scatter_nd_add")
@@ -38,7 +34,7 @@ def _positions(action: str, index: Tensor) -> Tensor:
     return index
 
 
-def _rows(action: str, index: Tensor) -> Tensor:
+def as_rows(action: str, index: Tensor) -> Tensor:
     """An index with at most one axis; Paddle also allows a column."""
     if _positions(action, index).ndim == 2 and index.shape[1] == 1:
         return index.flatten()
@@ -49,12 +45,12 @@ def _rows(action: str, index: Tensor) -> Tensor:
 
 @method
 def gather(x: Tensor, index: Tensor, axis: int | None = None, name: Name = None) -> Tensor:
-    return indexing.gather(x, _rows("gather", index), axis=axis_of("gather", x, axis or 0))
+    return indexing.gather(x, as_rows("gather", index), axis=axis_of("gather", x, axis or 0))
 
 
 @method
 def index_select(x: Tensor, index: Tensor, axis: int = 0, name: Name = None) -> Tensor:
-    return _index_select(x, _rows("index_select", index), axis=axis_of("index_select", x, axis))
+    return _index_select(x, as_rows("index_select", index), axis=axis_of("index_select", x, axis))
 
 
 @method
@@ -75,13 +71,13 @@ def _coordinates(action: str, x: Tensor, index: Tensor, axis: int, broadcast: bo
     ]
 
 
-def _take(op: Op, x: Tensor, index: Tensor, axis: int, broadcast: bool = True) -> Tensor:
+def take_along(op: Op, x: Tensor, index: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     return op(x, *_coordinates(op.name, x, index, axis, broadcast), axis=0)
 
 
 @method
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
-    return _take(_take_along_axis, arr, indices, axis, broadcast)
+    return take_along(_take_along_axis, arr, indices, axis, broadcast)
 
 
 @method
@@ -110,7 +106,7 @@ def scatter(
     x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True, name: Name = None
 ) -> Tensor:
     """Replace rows of `x`. Without `overwrite`, the updates for a repeated row are summed."""
-    rows = _rows("scatter", index)
+    rows = as_rows("scatter", index)
     base = x if overwrite else indexing.scatter(x, as_values(0, x), rows, axis=0, add=False)
     return indexing.scatter(base, as_values(updates, x), rows, axis=0, add=not overwrite)
 
@@ -128,7 +124,7 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: Sequence[int], name: Name 
 
 @method
 def index_add(x: Tensor, index: Tensor, axis: int, value: Tensor, name: Name = None) -> Tensor:
-    rows, axis = _rows("index_add", index), axis_of("index_add", x, axis)
+    rows, axis = as_rows("index_add", index), axis_of("index_add", x, axis)
     return _index_add(x, as_values(value, x), rows, axis=axis, add=True)
 
 
@@ -169,112 +165,3 @@ def repeat_interleave(
     slots = arange(counts.sum(), device=x.place)
     source = ordering.searchsorted(counts.cumsum(), slots, right=True)
     return _repeat_interleave(x, source, axis=axis)
-
-
-@method
-def argsort(
-    x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: Name = None
-) -> Tensor:
-    """Always stable."""
-    if not x.ndim:
-        return argsort(x.flatten(), axis).squeeze()
-    return ordering.argsort(x, axis=axis_of("argsort", x, axis), descending=descending)
-
-
-@method
-def sort(
-    x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: Name = None
-) -> Tensor:
-    return _take(_sorted, x, argsort(x, axis, descending), axis) if x.ndim else x.clone()
-
-
-@method
-def topk(
-    x: Tensor,
-    k: int,
-    axis: int | None = None,
-    largest: bool = True,
-    sorted: bool = True,
-    name: Name = None,
-) -> tuple[Tensor, Tensor]:
-    if not x.ndim:
-        value, index = topk(x.flatten(), k, axis)
-        return value.squeeze(), index.squeeze()
-    axis = axis_of("topk", x, -1 if axis is None else axis)
-    if not 0 <= int(k) <= x.shape[axis]:
-        raise ValueError(f"topk({describe(x)}): axis {axis} does not have {int(k)} elements")
-    indices = slice_(argsort(x, axis, largest), region=along(axis, slice(int(k))))
-    return _take(_topk, x, indices, axis), indices
-
-
-@method
-def median(
-    x: Tensor, axis: int | None = None, keepdim: bool = False, *, name: Name = None
-) -> Tensor:
-    """With an even count, the mean of the two in the middle."""
-    if axis is None:
-        return median(x.flatten(), 0).reshape([1] * x.ndim if keepdim else [])
-    axis = axis_of("median", x, axis)
-    middle = slice((x.shape[axis] - 1) // 2, x.shape[axis] // 2 + 1)
-    centre = slice_(sort(x, axis), region=along(axis, middle)).mean(axis, keepdim)
-    return centre.masked_fill(x.isnan().any(axis, keepdim), float("nan"))
-
-
-@graph_op
-def searchsorted(
-    sorted_sequence: Tensor,
-    values: Tensor,
-    out_int32: bool = False,
-    right: bool = False,
-    name: Name = None,
-) -> Tensor:
-    if sorted_sequence.ndim != 1:
-        raise ValueError(
-            f"searchsorted needs a sequence with one axis, not {describe(sorted_sequence)}"
-        )
-    found = ordering.searchsorted(sorted_sequence, values, right=right)
-    return cast(found, int32 if out_int32 else int64)
-
-
-@method
-def bucketize(
-    x: Tensor,
-    sorted_sequence: Tensor,
-    out_int32: bool = False,
-    right: bool = False,
-    name: Name = None,
-) -> Tensor:
-    return searchsorted(sorted_sequence, x, out_int32, right)
-
-
-@method
-def unique(
-    x: Tensor,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    *,
-    name: Name = None,
-) -> Any:
-    """The distinct elements, sorted, then whichever of the three were asked for."""
-    flat = x.flatten()._alias()
-    order = argsort(flat)
-    ordered = flat[order]
-    is_first = arange(x.size, device=x.place) == 0
-    starts = nonzero((ordered != ordered.roll(1)) | is_first).flatten()
-    values = ordered[starts]
-    inverse = searchsorted(values, flat)
-    extras = [order[starts]] * return_index + [inverse] * return_inverse
-    extras += [bincount(inverse)] if return_counts else []
-    return (values, *extras) if extras else values
-
-
-@method
-def bincount(
-    x: Tensor, weights: Tensor | None = None, minlength: int = 0, name: Name = None
-) -> Tensor:
-    if (_rows("bincount", x) < 0).any():
-        raise ValueError("bincount: x must not hold negative numbers")
-    amounts = ones_like(x, int64) if weights is None else weights
-    bins = max(int(x.max()) + 1 if x.size else 0, minlength)
-    return index_add(amounts.new_zeros([bins]), x, 0, amounts)
