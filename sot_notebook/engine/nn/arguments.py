@@ -21,7 +21,7 @@ def one_of(name: str, value: _Choice, choices: Collection[_Choice]) -> _Choice:
 
 def per_axis(name: str, value: Size, axes: int) -> tuple[int, ...]:
     """One positive number for each of `axes` spatial axes."""
-    several = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+    several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
     sizes = integers(value) * (1 if several else axes)
     if len(sizes) != axes or any(size < 1 for size in sizes):
         raise ValueError(f"{name} must be a positive number or {axes} of them, but got {value!r}.")
