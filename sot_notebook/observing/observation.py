@@ -1,6 +1,5 @@
 """Attaches a translation log and a diagnoser to one producer for the length of a block."""
 
-import linecache
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from sot_notebook.adapters.imports import after_import
 from sot_notebook.observing.choice import MODULES, Choice, Producer
 from sot_notebook.observing.faults import contained
 from sot_notebook.observing.interrupts import interrupt_held
-from sot_notebook.observing.sources import doubts_about_lines
+from sot_notebook.observing.sources import doubts_about_lines, forget_edited_files
 from sot_notebook.results import Report, Trace, saw_any
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
 from sot_notebook.trace.errors import describe_error
@@ -116,8 +115,7 @@ class Observation:
         return self._translating is not None and self._translating.whole_cell
 
     def _open(self) -> None:
-        # A module may have been edited and reloaded since its lines were last shown.
-        linecache.checkcache()
+        forget_edited_files()
         choice = self._choice
         if not choice.settled and self._translates_cell:
             import_module(MODULES["engine"])
@@ -198,7 +196,7 @@ class Observation:
 
 def post_mortem(error: BaseException | None, on: Producer | None) -> Diagnosis | None:
     """What the imported frameworks can still say about the last backward failure."""
-    linecache.checkcache()
+    forget_edited_files()
     # The engine comes last because it remembers its failure even after later, unrelated errors.
     for producer in [on] if on else reversed(MODULES):
         if MODULES[producer] in sys.modules:

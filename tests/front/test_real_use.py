@@ -53,11 +53,22 @@ def test_a_reloaded_module_shows_its_new_lines(run, ns, module):
     assert verdicts(run, ns) == ({(9, line.replace("> 0", "> 1"))}, ())
 
 
-def test_lines_that_no_longer_fit_their_file_are_doubted(run, ns, module):
-    module("\r\n" * 5 + MODULE)
+@pytest.mark.parametrize("shift", [1, 5])
+def test_lines_that_no_longer_fit_their_file_are_doubted(run, ns, module, shift):
+    module("\r\n" * shift + MODULE)
     _, notes = verdicts(run, ns)
     assert len(notes) == 2
     assert all(note.startswith("The lines shown from módulo.py may be wrong") for note in notes)
+
+
+def test_a_full_autoreload_is_followed(shell, run, ns, module):
+    run("%load_ext autoreload")
+    has_choice = "--full" in shell.find_magic("autoreload").__doc__
+    run(f"%autoreload 2 {'--full' * has_choice}")
+    run("fast = paddle.jit.to_static(módulo.root); fast(x)")
+    module("\r\n" + MODULE.replace("sqrt()", "sqrt() * 3"))
+    assert run("%sot -q fast(x).tolist()").result.result == [0.0, 6.0]
+    assert verdicts(run, ns) == ({(5, "return größe.sqrt() * 3 if größe.sum() > 0 else größe")}, ())
 
 
 def test_a_function_with_no_source(run, ns):

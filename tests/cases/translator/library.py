@@ -28,6 +28,8 @@ def case_whole_layer_walks(fw, jit):
     def run(net):
         decay = sum(p.sum() for name, p in net.named_parameters(prefix="m") if "bias" not in name)
         counts = len(net.parameters()), len(net.sublayers(True)), len([*net.children()])
+        for layer in reversed(net.rest):
+            decay = decay + layer.weight.mean()
         return decay, counts, net.buffers()[0] * 2, list(net.state_dict())
 
     net = model(fw)
@@ -180,6 +182,20 @@ def case_copies_that_have_a_say(fw, jit):
     thing.dropped = 2
     ring.append(ring)
     return [run(pair(fw), thing, ring) for _ in range(2)]
+
+
+def case_whole_a_dict_with_attributes(fw, jit):
+    class Options(dict):
+        __getattr__ = dict.__getitem__
+        __setattr__ = dict.__setitem__
+
+    @jit
+    def run(x, options):
+        options.calls = options.calls + 1
+        return x * options.gain
+
+    options = Options(gain=2, calls=0)
+    return [run(pair(fw), options) for _ in range(3)], options, vars(options)
 
 
 def case_whole_numpy_on_fixed_numbers(fw, jit):

@@ -1,6 +1,7 @@
 """How the recorder models the callables that it does not inline. Each module adds its rules."""
 
 from sot_notebook.engine.translator.rules import (  # noqa: F401
+    assignments,
     attributes,
     classes,
     copies,

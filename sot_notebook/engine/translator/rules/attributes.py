@@ -1,9 +1,8 @@
-"""Getting, setting and deleting attributes, with descriptors, hooks and `super()`."""
+"""Getting attributes, with descriptors, hooks and `super()`."""
 
 from __future__ import annotations
 
 import functools
-import types
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from types import (
     BuiltinFunctionType,
@@ -21,17 +20,16 @@ from types import (
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot_notebook.engine.core.tensor import Tensor
-from sot_notebook.engine.interpreter import primitives, raising
+from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.nn.containers import LayerDict, LayerList, ParameterList, Sequential
 from sot_notebook.engine.translator import polyfills, runtime
 from sot_notebook.engine.translator.describe import type_name
-from sot_notebook.engine.translator.heap import is_mutable_class
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import DictRecord
 from sot_notebook.engine.translator.rules import tensors
 from sot_notebook.engine.translator.rules.data import TENSORS, concrete
-from sot_notebook.engine.translator.rules.table import family, rule, unmodelled
+from sot_notebook.engine.translator.rules.table import rule, unmodelled
 from sot_notebook.engine.translator.segment import Kinds
 from sot_notebook.engine.translator.variables import Stage, Variable
 
@@ -40,10 +38,10 @@ if TYPE_CHECKING:
 
 _TupleGetter = type(vars(namedtuple("Pair", "first")).get("first"))
 _CONTAINERS = LayerDict, LayerList, ParameterList, Sequential
-_FIELDS = Kinds(MemberDescriptorType, GetSetDescriptorType)
+FIELDS = Kinds(MemberDescriptorType, GetSetDescriptorType)
 _METHODS = Kinds(FunctionType, MethodDescriptorType, WrapperDescriptorType)
 # Types written in C whose attribute access is that of `object`.
-_ORDINARY = Kinds(
+ORDINARY = Kinds(
     object, list, dict, tuple, set, frozenset, str, bytes, int, float, complex, range, slice,
     BaseException, AttributeError, FunctionType, BuiltinFunctionType, GeneratorType, ModuleType,
     SimpleNamespace, functools.partial, property, CellType,
@@ -67,13 +65,13 @@ class Pending(NamedTuple):
 Found = Variable | Pending | None
 
 
-def _name(rec: Recorder, name: Variable) -> str:
+def name_of(rec: Recorder, name: Variable) -> str:
     if rec.type_of(name) is not str:
         raise Break(Reason.RAISES, "An attribute name that is not a string")
     return str(concrete(rec, name))
 
 
-def _slot(rec: Recorder, cls: type, name: str) -> Variable | type:
+def slot_of(rec: Recorder, cls: type, name: str) -> Variable | type:
     """The C type whose special method of this name the class has, or else what it has instead."""
     method = rec.heap.class_attribute(cls, name)
     assert method is not None
@@ -83,14 +81,11 @@ def _slot(rec: Recorder, cls: type, name: str) -> Variable | type:
     return rec.pin(method).__objclass__  # type: ignore[no-any-return]
 
 
-# Getting
-
-
 @rule(getattr)
 def get_attribute(
     rec: Recorder, owner: Variable, name: Variable, default: Variable | None = None, /
 ) -> Any:
-    text, kind = _name(rec, name), rec.type_of(owner)
+    text, kind = name_of(rec, name), rec.type_of(owner)
     if kind in TENSORS and (known := tensors.attribute(rec, owner, text)):
         return known
     if kind is ModuleType and owner.stage is Stage.CONSTANT:
@@ -124,7 +119,7 @@ def has_attribute(rec: Recorder, owner: Variable, name: Variable, /) -> Any:
 
 @rule(object.__getattribute__)
 def get_plainly(rec: Recorder, owner: Variable, name: Variable, /) -> Any:
-    found = _find_ordinary(rec, owner, rec.type_of(owner), _name(rec, name))
+    found = _find_ordinary(rec, owner, rec.type_of(owner), name_of(rec, name))
     if found is None:
         rec.fail(object.__getattribute__, owner, name)
     return found if isinstance(found, Variable) else rec.invoke(found.function, *found.args)
@@ -132,14 +127,14 @@ def get_plainly(rec: Recorder, owner: Variable, name: Variable, /) -> Any:
 
 @rule(vars)
 def get_namespace(rec: Recorder, owner: Variable, /) -> Any:
-    if _namespace(rec, owner) is None:
+    if namespace_of(rec, owner) is None:
         raise unmodelled("vars() of a {}", owner)
     return get_attribute(rec, owner, rec.constant("__dict__"))
 
 
 @rule(primitives.class_attribute)
 def class_attribute(rec: Recorder, cls: Variable, name: Variable) -> Variable:
-    return rec.heap.class_attribute(rec.pin(cls), _name(rec, name)) or rec.constant(MISSING)
+    return rec.heap.class_attribute(rec.pin(cls), name_of(rec, name)) or rec.constant(MISSING)
 
 
 @rule(primitives.context_method)
@@ -156,7 +151,7 @@ def context_method(rec: Recorder, manager: Variable, name: Variable) -> Any:
 
 
 def _hook(rec: Recorder, owner: Variable, kind: type) -> Pending | None:
-    namespace = _namespace(rec, owner) if issubclass(kind, ModuleType) else None
+    namespace = namespace_of(rec, owner) if issubclass(kind, ModuleType) else None
     if namespace and (hook := namespace.get(rec.constant("__getattr__"))):
         return Pending(hook, ())
     hook = rec.heap.class_attribute(kind, "__getattr__")
@@ -166,14 +161,14 @@ def _hook(rec: Recorder, owner: Variable, kind: type) -> Pending | None:
 
 
 def _find(rec: Recorder, owner: Variable, kind: type, name: str) -> Found:
-    getter = _slot(rec, kind, "__getattribute__")
+    getter = slot_of(rec, kind, "__getattribute__")
     if isinstance(getter, Variable):
         return Pending(getter, (owner, rec.constant(name)))
     if getter is type:
         return _find_on_class(rec, owner, kind, name)
     if getter is super and owner.parts is not None:
         return _find_on_super(rec, owner, name)
-    if getter not in _ORDINARY:
+    if getter not in ORDINARY:
         if type(primitives.class_attribute(kind, name)) is MethodDescriptorType:
             raise Break(None)  # Calling it is the break to report.
         raise unmodelled(f"the attribute {name} of a {{}}", owner)
@@ -182,8 +177,8 @@ def _find(rec: Recorder, owner: Variable, kind: type, name: str) -> Found:
 
 def _find_ordinary(rec: Recorder, owner: Variable, kind: type, name: str) -> Found:
     shared = rec.heap.class_attribute(kind, name)
-    if shared is None or not _is_data_descriptor(rec, shared):
-        namespace = _namespace(rec, owner)
+    if shared is None or not is_data_descriptor(rec, shared):
+        namespace = namespace_of(rec, owner)
         if namespace and (own := namespace.get(rec.constant(name))):
             if name == "_items" and issubclass(kind, _CONTAINERS):
                 _name_items_after(rec, own, owner)
@@ -200,7 +195,7 @@ def _name_items_after(rec: Recorder, items: Variable, container: Variable) -> No
 def _find_on_class(rec: Recorder, owner: Variable, meta: type, name: str) -> Found:
     cls = rec.pin(owner)
     shared = rec.heap.class_attribute(meta, name)
-    yields = shared is None or not _is_data_descriptor(rec, shared)
+    yields = shared is None or not is_data_descriptor(rec, shared)
     if yields and (own := rec.heap.class_attribute(cls, name)):
         return _bind(rec, own, None, cls)
     return shared and _bind(rec, shared, owner, meta)
@@ -216,17 +211,17 @@ def _find_on_super(rec: Recorder, proxy: Variable, name: str) -> Found:
     return _bind(rec, found, None if receiver.value is cls else receiver, cls)
 
 
-def _is_data_descriptor(rec: Recorder, attribute: Variable) -> bool:
+def is_data_descriptor(rec: Recorder, attribute: Variable) -> bool:
     kind = rec.type_of(attribute)
     return any(rec.heap.class_attribute(kind, name) for name in ("__set__", "__delete__"))
 
 
-def _namespace(rec: Recorder, owner: Variable) -> DictRecord | None:
+def namespace_of(rec: Recorder, owner: Variable) -> DictRecord | None:
     kind = rec.type_of(owner)
     descriptor = primitives.class_attribute(kind, "__dict__")
     if descriptor is MISSING:
         return None
-    if type(descriptor) not in _FIELDS or issubclass(kind, type):
+    if type(descriptor) not in FIELDS or issubclass(kind, type):
         raise unmodelled("the __dict__ of a {}", owner)
     return rec.heap.namespace(owner, runtime.vars_of(owner.value))
 
@@ -248,15 +243,15 @@ def _bind(rec: Recorder, attribute: Variable, owner: Variable | None, cls: type)
     elif kind is ClassMethodDescriptorType:
         raise Break(None)  # Calling it is the break to report.
     elif owner is None:
-        if kind in _METHODS or kind in _FIELDS or kind is property:
+        if kind in _METHODS or kind in FIELDS or kind is property:
             return attribute
     elif kind in _METHODS:
         return _method(rec, attribute, owner)
     elif kind is property:
-        return _accessor(rec, attribute, "fget", owner)
+        return accessor_of(rec, attribute, "fget", owner)
     elif kind is _TupleGetter:
         return rec.heap.tuple_items(owner)[int(rec.pin(attribute).__reduce__()[1][0])]
-    elif kind in _FIELDS:
+    elif kind in FIELDS:
         return _read_field(rec, owner, rec.pin(attribute))
     raise unmodelled("a {} descriptor", attribute)
 
@@ -270,7 +265,7 @@ def _method(rec: Recorder, function: Variable, receiver: Variable) -> Variable:
     return method
 
 
-def _accessor(rec: Recorder, attribute: Variable, name: str, *args: Variable) -> Pending:
+def accessor_of(rec: Recorder, attribute: Variable, name: str, *args: Variable) -> Pending:
     function = rec.heap.fields(attribute).get(vars(property)[name], attribute.label)
     if rec.type_of(function) is type(None):
         raise Break(Reason.RAISES, f"The property {attribute.label}")
@@ -281,7 +276,7 @@ def _read_field(rec: Recorder, owner: Variable, descriptor: Any) -> Found:
     name = descriptor.__name__
     if descriptor is vars(object)["__class__"]:
         return rec.constant(type(owner.value))
-    if name == "__dict__" and (namespace := _namespace(rec, owner)):
+    if name == "__dict__" and (namespace := namespace_of(rec, owner)):
         return namespace.variable
     computed = type(descriptor) is GetSetDescriptorType and name not in _READABLE | _WRITABLE
     if computed or issubclass(type(owner.value), Tensor):
@@ -290,103 +285,6 @@ def _read_field(rec: Recorder, owner: Variable, descriptor: Any) -> Found:
         return owner.parts[("start", "stop", "step").index(name)]
     value = rec.heap.fields(owner).get(descriptor)
     return None if rec.segment.is_missing(value) else value
-
-
-# Setting and deleting. A deletion is the setting of MISSING.
-
-
-@rule(setattr)
-def set_attribute(rec: Recorder, owner: Variable, name: Variable, value: Variable, /) -> Any:
-    text, kind = _name(rec, name), rec.type_of(owner)
-    deleting = value.value is MISSING
-    if kind in TENSORS:
-        return tensors.set_attribute(rec, owner, text, value)
-    setter = _slot(rec, kind, "__delattr__" if deleting else "__setattr__")
-    if isinstance(setter, Variable):
-        return rec.invoke(polyfills.call_for_effect, setter, owner, name, *[value][deleting:])
-    if setter is type:
-        return set_on_class(rec, owner, name, value)
-    if setter not in _ORDINARY:
-        raise unmodelled("setting an attribute of a {}", owner)
-    return _set_ordinary(rec, owner, text, value)
-
-
-@rule(delattr)
-def delete_attribute(rec: Recorder, owner: Variable, name: Variable, /) -> Any:
-    return set_attribute(rec, owner, name, rec.constant(MISSING))
-
-
-@family(object.__setattr__, object.__delattr__)
-def set_plainly(
-    function: Any, rec: Recorder, owner: Variable, name: Variable, *value: Variable
-) -> Any:
-    if len(value) != (function is object.__setattr__) or issubclass(
-        rec.type_of(owner), type | Tensor
-    ):
-        raise unmodelled("this use of object.__setattr__ on a {}", owner)
-    return _set_ordinary(rec, owner, _name(rec, name), value[0] if value else rec.constant(MISSING))
-
-
-@rule(type.__setattr__)
-def set_on_class(rec: Recorder, owner: Variable, name: Variable, value: Variable, /) -> Any:
-    text, meta = _name(rec, name), rec.type_of(owner)
-    ordinary = issubclass(meta, type) and is_mutable_class(owner.value)
-    if not ordinary or value.value is MISSING or rec.heap.class_attribute(meta, text):
-        raise Break(Reason.UNMODELLED, f"changing {text} on a class")
-    rec.heap.set_class_attribute(rec.pin(owner), text, value)
-    return rec.constant(None)
-
-
-def _set_ordinary(rec: Recorder, owner: Variable, name: str, value: Variable) -> Any:
-    shared = rec.heap.class_attribute(rec.type_of(owner), name)
-    if shared is not None and _is_data_descriptor(rec, shared):
-        return _set_through(rec, shared, owner, value)
-    namespace, key = _namespace(rec, owner), rec.constant(name)
-    if namespace is None or (value.value is MISSING and namespace.get(key) is None):
-        raise Break(Reason.RAISES, f"Changing the attribute {name}")
-    if value.value is MISSING:
-        namespace.delete(key)
-    else:
-        namespace.set(key, value)
-    return rec.constant(None)
-
-
-def _set_through(rec: Recorder, descriptor: Variable, owner: Variable, value: Variable) -> Any:
-    kind, deleting = rec.type_of(descriptor), value.value is MISSING
-    args = (owner,) if deleting else (owner, value)
-    if kind is property:
-        accessor = _accessor(rec, descriptor, "fdel" if deleting else "fset", *args)
-        return rec.invoke(polyfills.call_for_effect, accessor.function, *args)
-    if kind in _FIELDS:
-        return _write_field(rec, rec.pin(descriptor), owner, value)
-    method = rec.heap.class_attribute(kind, "__delete__" if deleting else "__set__")
-    if method is None or type(method.value) is not FunctionType:
-        raise unmodelled("setting through a {}", descriptor)
-    return rec.invoke(polyfills.call_for_effect, method, descriptor, *args)
-
-
-def _write_field(rec: Recorder, descriptor: Any, owner: Variable, value: Variable) -> Variable:
-    name, fields = descriptor.__name__, rec.heap.fields(owner)
-    is_slot = type(descriptor) is MemberDescriptorType and is_mutable_class(descriptor.__objclass__)
-    if value.value is MISSING:
-        valid = is_slot and not rec.segment.is_missing(fields.get(descriptor))
-    else:
-        valid = is_slot or _accepts(name, rec.type_of(value))
-    if not valid:
-        raise unmodelled(f"this change to {{}}.{name}", owner)
-    if descriptor is raising.CAUSE:
-        return rec.invoke(raising.set_cause, owner, value)  # type: ignore[no-any-return]
-    fields.set(descriptor, value)
-    return rec.constant(None)
-
-
-def _accepts(name: str, kind: type) -> bool:
-    """Whether a field of an exception or a cell would store a value of this type as it is."""
-    if name in ("__cause__", "__context__"):
-        return kind is type(None) or issubclass(kind, BaseException)
-    if name == "__traceback__":
-        return kind is type(None) or kind is types.TracebackType
-    return {"args": tuple, "__suppress_context__": bool, "cell_contents": kind}.get(name) is kind
 
 
 @rule(super)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
@@ -193,7 +194,8 @@ def truth(rec: Recorder, value: Variable, /) -> Any:
         return compute(rec, bool, [value], template="bool({0})")
     if issubclass(kind, Tensor):
         raise Break(Reason.TENSOR_BRANCH)
-    if method := rec.heap.class_attribute(kind, "__bool__"):
+    # On 3.10 a deque has a `__bool__`, which only looks at its length.
+    if kind is not deque and (method := rec.heap.class_attribute(kind, "__bool__")):
         if type(method.value) is not FunctionType:
             raise unmodelled("the truth of a {}", value)
         return rec.invoke(polyfills.checked_truth, method, value)
