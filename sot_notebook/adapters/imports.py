@@ -12,7 +12,7 @@ from types import ModuleType
 
 
 @contextmanager
-def after_import(name: str, action: Callable[[], None]) -> Iterator[None]:
+def after_import(name: str, action: Callable[[], object]) -> Iterator[None]:
     """Call `action` as soon as the module `name` has been imported within the block."""
     finder = _Finder(name, action)
     sys.meta_path.insert(0, finder)
@@ -26,7 +26,7 @@ def after_import(name: str, action: Callable[[], None]) -> Iterator[None]:
 class _Finder:
     """Lets the other finders find the module, and adds the action to its loader for one use."""
 
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
+    def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name = name
         self._action = action
 

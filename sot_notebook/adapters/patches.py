@@ -1,6 +1,7 @@
 """Patches on a framework that last for one `with` block and cannot fail the user's run."""
 
 import functools
+import inspect
 import pkgutil
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -23,26 +24,36 @@ Watching: TypeAlias = Generator[None, Outcome, None]
 
 
 @dataclass(slots=True)
-class _Patch:
+class Patch:
     owner: object
     name: str
-    original: Function | None
+    original: object
     """`None` when the owner only inherited the attribute."""
-    replacement: Function
+    replacement: object
     ended: bool = False
+
+    @property
+    def is_on_top(self) -> bool:
+        return vars(self.owner).get(self.name) is self.replacement
+
+    def put_on(self) -> None:
+        setattr(self.owner, self.name, self.replacement)
+
+    def take_off(self) -> None:
+        if self.original is None:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, self.original)
 
     def end(self) -> None:
         """Uncover the newest patch that is still in use, whatever order blocks are left in."""
         self.ended = True
         while (top := _installed.get(id(vars(self.owner).get(self.name)))) and top.ended:
-            if top.original is None:
-                delattr(top.owner, top.name)
-            else:
-                setattr(top.owner, top.name, top.original)
+            top.take_off()
             del _installed[id(top.replacement)]
 
 
-_installed: dict[int, _Patch] = {}
+_installed: dict[int, Patch] = {}
 """By the id of the replacement."""
 
 
@@ -74,7 +85,7 @@ class Patches:
                 interrupt = error
             except Exception as error:
                 self._undo.pop()
-                self._note(f"A setting could not be restored: {_summarize(error)}.")
+                self._note(f"A setting could not be restored: {summarize(error)}.")
         if interrupt:
             raise interrupt
 
@@ -91,19 +102,23 @@ class Patches:
             self._note(f"{capability} were not observed: this version has no {name}.")
             return None
 
-    def replace(self, target: str, capability: str, make: Callable[[Function], Function]) -> bool:
-        """Put `make(original)` in the place of a function or method. False if there is none."""
-        original = self.find(target, capability)
-        if original is None:
+    def replace(self, target: str, capability: str, make: Callable[[Any], object]) -> bool:
+        """Put `make(original)` in the place of an attribute. False if there is none."""
+        if self.find(target, capability) is None:
             return False
         module, _, path = target.partition(":")
         holder, _, name = path.rpartition(".")
-        owner = pkgutil.resolve_name(f"{module}:{holder}")
-        patch = _Patch(owner, name, vars(owner).get(name), make(original))
+        self.replace_in(pkgutil.resolve_name(f"{module}:{holder}"), name, make)
+        return True
+
+    def replace_in(self, owner: object, name: str, make: Callable[[Any], object]) -> Patch:
+        """The same for an attribute that is known to be there."""
+        own = vars(owner).get(name)
+        patch = Patch(owner, name, own, make(own or inspect.getattr_static(owner, name)))
         self.defer(patch.end)
         _installed[id(patch.replacement)] = patch
-        setattr(owner, name, patch.replacement)
-        return True
+        patch.put_on()
+        return patch
 
     def watch(self, target: str, capability: str, watcher: Callable[..., Watching]) -> bool:
         """Run `watcher` around each call of `target`, with the same arguments.
@@ -144,7 +159,7 @@ class Patches:
         except Exception as error:
             self._lost.add(capability)
             self._note(
-                f"{capability} are incomplete: the recorder failed with {_summarize(error)}. "
+                f"{capability} are incomplete: the recorder failed with {summarize(error)}. "
                 "The run itself was not affected."
             )
             return None
@@ -168,6 +183,7 @@ def _resume(watching: Watching, result: object, error: BaseException | None) -> 
     raise RuntimeError("a watcher yielded twice")
 
 
-def _summarize(error: Exception) -> str:
+def summarize(error: Exception) -> str:
+    """One of our own faults, for use inside a sentence."""
     first_line = str(error).partition("\n")[0]
     return f"{type(error).__name__} ({first_line[:200]})"

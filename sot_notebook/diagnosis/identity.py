@@ -2,7 +2,9 @@
 
 import weakref
 from collections.abc import Iterable
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 _Note = TypeVar("_Note")
 
@@ -24,8 +26,16 @@ class Notes(Generic[_Note]):
         return bool(self._entries) and not self._entries.keys().isdisjoint(map(id, subjects))
 
     def set(self, subject: object, note: _Note) -> None:
-        entries, key = self._entries, id(subject)
-        entries[key] = weakref.ref(subject, lambda _: entries.pop(key, None)), note
+        # A Python callback could run inside a compiled call, and be offered to the compiler.
+        forget = partial(self._entries.pop, id(subject))
+        self._entries[id(subject)] = weakref.ref(subject, forget), note
+
+    def recall(self, subject: Any, find: Callable[[Any], _Note]) -> _Note:
+        """The note on `subject`, made now if there is none yet."""
+        note = self.get(subject)
+        if note is None:
+            self.set(subject, note := find(subject))
+        return note
 
     def discard(self, subject: object) -> None:
         self._entries.pop(id(subject), None)

@@ -6,6 +6,7 @@ import weakref
 
 import pytest
 
+import sot_notebook
 from sot_notebook.adapters import patches
 from tests.adapters.frameworks import faults
 
@@ -35,6 +36,29 @@ def test_everything_is_restored_after_an_error_in_nested_recordings(fw, error):
         assert fw.module._C._dynamo.eval_frame.get_bytecode_debugger_callback() is None
     assert outer() == inner()
     assert len(inner().breaks) == 1
+
+
+@pytest.mark.paddle
+def test_paddle_passes_over_our_files_only_while_we_are_attached(paddle_fw):
+    def double(x):
+        return x * 2
+
+    double.__code__ = double.__code__.replace(co_filename=patches.__file__)
+    cache = paddle_fw.module.jit.sot.opcode_translator.executor.executor_cache.OpcodeExecutorCache()
+    for block in (sot_notebook.record, sot_notebook.backward_debug):
+        with block(on="paddle"):
+            paddle_fw.jit(double)(paddle_fw.ones([2]))
+    assert double.__code__ not in cache.cache
+    paddle_fw.jit(double)(paddle_fw.ones([2]))
+    assert double.__code__ in cache.cache
+
+
+def test_a_layer_that_is_an_argument_is_not_where_a_break_is(fw):
+    def step(model, x):
+        return branchy(model(x))
+
+    trace = fw.record(fw.jit(step), [fw.Linear(2, 2), fw.ones([2])])
+    assert [stop.layer for stop in trace.breaks] == [""]
 
 
 def test_an_interrupt_during_translation_reaches_the_user(fw, monkeypatch):

@@ -87,6 +87,13 @@ def test_post_mortem_leaves_other_errors_alone(cell, framework, source):
     assert post_mortem(framework, error) is post_mortem(framework, None) is None
 
 
+@pytest.mark.torch
+def test_post_mortem_of_a_loss_without_history_says_what_to_run():
+    diagnosis = post_mortem("torch", Cell("torch", "torch.ones(()).backward()").run().error)
+    assert not diagnosis.findings and "does not require grad" in diagnosis.error
+    assert "%%backward_debug" in diagnosis.notes[0]
+
+
 @pytest.mark.paddle
 def test_post_mortem_reads_the_forward_stack_that_paddle_can_print():
     failed = Cell("paddle", STALE)

@@ -56,7 +56,7 @@ def test_it_stacks_with_recording_and_compiles_the_same(cell, compiler, framewor
 
     def diagnose(program):
         report = program.diagnose()
-        assert (report.findings, report.pass_count) == ((), 2)
+        assert (report.findings, report.notes, report.pass_count) == ((), (), 2)
 
     # Paddle's optimizer imports a module at its first step, and SOT would translate the importer.
     warm_up = cell(STEP)
@@ -65,6 +65,8 @@ def test_it_stacks_with_recording_and_compiles_the_same(cell, compiler, framewor
     assert translate(diagnose) == translate(Cell.run)
 
 
+@pytest.mark.paddle
+@pytest.mark.parametrize("framework", ["paddle"])
 @pytest.mark.parametrize(("start", "phase"), [(0.0, "derivative"), (-1.0, "forward")])
 def test_a_region_that_hides_its_ops_is_named_at_its_call(cell, compiler, framework, start, phase):
     faulty = cell(f"""
@@ -73,14 +75,25 @@ def test_a_region_that_hides_its_ops_is_named_at_its_call(cell, compiler, framew
         size = root(weight)  # <- origin
         paddle.tanh(size).sum().backward()
     """)
-    module = compiler.module
-    aot = {"backend": "aot_eager"}
-    faulty.names["jit"] = compiler.jit if framework == "paddle" else module.compile(**aot)
+    faulty.names["jit"] = compiler.jit
     report = faulty.diagnose()
     assert faulty.verdicts(report) == [("nonfinite", "origin", None)]
     assert (report.findings[0].phase, report.findings[0].reached) == (phase, ("weight.grad",))
     (note,) = report.notes
     assert "compiled region" in note and f"line {faulty.marks['origin']} hides its ops" in note
+
+
+def test_a_parameter_without_a_gradient_may_have_been_cut_in_a_region(cell, compiler):
+    doubtful = cell("""
+        model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+        optimizer = paddle.optimizer.SGD(0.1, parameters=model.parameters())
+        jit(lambda x: model[1](x * 2))(paddle.ones([1, 2])).sum().backward()
+        optimizer.step()
+    """)
+    doubtful.names["jit"] = compiler.jit
+    report = doubtful.diagnose()
+    (note,) = report.notes
+    assert not report.findings and "cut off the parameters that got no gradient" in note
 
 
 def test_the_remedy_in_the_note_shows_the_line(cell, compiler, framework):

@@ -5,11 +5,13 @@ import subprocess
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import sot_notebook
 from sot_notebook.adapters.autograd.forward import Forward
+from sot_notebook.trace.stacks import is_own
 from tests.adapters.frameworks import older_objects_frozen
 from tests.autograd.cells import Cell
 
@@ -105,6 +107,38 @@ def test_no_graph_is_kept_alive(cell, framework, ending):
         observed.run()
         gc.collect()
         assert (observed.error, hook()) == (None, None)
+
+
+def test_a_graph_that_outlives_the_block_runs_none_of_our_code(cell):
+    earlier = cell("""
+        weight = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+        hidden = weight * 2
+        hidden.register_hook(lambda grad: grad * 5)
+        loss = (hidden + 1).sum()
+    """)
+    earlier.diagnose()
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        earlier.names["loss"].backward()
+    finally:
+        sys.setprofile(None)
+    assert earlier.names["weight"].grad.tolist() == [10, 10]
+    assert files and not any(map(is_own, files))
+
+
+@pytest.mark.paddle
+def test_reading_a_node_leaves_its_count_right_while_other_threads_read_it_too():
+    import paddle
+
+    from sot_notebook.adapters.paddle.backward.leaks import grad_fn
+
+    hidden = paddle.to_tensor([1.0], stop_gradient=False).exp()
+    node = grad_fn(hidden)
+    before = sys.getrefcount(node)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda _: grad_fn(hidden) is node, range(4000)))
+    assert sys.getrefcount(node) == before == 2
 
 
 @pytest.mark.torch

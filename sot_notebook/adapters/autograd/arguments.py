@@ -22,6 +22,7 @@ _AUGMENTED = frozenset(f"__i{op}__" for op in ("add", "sub", "mul", "div", "true
 _FILLS = frozenset({"setitem", "fill", "full_like", "new_full", "fill_diagonal", "index_fill"})
 _ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide", "pow", "where", "masked_fill"})
 _SELECTIONS = frozenset({"gather", "index_select", "take_along_axis", "triu", "tril", "max", "min"})
+_NORMS = frozenset({"batch_norm", "sync_batch_norm", "instance_norm"})
 # Attention may hold a dropout, and a replay must draw no random number.
 _PURE = (TAME | REARRANGEMENTS | PRODUCTS | SOFTMAXES | _SELECTIONS) - {
     "scaled_dot_product_attention"
@@ -39,6 +40,8 @@ class Op:
     """The types of Python number that are operands, and not axes or settings."""
     pure: bool
     """Whether it can be run again with no effect."""
+    normalises: bool
+    """Whether it may keep running statistics."""
 
 
 @lru_cache(maxsize=4096)
@@ -49,7 +52,7 @@ def op_named(function: str) -> Op:
     takes_floats = name in ELEMENTWISE or name in _FILLS
     numbers = (float, int) if name in _ARITHMETIC else (float,) if takes_floats else ()
     pure = name in _PURE and not (in_place or numbers)
-    return Op(name, in_place, function in _REFLECTED, numbers, pure)
+    return Op(name, in_place, function in _REFLECTED, numbers, pure, name in _NORMS)
 
 
 def tensors_in(value: Any, kind: type, depth: int = _DEEPEST) -> Iterator[Tensor]:

@@ -1,16 +1,14 @@
 """Patches whose own work neither the framework, its compiler nor the patches themselves can see."""
 
-import inspect
 import os
-import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from types import ClassMethodDescriptorType, FrameType, FunctionType
-from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+from types import ClassMethodDescriptorType, FrameType, MethodType
+from typing import Any, ParamSpec, Protocol, TypeVar
 
-from sot_notebook.adapters.patches import Function, Patches
+from sot_notebook.adapters.patches import Function, Patch, Patches, Watching
 from sot_notebook.trace.stacks import RawStack, capture, is_own
 
 P = ParamSpec("P")
@@ -23,8 +21,8 @@ class Host(Protocol):
     def set_compiler(self, callback: Any, /) -> Any:
         """Install the callback that compiles each new frame, and return the previous one."""
 
-    def exempt(self, function: Function) -> None:
-        """Keep the compiler from a function's own frame, but not from those that it calls."""
+    def exempt(self, function: Function) -> Function:
+        """The function, with its own frame kept from the compiler but not those that it calls."""
 
     def unseen(self) -> AbstractContextManager[object]:
         """Hides tensor operations from whatever else is watching them."""
@@ -39,14 +37,6 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class _Swap(NamedTuple):
-    owner: object
-    name: str
-    original: object
-    """`None` when the owner only inherited it."""
-    replacement: object
-
-
 class Attachment(Patches):
     """A fault goes to `faults`, which ends the diagnosis: half a record could blame wrongly."""
 
@@ -55,9 +45,9 @@ class Attachment(Patches):
         self._faults = faults
         self._host = host
         self._set_compiler = host.set_compiler
-        self._swaps: list[_Swap] = []
-        self._recording = False
-        host.exempt(Attachment.attempt)
+        self._liftable: list[Patch] = []
+        self._collecting = False
+        self.attempt = MethodType(host.exempt(Attachment.attempt), self)  # type: ignore[method-assign]
 
     def attempt(
         self, capability: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
@@ -81,49 +71,50 @@ class Attachment(Patches):
             _thread.busy = False
             self._set_compiler(compiler)
 
-    def replace(self, target: str, capability: str, make: Callable[[Function], Any]) -> bool:
-        """Also takes a class method, whose replacement is then given the class first."""
-        if self.find(target, capability) is None:
-            return False
-        holder, _, name = target.replace(":", ":.").rpartition(".")
-        owner = pkgutil.resolve_name(holder.replace(":.", ":"))
-        stored, own = inspect.getattr_static(owner, name), vars(owner).get(name)
-        of_class = isinstance(stored, ClassMethodDescriptorType)
-        replacement: Any = make(stored)
-        if isinstance(replacement, FunctionType):
-            self._host.exempt(replacement)
-        replacement = classmethod(replacement) if of_class else replacement
-        if self._recording:
-            self._swaps.append(_Swap(owner, name, own, replacement))
-        return super().replace(target, capability, lambda _: replacement)
+    def watched(self, original: Function, capability: str, watcher: Callable[..., Watching]) -> Any:
+        """Also takes a class method that is written in C. The watcher is given the class first."""
+        watched = self._host.exempt(super().watched(original, capability, watcher))
+        return classmethod(watched) if isinstance(original, ClassMethodDescriptorType) else watched
+
+    def replace_in(self, owner: object, name: str, make: Callable[[Any], object]) -> Patch:
+        patch = super().replace_in(owner, name, make)
+        if self._collecting:
+            self._liftable.append(patch)
+        return patch
 
     @contextmanager
     def liftable(self) -> Iterator[None]:
         """The patches made in this block are those that `lifted` takes off."""
-        self._recording = True
+        self._collecting = True
         yield
-        self._recording = False
+        self._collecting = False
 
     @contextmanager
     def lifted(self) -> Iterator[None]:
         """A compiler guards on the functions that it meets, so it must meet the originals."""
-        swaps = [s for s in self._swaps if vars(s.owner).get(s.name) is s.replacement]
+        patches = [patch for patch in self._liftable if patch.is_on_top]
         try:
-            for owner, name, original, _ in swaps:
-                if original is None:
-                    delattr(owner, name)
-                else:
-                    setattr(owner, name, original)
+            for patch in patches:
+                patch.take_off()
             yield
         finally:
-            for owner, name, _, replacement in () if self._ended else swaps:
-                setattr(owner, name, replacement)
+            for patch in () if self._ended else patches:
+                patch.put_on()
 
 
-def calling_frame() -> FrameType:
+def calling_frame(start: FrameType | None = None) -> FrameType:
     """The innermost frame that is not ours."""
-    frame = sys._getframe(1)
+    frame = start or sys._getframe(1)
     while frame.f_back is not None and is_own(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def outside(package: str, frame: FrameType) -> FrameType:
+    """The first frame from `frame` outwards that is not the package's."""
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(
+        package + "."
+    ):
         frame = frame.f_back
     return frame
 

@@ -27,8 +27,11 @@ class Forward:
         self._monitor = monitor
         self._hidden = 0
         self._aliases: Notes[Callable[[], Tensor | None]] = Notes()
+        self._spoiled_statistics: Notes[bool] = Notes()
         self.switch: RawStack | None = None if reader.grad_enabled() else []
         """Where the user switched gradients off. `None` when they are on, or the engine did it."""
+        self.latest_region: RawStack | None = None
+        """The latest call of compiled code with gradients on."""
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
@@ -60,6 +63,10 @@ class Forward:
         if ignored or [target for target in targets if self._wrote_parameter(target)]:
             return []
         inputs = arguments.operands(op, args, kwargs, kind)
+        if op.normalises:
+            inputs = self._updated(
+                self._reader.running_statistics(function, args, kwargs), inputs, place
+            )
         replay = (
             partial(self._replay, function, args, kwargs, inputs)
             if op.pure and not targets
@@ -81,8 +88,10 @@ class Forward:
                 Call(name, place.stack, inputs, outputs, self._claim(outputs, inputs, place))
             )
 
-    def region(self, place: Place, given: object, result: object) -> list[Node]:
-        """A compiled call. Returns the nodes that it made.
+    def region(
+        self, place: Place, given: object, result: object, claimed: Sequence[Node] = ()
+    ) -> list[Node]:
+        """A compiled call. Returns the nodes that it made, with those `claimed` while it ran.
 
         What its inputs are to the loss cannot be seen, so only the non-finite ones are reported.
         """
@@ -90,7 +99,11 @@ class Forward:
             return []
         inputs = _numbered(tensors_in(given, self._reader.tensor_type))
         outputs = self._fresh(result, inputs)
-        nodes = self._claim(outputs, inputs, place)
+        nodes = [*self._claim(outputs, inputs, place), *claimed]
+        for node in nodes:
+            node.compiled = True
+        if self._reader.grad_enabled():
+            self.latest_region = place.stack
         suspects = {}
         if any(map(self._is_spoiled, outputs)):
             parameters = (leaf.leaf() for node in nodes for leaf in node.next if leaf.leaf)
@@ -107,6 +120,11 @@ class Forward:
         for source in sources:
             self.cut(source, "copy", tensor)
         self._monitor.created(tensor, calling_stack())
+
+    def loaded(self, batch: object) -> None:
+        """A data loader gave `batch`, which another thread or process may have made."""
+        for tensor in tensors_in(batch, self._reader.tensor_type):
+            self.created(tensor)
 
     def cut(self, tensor: Tensor, how: How, result: Tensor | None = None) -> None:
         """Values left the graph. If `tensor` itself is losing its node, report that beforehand."""
@@ -154,13 +172,29 @@ class Forward:
             return []
         return list(filter(self._reader.is_readable, tensors_in(written, self._reader.tensor_type)))
 
+    def _updated(
+        self,
+        statistics: Sequence[Tensor | None],
+        inputs: Mapping[str, Tensor | float],
+        place: Place,
+    ) -> dict[str, Tensor | float]:
+        """The other inputs. A NaN in running statistics is the call's effect, not its cause."""
+        for tensor in tensors_in(statistics, self._reader.tensor_type):
+            spoiled = self._is_spoiled(tensor)
+            # Every later update keeps the NaN, and is not to blame for it.
+            if spoiled and not self._spoiled_statistics.get(tensor):
+                self._reader.note_write(tensor, place.stack)
+            self._spoiled_statistics.set(tensor, spoiled)
+        written = set(map(id, statistics))
+        return {name: value for name, value in inputs.items() if id(value) not in written}
+
     def _fresh(self, result: object, inputs: Mapping[str, Tensor | float]) -> list[Tensor]:
         """An op with nothing to do, such as a cast to the same dtype, returns its input."""
         given = {id(value) for value in inputs.values()}
         return [t for t in tensors_in(result, self._reader.tensor_type) if id(t) not in given]
 
     def _is_parameter(self, tensor: Tensor) -> bool:
-        node = self._reader.node(tensor) if tensor.is_leaf else None
+        node = self._reader.node(tensor) if self._reader.is_leaf(tensor) else None
         return node is not None and node.leaf is not None
 
     def _wrote_parameter(self, target: Tensor) -> bool:

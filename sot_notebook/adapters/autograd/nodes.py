@@ -1,10 +1,11 @@
 """Stand-ins for a framework's GradNodes."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sot_notebook.diagnosis import GradNode, findings
+from sot_notebook.diagnosis import GradNode
 from sot_notebook.diagnosis.events import reachable
 from sot_notebook.trace.stacks import RawStack
 
@@ -18,6 +19,8 @@ _Native = TypeVar("_Native")
 class Node(GradNode):
     freed_by: RawStack | None = None
     """The backward call that released what the node had saved."""
+    compiled: bool = False
+    """Whether its stack ends at a call of compiled code, short of the line that made it."""
 
 
 @dataclass(slots=True)
@@ -66,12 +69,12 @@ def graph(roots: Sequence[GradNode]) -> list[Node]:
     return [node for node in reachable(roots) if isinstance(node, Node)]
 
 
-def hidden_in(place: Place, remedy: str) -> str:
-    """The note on a compiled region."""
-    return (
-        f"The compiled region called at {findings.place(place.stack)} hides its ops, so a verdict "
-        f"stops at that call. To see inside it, run the cell after {remedy}."
-    )
+def sender_of(
+    node: GradNode, roots: Sequence[GradNode], entered: Sequence[GradNode]
+) -> GradNode | None:
+    """The last node to send `node` a gradient, or else the nearest that could have."""
+    candidates = itertools.chain(reversed(entered), graph(roots))
+    return next((other for other in candidates if node in other.next), None)
 
 
 def unidentified() -> Node:

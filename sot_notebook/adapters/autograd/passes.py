@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sot_notebook.adapters.autograd import failures
+from sot_notebook.adapters.autograd import postmortem
 from sot_notebook.adapters.autograd.attachment import calling_stack
 from sot_notebook.adapters.autograd.nodes import Node, graph
 from sot_notebook.adapters.autograd.reader import Reader
-from sot_notebook.diagnosis import BackwardPass, Failure, Monitor
+from sot_notebook.adapters.autograd.unseen import Unseen
+from sot_notebook.diagnosis import BackwardPass, Diagnoser, Failure, Monitor
 from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.passes import PassRecord
 from sot_notebook.trace.stacks import RawStack
 
 _UNOBSERVED = (
@@ -46,17 +48,14 @@ class Running:
 
 
 class Passes:
-    def __init__(
-        self,
-        producer: failures.Producer,
-        reader: Reader,
-        monitor: Monitor,
-        note: Callable[[str], None],
-    ) -> None:
-        self._producer = producer
+    def __init__(self, diagnoser: Diagnoser, reader: Reader, monitor: Monitor) -> None:
+        self._producer = diagnoser.producer
         self._reader = reader
         self._monitor = monitor
-        self._note = note
+        self._note = diagnoser.note
+        self.unseen = Unseen(reader, diagnoser.note)
+        self.look_closer: Callable[[PassRecord, bool], None] = lambda record, retained: None
+        """Called when a pass has ended, to sharpen its verdicts."""
         self.running: Running | None = None
 
     def start(self, tensors: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> Running:
@@ -101,5 +100,7 @@ class Passes:
                 running.events.delegated(host, nodes)
             return
         self._monitor.finished(running.events, failure, results)
+        self.look_closer(running.events.record, retained)
+        self.unseen.blamed(running.events.record)
         if error is not None and failure is not None:
-            failures.remember(error, self._producer, running.events.record)
+            postmortem.remember(error, self._producer, running.events.record)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from sot_notebook.adapters.autograd.nodes import Node, Place
 from sot_notebook.adapters.layers import accessor, layer_path, running_layers
+from sot_notebook.adapters.patches import Function
 from sot_notebook.diagnosis import GradNode
 from sot_notebook.diagnosis.events import Array, Layout, Tensor
 from sot_notebook.diagnosis.identity import Notes
@@ -27,6 +28,8 @@ class Reader(abc.ABC):
     """The attribute under which a layer keeps its sublayers."""
     optimizers: ClassVar[str]
     """The folder of the framework's optimizers."""
+    uncompiled: ClassVar[str]
+    """The call after which compiled code runs as it was written."""
 
     def __init__(self) -> None:
         self._paths: Notes[str] = Notes()
@@ -42,6 +45,9 @@ class Reader(abc.ABC):
 
     @abc.abstractmethod
     def node(self, tensor: Tensor) -> Node | None: ...
+
+    @abc.abstractmethod
+    def is_leaf(self, tensor: Tensor) -> bool: ...
 
     @abc.abstractmethod
     def operands(self, node: GradNode) -> Mapping[str, Tensor | float]: ...
@@ -61,6 +67,12 @@ class Reader(abc.ABC):
         self, outputs: Sequence[Tensor], inputs: Mapping[str, Tensor | float], place: Place
     ) -> list[Node]:
         """The nodes that a call has just made, that of its outputs first."""
+
+    @abc.abstractmethod
+    def running_statistics(
+        self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Sequence[Tensor | None]:
+        """The arguments of a normalising op that this call updates, and does not compute with."""
 
     @abc.abstractmethod
     def like(self, tensor: Tensor, values: Array) -> Tensor:
@@ -83,10 +95,15 @@ class Reader(abc.ABC):
                     if tensor is not None:
                         yield "".join(map(accessor, steps)).removeprefix("."), tensor
 
-    def place(self, frame: FrameType) -> Place:
-        """The stack from `frame` outwards, and the layer that it is in."""
+    def caller(self, frame: FrameType) -> FrameType:
+        """The first frame from `frame` outwards that does more than pass a call on."""
         while frame.f_back is not None and frame.f_code.co_filename.endswith(self.plumbing):
             frame = frame.f_back
+        return frame
+
+    def place(self, frame: FrameType) -> Place:
+        """The stack from `frame` outwards, and the layer that it is in."""
+        frame = self.caller(frame)
         stack = capture(frame)
         names, filename = self.layer_calls
         for depth, (code, _) in enumerate(stack):
@@ -95,11 +112,9 @@ class Reader(abc.ABC):
         return Place(stack)
 
     def _path(self, layer: object) -> str:
-        path = self._paths.get(layer)
-        if path is None:
-            path = layer_path(running_layers(*self.layer_calls), self._descendants)
-            self._paths.set(layer, path)
-        return path
+        return self._paths.recall(
+            layer, lambda _: layer_path(running_layers(*self.layer_calls), self._descendants)
+        )
 
     def _descendants(self, root: object) -> Iterable[tuple[str, object]]:
         """Read from the layers' own tables, since users override the methods that list them."""

@@ -1,26 +1,18 @@
 """Records what `paddle.jit.to_static` does."""
 
-import pkgutil
 from contextlib import AbstractContextManager
 
-import paddle
+from sot_notebook.adapters.support import PADDLE
+from sot_notebook.trace.log import TranslationLog
 
-from sot_notebook.adapters.compiler.recorder import recording
-from sot_notebook.adapters.paddle.sot import hooks
-from sot_notebook.trace.log import PYTHON, TranslationLog
-
-
-def environment() -> str:
-    return f"paddle {paddle.__version__}, {PYTHON}"
+environment = PADDLE.environment
 
 
 def observing(log: TranslationLog, strict: bool = False) -> AbstractContextManager[None]:
     """Report to `log` meanwhile. With `strict`, a break or a fallback raises `StrictError`."""
-    return recording(log, hooks.PADDLE, hooks.Hooks, strict)
+    return PADDLE.observing("sot.hooks", log.note, log, strict)
 
 
 def forget() -> None:
     """Drop every cached translation."""
-    pkgutil.resolve_name(hooks.CACHE)().clear()
-    # These are found by code equality, so they could still name the lines of an older cell.
-    getattr(pkgutil.resolve_name(hooks.RESUME_FUNCTIONS), "CODE_CACHE", {}).clear()
+    PADDLE.forget("sot.hooks")

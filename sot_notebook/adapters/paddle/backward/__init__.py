@@ -1,6 +1,19 @@
 """Reports Paddle's forward and backward passes to the diagnosis."""
 
-from sot_notebook.adapters.paddle.backward.hooks import observing
-from sot_notebook.adapters.paddle.backward.postmortem import post_mortem
+from contextlib import AbstractContextManager
 
-__all__ = ["observing", "post_mortem"]
+from sot_notebook.adapters.support import PADDLE
+from sot_notebook.diagnosis import Diagnoser
+from sot_notebook.trace.backward import Diagnosis
+
+
+def observing(diagnoser: Diagnoser) -> AbstractContextManager[None]:
+    """Report what Paddle does in this thread to `diagnoser`."""
+    return PADDLE.observing("backward.hooks", diagnoser.note, diagnoser)
+
+
+def post_mortem(error: BaseException | None) -> Diagnosis | None:
+    """Diagnose `error` if it came out of a Paddle backward pass. Nothing is run again."""
+    from sot_notebook.adapters.paddle.backward import postmortem
+
+    return postmortem.diagnose(error) if isinstance(error, Exception) else None

@@ -2,8 +2,8 @@
 
 import re
 
-from sot_notebook.adapters.autograd.failures import describe, site_at
 from sot_notebook.adapters.autograd.nodes import Node
+from sot_notebook.adapters.autograd.tracebacks import describe, site_at, sites_in
 from sot_notebook.diagnosis import Failure
 from sot_notebook.trace.stacks import RawStack
 
@@ -13,7 +13,6 @@ _FREED = re.compile(r"TensorWrappers of (\w+) do not exist")
 _NAMED = re.compile(r"\[GradNode < (\w+) > error\]|(GradNodePyLayer_\w+)")
 _FLATTENED = re.compile(r"(?:\(External\)|ExternalError:)(?s:.*?)\s([\w.]+): ?(.*)(?s:.*?)\n *At:")
 _RAISED = re.compile(r"^ +(\S.*)\((\d+)\): (\S+)$", re.MULTILINE)
-_FORWARD = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 
 
 def text_of(error: BaseException) -> str:
@@ -52,14 +51,8 @@ def raised_in(text: str) -> RawStack:
 
 
 def forward_stack(text: str) -> RawStack:
-    """What `FLAGS_call_stack_level=3` adds, as far out as the cell or the script."""
-    sites = []
-    block = text.partition("Forward Traceback")[2].partition("C++ Traceback")[0]
-    for filename, lineno, function in reversed(_FORWARD.findall(block)):
-        sites.append(site_at(filename, int(lineno), function))
-        if function == "<module>":
-            break
-    return sites
+    """What `FLAGS_call_stack_level=3` adds."""
+    return sites_in(text.partition("Forward Traceback")[2].partition("C++ Traceback")[0])
 
 
 def failure_at(node: Node, error: BaseException) -> Failure:

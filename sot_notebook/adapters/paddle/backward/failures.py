@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from sot_notebook.adapters.autograd.failures import sender_of
-from sot_notebook.adapters.autograd.nodes import Node, graph, unidentified
+from sot_notebook.adapters.autograd.nodes import Node, graph, sender_of, unidentified
 from sot_notebook.adapters.autograd.passes import Running
 from sot_notebook.adapters.paddle.backward import errors
+from sot_notebook.adapters.paddle.backward.entries import Entry
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader, address
-from sot_notebook.adapters.paddle.backward.taps import Entry
 from sot_notebook.diagnosis import Failure, GradNode
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.vocabulary import PRODUCTS
@@ -57,6 +56,7 @@ def _failed(reader: PaddleReader, running: Running, text: str) -> Node:
     last = running.node if running.stage != "between" else None
     next_up = {following for node in running.entered for following in node.next}
     silent = [node for node in waiting if node in next_up and not _is_tapped(reader, node)]
+    silent = [node for node in silent if running.entered.keys().isdisjoint(node.next)]
     suspects = [last, *silent] if last else silent
     if errors.STALE in text:
         entries = filter(None, map(reader.entries.of, suspects))

@@ -10,13 +10,13 @@ import paddle
 
 from sot_notebook.adapters.autograd.arguments import tensors_in
 from sot_notebook.adapters.autograd.attachment import Attachment
-from sot_notebook.adapters.autograd.failures import describe, sender_of, sites_of
 from sot_notebook.adapters.autograd.forward import Forward
-from sot_notebook.adapters.autograd.nodes import Node, Place, behind, graph
+from sot_notebook.adapters.autograd.nodes import Node, Place, behind, graph, sender_of
 from sot_notebook.adapters.autograd.passes import Passes, Running
+from sot_notebook.adapters.autograd.tracebacks import describe, sites_of
 from sot_notebook.adapters.paddle.backward import errors, failures, leaks
+from sot_notebook.adapters.paddle.backward.entries import Entry
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader, following
-from sot_notebook.adapters.paddle.backward.taps import Entry
 from sot_notebook.adapters.patches import Function, Watching
 from sot_notebook.diagnosis import Failure, findings
 from sot_notebook.diagnosis.events import Tensor
@@ -25,6 +25,9 @@ from sot_notebook.diagnosis.vocabulary import ELEMENTWISE
 CAPABILITY = "Gradients"
 # A post hook on a node that takes or gives a list of tensors crashes Paddle. These have none.
 _SINGLE = (ELEMENTWISE | {"matmul", "norm", "softmax", "log_softmax", "sum", "mean"}) - {"full"}
+_EVALUATED_RNN = (
+    "In eval mode a recurrent layer keeps nothing for a backward pass: call train() on it first."
+)
 
 
 class Follower:
@@ -42,7 +45,7 @@ class Follower:
         self._forward = forward
         self._passes = passes
         self._note = note
-        self._returned = leaks.Returned()
+        self._answers = leaks.Answers()
         self._reshaped: Node | None = None
         reader.on_gradient = functools.partial(self._attempt, self._received)
 
@@ -80,7 +83,8 @@ class Follower:
             port = self._attempt(self._reader.port, tensor)
             if port is not None:
                 watcher = functools.partial(self._user_hook, *port)
-                hook = self._attachment.watched(_checked(hook), CAPABILITY, watcher)
+                watched = self._attachment.watched(_checked(hook), CAPABILITY, watcher)
+                hook = self._reader.relays.make(watched, afterwards=hook)
             return register(tensor, hook)
 
         return registering
@@ -96,7 +100,7 @@ class Follower:
         running = self._passes.start(roots, gradients or ())
         with ExitStack() as hooks:
             hooks.callback(setattr, self._passes, "running", running.outer)
-            hooks.callback(self._returned.settle)
+            hooks.callback(self._answers.clear)
             self._add_post_hooks(() if asked else roots, hooks)
             found, error = yield
         for tensor, gradient in zip(asked, found or (), strict=False):
@@ -104,6 +108,8 @@ class Follower:
         interrupted = error is not None and _interrupted_us(running, error)
         if isinstance(error, Exception) and running.failure is None and not interrupted:
             running.failure = failures.explain(self._reader, running, error, self._reshaped)
+            if running.failure.node.op == "rnn" and "holds no memory" in running.failure.error:
+                self._note(_EVALUATED_RNN)
         for node in graph(running.roots) if not retain and not asked else ():
             if (entry := self._reader.entries.of(node)) is not None:
                 entry.release()
@@ -188,9 +194,9 @@ class Follower:
 
     def _after(
         self, entry: Entry, produced: tuple[Tensor, ...], received: Sequence[Tensor]
-    ) -> tuple[Tensor, ...]:
+    ) -> list[Tensor]:
         self._attempt(self._sent, entry, produced, received)
-        return self._returned.answer(produced)
+        return self._answers.holding(produced)
 
     def _sent(self, entry: Entry, produced: Sequence[Tensor], received: Sequence[Tensor]) -> None:
         running = self._passes.running

@@ -11,20 +11,21 @@ from typing import Any
 import paddle
 
 from sot_notebook.adapters.autograd.arguments import Op, op_named, tensors_in
-from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame, calling_stack
-from sot_notebook.adapters.autograd.forward import Forward
-from sot_notebook.adapters.autograd.nodes import REGION, hidden_in
-from sot_notebook.adapters.autograd.passes import Passes
+from sot_notebook.adapters.autograd.attachment import calling_frame, calling_stack, outside
+from sot_notebook.adapters.autograd.nodes import REGION
+from sot_notebook.adapters.autograd.watchers import Watchers
 from sot_notebook.adapters.layers import running_frames
+from sot_notebook.adapters.paddle import frames
 from sot_notebook.adapters.paddle.backward.gradients import CAPABILITY, Follower
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader
 from sot_notebook.adapters.paddle.backward.routes import MOVES, route_of
 from sot_notebook.adapters.patches import Function, Watching
 from sot_notebook.diagnosis import Diagnoser
 from sot_notebook.diagnosis.events import How, Tensor
-from sot_notebook.trace.stacks import OWN_FOLDER, is_library
+from sot_notebook.trace.stacks import is_library
 
 _CORE = "paddle.base.core"
+_LOADERS = "paddle.io.dataloader.dataloader_iter:_DataLoaderIter"
 _CALLS, _CUTS = "Forward calls", "Cuts"
 _OPERATORS = (
     "add radd sub rsub mul rmul div rdiv truediv rtruediv floordiv rfloordiv pow rpow mod rmod "
@@ -46,7 +47,6 @@ _ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_
 
 @contextmanager
 def observing(diagnoser: Diagnoser) -> Iterator[None]:
-    """Report what Paddle does in this thread to `diagnoser`."""
     hooks = _Hooks(diagnoser)
     with hooks.attachment:
         hooks.attach()
@@ -57,10 +57,10 @@ class _Host:
     def __init__(self) -> None:
         self._thread = threading.get_ident()
         self.set_compiler = paddle.base.core.set_eval_frame
-        paddle.base.core.eval_frame_skip_file_prefix((OWN_FOLDER,))
 
-    def exempt(self, function: Function) -> None:
-        """Paddle exempts by folder, and ours is."""
+    def exempt(self, function: Function) -> Function:
+        """`pass_over_own_frames` does it for all of them."""
+        return function
 
     def unseen(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -69,34 +69,32 @@ class _Host:
         return threading.get_ident() == self._thread and paddle.in_dynamic_mode()
 
 
-class _Hooks:
+class _Hooks(Watchers):
     def __init__(self, diagnoser: Diagnoser) -> None:
-        self._note = diagnoser.note
         self._reader = reader = PaddleReader()
-        self._monitor = monitor = diagnoser.monitor(reader)
-        self.attachment = Attachment(diagnoser.note, monitor.faults, _Host())
-        self._forward = Forward(reader, monitor)
-        passes = Passes("paddle", reader, monitor, diagnoser.note)
-        self._follower = Follower(self.attachment, reader, self._forward, passes, diagnoser.note)
+        super().__init__(diagnoser, reader, _Host())
+        self._follower = Follower(
+            self.attachment, reader, self._forward, self._passes, diagnoser.note
+        )
 
     def attach(self) -> None:
         attachment = self.attachment
         attachment.defer(self._reader.close)
-        translator = "paddle.jit.sot.translate:eval_frame_callback"
-        attachment.watch(translator, "Compiled regions", self._translating)
+        attachment.watch(frames.CALLBACK, _CALLS, self._translating)
+        if not frames.pass_over_own_frames(attachment, _CALLS):
+            return  # SOT would translate the watchers.
         with attachment.liftable():
             self._watch_ops()
             self._watch_cuts()
             self._watch_training()
 
     def _watch_ops(self) -> None:
-        watch = self.attachment.watch
+        watch, replace_in = self.attachment.watch, self.attachment.replace_in
         for name, function in list(vars(paddle._C_ops).items()):
             if callable(function) and not name.startswith(_SKIPPED):
-                watch(f"paddle._C_ops:{name}", _CALLS, partial(self._op, op_named(name), function))
-        for name, op in _METHODS.items():
-            if (method := vars(paddle.Tensor).get(name)) is not None:
-                watch(f"paddle:Tensor.{name}", _CALLS, partial(self._op, op_named(op), method))
+                replace_in(paddle._C_ops, name, partial(self._wrap_op, name))
+        for name in _METHODS.keys() & vars(paddle.Tensor):
+            replace_in(paddle.Tensor, name, partial(self._wrap_op, _METHODS[name]))
         watch("paddle._C_ops:run_program", "Compiled regions", self._region)
         watch("paddle.autograd:PyLayer.apply", "PyLayers", self._custom)
         watch("paddle.tensor.creation:_to_tensor_non_static", _CALLS, self._constructing)
@@ -127,9 +125,15 @@ class _Hooks:
         self.attachment.replace(
             "paddle:Tensor._register_grad_hook", "Hooks", follower.wrap_registration
         )
+        for loader in ("SingleProcess", "MultiProcess"):
+            watch(f"{_LOADERS}{loader}.__next__", "Batches", self._loading)
         watch("paddle.optimizer:Optimizer._apply_optimize", "Optimizer steps", self._stepping)
         watch("paddle.amp:GradScaler.step", "Skipped steps", self._scaled)
         watch("paddle.amp:AmpScaler.minimize", "Skipped steps", self._scaled)
+
+    def _wrap_op(self, name: str, function: Function) -> Any:
+        watcher = partial(self._op, op_named(name), function)
+        return self.attachment.watched(function, _CALLS, watcher)
 
     def _wrap_stop_gradient(self, attribute: Any) -> property:
         stopping = partial(self._stopping, "stop_gradient")
@@ -159,16 +163,8 @@ class _Hooks:
     def _region(self, inputs: object, parameters: object, *rest: object) -> Watching:
         result, _ = yield
         place = self._reader.place(_outside_translation())
-        nodes = self._forward.region(place, [inputs, parameters], result)
-        for node in nodes:
+        for node in self._forward.region(place, [inputs, parameters], result):
             node.op = REGION
-            self._note(hidden_in(place, "paddle.jit.enable_to_static(False)"))
-
-    def _custom(self, layer: type, /, *args: Any, **kwargs: Any) -> Watching:
-        with self._forward.hidden():
-            result, _ = yield
-        place = self._reader.place(calling_frame())
-        self._forward.opaque(layer.__name__, place, [args, kwargs], result)
 
     def _constructing(self, data: object, *args: object, **kwargs: object) -> Watching:
         with self._forward.hidden():
@@ -209,7 +205,7 @@ class _Hooks:
             self._forward.overwritten(target, [args, kwargs])
 
     def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
-        self._monitor.optimizer_stepped(_parameters(optimizer))
+        self._stepped(_parameters(optimizer))
         yield
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: object, **kwargs: object) -> Watching:
@@ -221,9 +217,8 @@ class _Hooks:
 def _outside_translation() -> FrameType:
     """The frame that called `to_static` code. Those inside it are generated, with no true line."""
     entry = os.path.join("sot", "translate.py")
-    return next(
-        (f for f in running_frames() if f.f_code.co_filename.endswith(entry)), calling_frame()
-    )
+    inside = (frame for frame in running_frames() if frame.f_code.co_filename.endswith(entry))
+    return outside("paddle", next(inside, calling_frame()))
 
 
 def _parameters(optimizer: Any) -> list[Tensor]:

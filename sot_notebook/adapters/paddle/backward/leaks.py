@@ -1,12 +1,17 @@
-"""Gives back the references that two of Paddle's bindings take and never release.
+"""Makes up for two of Paddle's bindings, which take a reference and never release it.
 
-Reading `grad_fn` would keep every graph alive, and a node's post hook every gradient. Each leak
-is measured before it is made good, so a Paddle that has none is left alone.
+Reading `grad_fn` would keep every graph alive, and a node's post hook every gradient.
 """
 
 import ctypes
 import sys
+import threading
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
+
+import numpy as np
+import paddle
 
 from sot_notebook.diagnosis.events import Tensor
 
@@ -14,32 +19,33 @@ from sot_notebook.diagnosis.events import Tensor
 def grad_fn(tensor: Tensor) -> Any:
     """The tensor's node, or `None`."""
     node = tensor.grad_fn
-    if node is not None:
-        before = sys.getrefcount(node)
-        if tensor.grad_fn is node and sys.getrefcount(node) == before + 1:
-            _release(node)
-            _release(node)
+    if node is not None and _grad_fn_leaks():
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
     return node
 
 
-class Returned:
-    """What post hooks return. Paddle has done with one answer by the time it asks for the next."""
+@cache
+def _grad_fn_leaks() -> bool:
+    """Measured on a node that no other thread can reach, so that none can disturb its count."""
+    # With a name, it does not use up one of the numbered ones.
+    probe = paddle.Tensor(
+        value=np.zeros(1, np.float32), place=paddle.CPUPlace(), name="probe", stop_gradient=False
+    )
+    node = probe.grad_fn
+    before = sys.getrefcount(node)
+    return node is not None and probe.grad_fn is node and sys.getrefcount(node) == before + 1
+
+
+class Answers(threading.local):
+    """What post hooks return. It is always the same list, so the leak holds on to nothing."""
 
     def __init__(self) -> None:
-        self._answer: tuple[Tensor, ...] = ()
-        self._count = 0
+        self._list: list[Tensor] = []
 
-    def answer(self, gradients: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        self.settle()
-        self._answer = (*gradients,)
-        self._count = sys.getrefcount(self._answer)
-        return self._answer
+    def holding(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        """Paddle has done with one answer by the time that it asks this thread for the next."""
+        self._list[:] = gradients
+        return self._list
 
-    def settle(self) -> None:
-        if self._answer and sys.getrefcount(self._answer) == self._count + 1:
-            _release(self._answer)
-        self._answer = ()
-
-
-def _release(leaked: object) -> None:
-    ctypes.pythonapi.Py_DecRef(ctypes.py_object(leaked))
+    def clear(self) -> None:
+        self._list.clear()

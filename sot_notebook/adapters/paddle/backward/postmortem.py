@@ -1,26 +1,25 @@
 """A verdict on a Paddle backward failure, from the text of its exception."""
 
-from sot_notebook.adapters.autograd import failures
+from sot_notebook.adapters.autograd import postmortem
 from sot_notebook.adapters.autograd.nodes import Node, unidentified
+from sot_notebook.adapters.autograd.postmortem import Remains
+from sot_notebook.adapters.autograd.tracebacks import frames_of, sites_of
 from sot_notebook.adapters.paddle.backward import errors
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader
-from sot_notebook.adapters.paddle.translation import environment
+from sot_notebook.adapters.support import PADDLE
 from sot_notebook.diagnosis.vocabulary import canonical
 from sot_notebook.trace.backward import Diagnosis
 
 
-def post_mortem(error: BaseException | None) -> Diagnosis | None:
-    """Diagnose `error` if it came out of a Paddle backward pass. Nothing is run again."""
-    if not isinstance(error, Exception):
-        return None
-    remains = failures.recorded(error, "paddle") or _read(error)
+def diagnose(error: Exception) -> Diagnosis | None:
+    remains = postmortem.recorded(error, "paddle") or _read(error)
     if remains is None:
         return None
-    return failures.diagnose("paddle", environment(), PaddleReader(), error, remains)
+    return postmortem.diagnose(PADDLE, PaddleReader(), error, remains)
 
 
-def _read(error: Exception) -> failures.Remains | None:
-    text, frames = errors.text_of(error), failures.frames_of(error)
+def _read(error: Exception) -> Remains | None:
+    text, frames = errors.text_of(error), frames_of(error)
     if not frames or "(at " not in text:  # Paddle's C++ ends each error with its own source line.
         return None
     module = frames[-1].f_globals.get("__name__", "")
@@ -29,4 +28,4 @@ def _read(error: Exception) -> failures.Remains | None:
     name = errors.named_node(text)
     node = unidentified() if name is None else Node(name, canonical(name), [])
     node.stack, node.custom = errors.forward_stack(text), "PyLayer" in node.name
-    return failures.Remains(errors.failure_at(node, error), [node], failures.sites_of(error))
+    return Remains(errors.failure_at(node, error), [node], sites_of(error))

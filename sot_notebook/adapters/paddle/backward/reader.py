@@ -5,6 +5,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ import paddle
 
 from sot_notebook.adapters.autograd.nodes import Node, Place, mirror
 from sot_notebook.adapters.autograd.reader import Reader
+from sot_notebook.adapters.paddle.backward.entries import Entries, Entry
 from sot_notebook.adapters.paddle.backward.leaks import grad_fn
-from sot_notebook.adapters.paddle.backward.taps import Entries, Entry, Tap
+from sot_notebook.adapters.paddle.frames import Relays
+from sot_notebook.adapters.patches import Function
 from sot_notebook.diagnosis import GradNode
 from sot_notebook.diagnosis.events import Array, Layout, Tensor
 from sot_notebook.diagnosis.identity import Notes
@@ -43,10 +46,12 @@ class PaddleReader(Reader):
     plumbing = ("generated_tensor_methods_patch.py", "tensor_patch_methods.py")
     sublayers = "_sub_layers"
     optimizers = os.path.dirname(paddle.optimizer.__file__) + os.sep
+    uncompiled = "paddle.jit.enable_to_static(False)"
 
     def __init__(self) -> None:
         super().__init__()
         self.entries = Entries()
+        self.relays = Relays()
         self.on_gradient: Callable[[Entry, int, Tensor], None] = lambda *_: None
         self._outputs: Notes[int] = Notes()
         self._hooks: dict[int, tuple[weakref.ref[Tensor], Entry, int]] = {}
@@ -54,13 +59,14 @@ class PaddleReader(Reader):
         self._write_count = 0
 
     def close(self) -> None:
-        self.entries.close()
         while self._hooks:
             reference, entry, hook = self._hooks.popitem()[1]
             leaf = reference()
             native = None if leaf is None else grad_fn(leaf)
             if leaf is not None and native is not None and self.entries.at(native) is entry:
                 leaf._remove_grad_hook(hook)
+        # Any other hook cannot be taken off once its tensor has gone.
+        self.relays.close()
 
     def norm(self, tensor: Tensor) -> float:
         # On the host, since an op of ours would be counted, cast and checked like the user's.
@@ -83,6 +89,15 @@ class PaddleReader(Reader):
     def is_readable(self, tensor: Tensor) -> bool:
         return bool(tensor.is_dense() and tensor._is_initialized())
 
+    def running_statistics(
+        self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Sequence[Tensor | None]:
+        flags = [value for value in args if type(value) is bool]
+        if len(flags) != 3:  # Only a batch norm keeps any.
+            return ()
+        testing, frozen, trainable = flags
+        return () if frozen or (testing and not trainable) else args[1:3]
+
     def like(self, tensor: Tensor, values: Array) -> Tensor:
         return paddle.to_tensor(values, dtype=tensor.dtype, place=tensor.place)
 
@@ -96,6 +111,9 @@ class PaddleReader(Reader):
     def node(self, tensor: Tensor) -> Node | None:
         port = self.port(tensor)
         return None if port is None else port[0]
+
+    def is_leaf(self, tensor: Tensor) -> bool:
+        return bool(tensor.is_leaf)
 
     def port(self, tensor: Tensor) -> tuple[Node, int] | None:
         """The tensor's node, and which of its outputs it is. It has our hook from now on."""
@@ -168,11 +186,10 @@ class PaddleReader(Reader):
 
     def _tap(self, tensor: Tensor, entry: Entry, output: int) -> None:
         entry.tapped.add(output)
-        hook = tensor._register_grad_hook(Tap(entry, output, self.on_gradient))
+        hook = tensor._register_grad_hook(self.relays.make(self.on_gradient, entry, output))
         if entry.node.name == LEAF:
-            hooks, key = self._hooks, id(entry)
-            reference = weakref.ref(tensor, lambda _: hooks.pop(key, None))
-            hooks[key] = reference, entry, hook
+            reference = weakref.ref(tensor, partial(self._hooks.pop, id(entry)))
+            self._hooks[id(entry)] = reference, entry, hook
             entry.node.leaf, entry.node.label = reference, self.label(tensor)
 
     def _mirror(self, start: Any, place: Place) -> list[Entry]:

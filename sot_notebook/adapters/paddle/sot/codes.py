@@ -12,13 +12,13 @@ from types import CodeType
 from typing import Any
 
 from sot_notebook.adapters.compiler.listing import Listing, Protected, Row
-from sot_notebook.adapters.compiler.memory import Memory
+from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
 
 _GENERATED = re.compile(r"^[#$]+(?:\$?resume_\d+@)*(.*?)(?:_[0-9a-f]{5})?$")
 
-_originals: Memory[dict[int, Row]] = Memory()
+_originals: Notes[dict[int, Row]] = Notes()
 """For each copy, by offset, the instruction that the user's function has there."""
 
 
@@ -26,7 +26,7 @@ def note_copy(copy: CodeType, source: CodeType, offsets: Iterable[tuple[int, int
     """`offsets` pairs each copied instruction's offset in `copy` with that in `source`."""
     if has_true_lines(source):
         rows = {row.offset: row for row in _rows(source)}
-        _originals[copy] = {new: rows[old] for new, old in offsets}
+        _originals.set(copy, {new: rows[old] for new, old in offsets})
 
 
 def real_offsets(code: CodeType, instructions: Sequence[Any]) -> list[int]:

@@ -1,40 +1,49 @@
 """Where the recorder attaches to SOT, and what it makes of each event."""
 
 import os
+import pkgutil
 import sys
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
 import paddle
 
-import sot_notebook.adapters
 from sot_notebook.adapters.compiler import stops
 from sot_notebook.adapters.compiler.capture import Capture, Draft
 from sot_notebook.adapters.compiler.listing import Listing
-from sot_notebook.adapters.compiler.memory import Memory
-from sot_notebook.adapters.compiler.recorder import FRESH, Entry, Framework, Recorder, changing
+from sot_notebook.adapters.compiler.recorder import (
+    FRESH,
+    Entry,
+    Framework,
+    Recorder,
+    changing,
+    recording,
+)
 from sot_notebook.adapters.compiler.stops import Cause
 from sot_notebook.adapters.layers import layer_path, running_frames, running_layers
+from sot_notebook.adapters.paddle.frames import pass_over_own_frames
 from sot_notebook.adapters.paddle.sot import causes, codes, graphs
 from sot_notebook.adapters.paddle.sot.causes import Trouble
 from sot_notebook.adapters.paddle.sot.codes import function_name, listing_of, start_of
 from sot_notebook.adapters.paddle.sot.guards import Clauses
 from sot_notebook.adapters.paddle.sot.reader import SotReader
 from sot_notebook.adapters.patches import Outcome, Watching
+from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.stacks import Site, is_library, locate
+from sot_notebook.trace.log import TranslationLog
+from sot_notebook.trace.stacks import Site, is_library, is_own, locate
 from sot_notebook.trace.translation import Attempt
 
 EXECUTOR = "paddle.jit.sot.opcode_translator.executor"
 CACHE = f"{EXECUTOR}.executor_cache:OpcodeExecutorCache"
 RESUME_FUNCTIONS = f"{EXECUTOR}.pycode_generator:ResumeFunctionCreator"
-_OWN_FOLDER = os.path.dirname(sot_notebook.adapters.__file__) + os.sep
 _ERRORS = "paddle.jit.sot.utils.exceptions"
 
-entries: Memory[Entry] = Memory()
+entries: Notes[Entry] = Notes()
 """By the guard function, or by the user's code where SOT shares one guard that always passes."""
 
 
@@ -61,12 +70,22 @@ class _Translation:
     latest_error: "weakref.ref[BaseException] | None" = None
 
 
-class Hooks:
+def observing(log: TranslationLog, strict: bool) -> AbstractContextManager[None]:
+    return recording(log, PADDLE, _Hooks, strict)
+
+
+def forget() -> None:
+    pkgutil.resolve_name(CACHE)().clear()
+    # These are found by code equality, so they could still name the lines of an older cell.
+    getattr(pkgutil.resolve_name(RESUME_FUNCTIONS), "CODE_CACHE", {}).clear()
+
+
+class _Hooks:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._patches = recorder.patches
-        self._listings: Memory[Listing] = Memory()
-        self._offsets: Memory[list[int]] = Memory()
+        self._listings: Notes[Listing] = Notes()
+        self._offsets: Notes[list[int]] = Notes()
         self._open: list[_Translation] = []
         self._translated = False
         self._awaited: dict[int, tuple[CodeType, Site | None]] = {}
@@ -76,7 +95,11 @@ class Hooks:
 
     def attach(self) -> None:
         watch = self._patches.watch
-        self._patches.attempt("Skipped functions", self._watch_calls)
+        # One to_static function can call another while SOT is on, which would translate a watcher.
+        if pass_over_own_frames(self._patches, "Skipped functions"):
+            watch(
+                "paddle.jit.sot.utils:StepInfoManager.step_guard", "Skipped functions", self._call
+            )
         watch(f"{CACHE}.__call__", "Cache hits", self._lookup)
         watch(f"{CACHE}.translate", "Translations", self._translate)
         watch(f"{EXECUTOR}.opcode_executor:OpcodeExecutorBase.step", "Steps and breaks", self._step)
@@ -101,16 +124,10 @@ class Hooks:
     def _fall_back(self, cause: Cause, place: Location) -> None:
         self._recorder.report(self._recorder.finding("fallback", cause, place))
 
-    def _watch_calls(self) -> None:
-        # One to_static function can call another while SOT is on, and it would translate the
-        # watcher. There is no call to undo this, but it concerns no code except ours.
-        paddle.framework.core.eval_frame_skip_file_prefix((_OWN_FOLDER,))
-        target = "paddle.jit.sot.utils:StepInfoManager.step_guard"
-        self._patches.watch(target, "Skipped functions", self._call)
-
     def _call(self, manager: object, code: CodeType) -> Watching:
         for frame in running_frames():
-            if not frame.f_code.co_filename.startswith((_OWN_FOLDER, PADDLE.folder)):
+            filename = frame.f_code.co_filename
+            if not (is_own(filename) or filename.startswith(PADDLE.folder)):
                 self._awaited.setdefault(id(code), (code, (frame.f_code, frame.f_lasti)))
                 break
         yield
@@ -146,9 +163,10 @@ class Hooks:
         code = frame.f_code
         entry = entries.get(_owner(code, guard))
         if entry is None:
-            entry = entries[_owner(code, guard)] = Entry(
+            entry = Entry(
                 function_name(code), start_of(code), recorded=False, compiled=bool(custom.code)
             )
+            entries.set(_owner(code, guard), entry)
             self._patches.attempt("Guards", self._read_guards, entry, guard, frame, None)
         return entry
 
@@ -183,7 +201,7 @@ class Hooks:
                 self._explain_fallback(translation, cached=guard is not None)
             if guard is not None:
                 self._patches.attempt("Guards", self._read_guards, entry, guard, frame, capture)
-                entries[_owner(code, guard)] = entry
+                entries.set(_owner(code, guard), entry)
             self._recorder.translated(entry, capture, older)
 
     def _explain_fallback(self, translation: _Translation, cached: bool) -> None:

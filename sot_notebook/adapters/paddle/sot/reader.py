@@ -7,16 +7,16 @@ import paddle
 
 from sot_notebook.adapters.compiler import wording
 from sot_notebook.adapters.compiler.listing import Listing
-from sot_notebook.adapters.compiler.memory import Memory
 from sot_notebook.adapters.paddle.sot import graphs, values
 from sot_notebook.adapters.paddle.sot.codes import listing_of
+from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.trace.translation import ExceptionEntry, Local, Value
 
 
 class SotReader:
     """Serves one translation. `listings` are shared by all those of a run."""
 
-    def __init__(self, listings: Memory[Listing]) -> None:
+    def __init__(self, listings: Notes[Listing]) -> None:
         self._listings = listings
         self.describe = values.Describer()
 
@@ -24,8 +24,7 @@ class SotReader:
         return self._listings.recall(executor.vframe.code, listing_of)
 
     def layer(self, executor: Any) -> object | None:
-        frame = executor.vframe
-        variable = frame.locals.get(frame.code.co_varnames[0]) if frame.code.co_argcount else None
+        variable = executor.vframe.locals.get("self")
         owner = None if variable is None else vars(variable).get("value")
         return owner if issubclass(type(owner), paddle.nn.Layer) else None
 

@@ -5,8 +5,8 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from sot_notebook.adapters.autograd.failures import describe, sender_of, sites_of
-from sot_notebook.adapters.autograd.nodes import Node, graph
+from sot_notebook.adapters.autograd.nodes import Node, graph, sender_of
+from sot_notebook.adapters.autograd.tracebacks import describe, sites_of
 from sot_notebook.adapters.torch.backward import saved
 from sot_notebook.adapters.torch.backward.reader import Native, TorchReader
 from sot_notebook.diagnosis import Failure, GradNode

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from sot_notebook.adapters.autograd.attachment import Attachment
 from sot_notebook.adapters.autograd.nodes import Node, Place, behind
 from sot_notebook.adapters.autograd.passes import Passes, Running
-from sot_notebook.adapters.patches import Watching
+from sot_notebook.adapters.patches import Patches, Watching
 from sot_notebook.adapters.torch.backward import saved
 from sot_notebook.adapters.torch.backward.failures import explain, next_to_run
 from sot_notebook.adapters.torch.backward.mode import is_tracing
@@ -27,8 +26,8 @@ Gradients = Sequence[Tensor | None]
 
 
 class Follower:
-    def __init__(self, attachment: Attachment, reader: TorchReader, passes: Passes) -> None:
-        self._attachment = attachment
+    def __init__(self, patches: Patches, reader: TorchReader, passes: Passes) -> None:
+        self._patches = patches
         self._reader = reader
         self._passes = passes
         self._hooked: set[tuple[Node, int]] = set()
@@ -86,7 +85,7 @@ class Follower:
         handles.append(native.register_hook(self._callback(self._after, running, node, native)))
 
     def _callback(self, method: Callable[..., None], *bound: object) -> Callable[..., None]:
-        return partial(self._attachment.attempt, CAPABILITY, method, *bound)
+        return partial(self._patches.attempt, CAPABILITY, method, *bound)
 
     def _before_hooks(self, node: Node, output: int, gradient: Tensor | None) -> None:
         running = self._passes.running

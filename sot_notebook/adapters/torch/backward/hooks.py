@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame
-from sot_notebook.adapters.autograd.forward import Forward
-from sot_notebook.adapters.autograd.passes import Passes
+from sot_notebook.adapters.autograd.watchers import Watchers
 from sot_notebook.adapters.imports import after_import
-from sot_notebook.adapters.patches import Function, Watching
-from sot_notebook.adapters.torch.backward import regions
+from sot_notebook.adapters.patches import Function, Patches, Watching
+from sot_notebook.adapters.torch import frames
+from sot_notebook.adapters.torch.backward import regions, warned
 from sot_notebook.adapters.torch.backward.gradients import CAPABILITY, Follower
+from sot_notebook.adapters.torch.backward.graphs import Graphs
 from sot_notebook.adapters.torch.backward.mode import Mode, is_tracing
 from sot_notebook.adapters.torch.backward.reader import TorchReader
 from sot_notebook.diagnosis import Diagnoser
@@ -26,7 +26,6 @@ _CUSTOM = "Custom functions"
 
 @contextmanager
 def observing(diagnoser: Diagnoser) -> Iterator[None]:
-    """Report what PyTorch does in this thread to `diagnoser`."""
     hooks = _Hooks(diagnoser)
     with hooks.attachment:
         hooks.attach()
@@ -35,14 +34,11 @@ def observing(diagnoser: Diagnoser) -> Iterator[None]:
 
 class _Host:
     def __init__(self) -> None:
-        self._dynamo = torch._C._dynamo.eval_frame
         self._thread = threading.get_ident()
-        self.set_compiler = self._dynamo.set_eval_frame
+        self.set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 
-    def exempt(self, function: Function) -> None:
-        actions = self._dynamo._FrameAction
-        strategy = self._dynamo._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
-        self._dynamo.set_code_exec_strategy(function.__code__, strategy)
+    def exempt(self, function: Function) -> Function:
+        return frames.exempt(function)
 
     def unseen(self) -> AbstractContextManager[object]:
         if not torch._C._len_torch_dispatch_stack():
@@ -61,19 +57,18 @@ class _Host:
         )
 
 
-class _Hooks:
+class _Hooks(Watchers):
     def __init__(self, diagnoser: Diagnoser) -> None:
-        self._reader = reader = TorchReader()
-        self._monitor = monitor = diagnoser.monitor(reader)
-        self.attachment = attachment = Attachment(diagnoser.note, monitor.faults, _Host())
-        self._forward = Forward(reader, monitor)
-        self._passes = Passes("torch", reader, monitor, diagnoser.note)
-        self._follower = Follower(attachment, reader, self._passes)
-        self._mode = Mode(attachment, self._forward, self._follower.hooking)
+        reader = TorchReader()
+        super().__init__(diagnoser, reader, _Host())
+        self._follower = Follower(self.attachment, reader, self._passes)
+        self._mode = Mode(self.attachment, self._forward, self._follower.hooking)
+        self._graphs = Graphs(self.attachment, reader, diagnoser.note)
         self._regions = regions.Regions(
-            attachment, reader, self._forward, self._mode, diagnoser.note
+            self.attachment, reader, self._forward, self._mode, self._graphs
         )
         self._follower.unclaimed = self._regions.backward_inside
+        self._passes.look_closer = self._graphs.look_closer
 
     def attach(self) -> None:
         attachment, functions = self.attachment, "torch.autograd.function"
@@ -84,9 +79,13 @@ class _Hooks:
         attachment.watch(f"{functions}:_SingleLevelFunction.apply", _CUSTOM, self._custom)
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
         with attachment.liftable():
+            attachment.replace(warned.SHOW, "The lines of warnings", warned.relocating)
             watch = attachment.watch
-            watch("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepped)
+            watch("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepping)
             watch("torch.amp:GradScaler.step", "Skipped steps", self._scaled)
+            watch(
+                "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", "Batches", self._loading
+            )
             for layer in regions.FUSED_LAYERS:
                 watch(f"torch.nn:{layer}.forward", "Fused layers", self._regions.fused)
         # Importing Dynamo takes seconds, so it is left to the code that wants it.
@@ -95,19 +94,20 @@ class _Hooks:
         else:
             waiting = ExitStack()
             attachment.defer(waiting.close)
-            waiting.enter_context(after_import(regions.DYNAMO, self._attach_to_dynamo))
+            # Whichever thread imports it, and without failing that import.
+            attach = partial(
+                Patches.attempt, attachment, "Compiled regions", self._attach_to_dynamo
+            )
+            waiting.enter_context(after_import(regions.DYNAMO, attach))
         self._mode.switch(True)
 
     def _attach_to_dynamo(self) -> None:
         self.attachment.watch(regions.BOUNDARY, "Compiled regions", self._regions.crossing)
+        self._graphs.attach(self._regions.running)
 
-    def _custom(self, function: type, *args: Any, **kwargs: Any) -> Watching:
-        if is_tracing() or not self._mode.is_on():
-            return
-        with self._forward.hidden():
-            result, _ = yield
-        place = self._reader.place(calling_frame())
-        self._forward.opaque(function.__name__, place, [args, kwargs], result)
+    def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
+        if self._mode.is_on() and not is_tracing():
+            yield from super()._custom(function, *args, **kwargs)
 
     def _custom_backward(self, native: Any, *gradients: Tensor) -> Watching:
         """Checkpointing runs a piece of the forward pass in here."""
@@ -116,9 +116,9 @@ class _Hooks:
             with self._mode.switched(True):
                 yield
 
-    def _stepped(self, optimizer: Any) -> Watching:
+    def _stepping(self, optimizer: Any) -> Watching:
         yield
-        self._monitor.optimizer_stepped(_parameters(optimizer))
+        self._stepped(_parameters(optimizer))
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watching:
         _, error = yield

@@ -10,6 +10,7 @@ from sot_notebook.adapters.autograd.arguments import op_named, tensors_in
 from sot_notebook.adapters.autograd.attachment import Attachment
 from sot_notebook.adapters.autograd.forward import Forward
 from sot_notebook.adapters.patches import Function
+from sot_notebook.adapters.torch.backward.reader import grad_fn
 from sot_notebook.diagnosis.events import How, Tensor
 from sot_notebook.diagnosis.identity import Notes
 
@@ -42,6 +43,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._forward = forward
         self._hooking = hooking
         self._seen: Notes[bool] = Notes()
+        is_tracing()  # If this version cannot tell, fail now and not inside a call of the user's.
 
     def __torch_function__(
         self,
@@ -114,7 +116,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             forward.cut(args[0], _EXPORTS[name])
         elif name in ("detach", "data") and args:
             forward.cut(args[0], "detach", result)
-        elif name in _CONSTRUCTORS and result.grad_fn is None:
+        elif name in _CONSTRUCTORS and grad_fn(result) is None:
             data = [args[_CONSTRUCTORS[name] :][:1], kwargs.get("data")]
             if not any(tensor is result for tensor in args):
                 forward.created(result, data)
@@ -128,7 +130,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _find_arrays(self, args: tuple[Any, ...]) -> None:
         """`from_numpy` passes no mode. Its tensors are known by memory that cannot be resized."""
         for tensor in tensors_in(args, torch.Tensor, depth=2):
-            if type(tensor) is torch.Tensor and tensor.is_leaf and not self._seen.get(tensor):
+            if type(tensor) is torch.Tensor and not (grad_fn(tensor) or self._seen.get(tensor)):
                 self._seen.set(tensor, True)
                 if torch._C._has_storage(tensor) and not tensor.untyped_storage().resizable():
                     self._forward.created(tensor)

@@ -1,11 +1,15 @@
 """A verdict on a PyTorch backward failure, from the graph that its traceback still holds."""
 
 import re
+from collections.abc import Sequence
 
 import torch
 
-from sot_notebook.adapters.autograd import failures
+from sot_notebook.adapters.autograd import postmortem
 from sot_notebook.adapters.autograd.nodes import behind, unidentified
+from sot_notebook.adapters.autograd.postmortem import Remains
+from sot_notebook.adapters.autograd.tracebacks import frames_of, sites_of
+from sot_notebook.adapters.support import TORCH
 from sot_notebook.adapters.torch.backward import saved
 from sot_notebook.adapters.torch.backward.failures import (
     ENTRY,
@@ -15,31 +19,29 @@ from sot_notebook.adapters.torch.backward.failures import (
     message,
     raised_in,
 )
-from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, following
-from sot_notebook.adapters.torch.translation import environment
+from sot_notebook.adapters.torch.backward.reader import Native, TorchReader, following, grad_fn
 from sot_notebook.trace.backward import Diagnosis
 
 
-def post_mortem(error: BaseException | None) -> Diagnosis | None:
-    """Diagnose `error` if it came out of a PyTorch backward pass. Nothing is run again."""
-    entries = [f for f in failures.frames_of(error) if f.f_code.co_name == ENTRY] if error else []
-    if not entries or not isinstance(error, Exception):
+def diagnose(error: Exception) -> Diagnosis | None:
+    entries = [f for f in frames_of(error) if f.f_code.co_name == ENTRY]
+    if not entries:
         return None
-    reader = TorchReader()
-    remains = failures.recorded(error, "torch")
-    if remains is None:
-        outputs = entries[-1].f_locals.get("t_outputs", ())
-        starts = [t.grad_fn for t in outputs if isinstance(t, torch.Tensor) and t.grad_fn]
-        roots = [reader.record(native) for native in starts]
-        native = _failed(behind(starts, following), error)
-        raised = raised_in(error)
-        in_hook = native is None and (bool(raised) or "hook" in message(error))
-        if native is None and not in_hook and FREED not in message(error):
-            return None
-        node = unidentified() if native is None else reader.record(native)
-        failure = explain(reader, node, native, in_hook, error, roots)
-        remains = failures.Remains(failure, roots, failures.sites_of(error)[len(raised) :])
-    return failures.diagnose("torch", environment(), reader, error, remains)
+    reader, outputs = TorchReader(), entries[-1].f_locals.get("t_outputs", ())
+    remains = postmortem.recorded(error, "torch") or _read(reader, outputs, error)
+    return postmortem.diagnose(TORCH, reader, error, remains)
+
+
+def _read(reader: TorchReader, outputs: Sequence[object], error: Exception) -> Remains | None:
+    starts = [*filter(None, (grad_fn(t) for t in outputs if isinstance(t, torch.Tensor)))]
+    roots = [reader.record(native) for native in starts]
+    native, raised = _failed(behind(starts, following), error), raised_in(error)
+    in_hook = native is None and (bool(raised) or "hook" in message(error))
+    if native is None and not in_hook and FREED not in message(error):
+        return None
+    node = unidentified() if native is None else reader.record(native)
+    failure = explain(reader, node, native, in_hook, error, roots)
+    return Remains(failure, roots, sites_of(error)[len(raised) :])
 
 
 def _failed(natives: list[Native], error: BaseException) -> Native | None:
@@ -54,7 +56,7 @@ def _failed(natives: list[Native], error: BaseException) -> Native | None:
         return freed[0] if len(freed) == 1 else None
     running = (
         frame.f_locals.get("self")
-        for frame in failures.frames_of(error)
+        for frame in frames_of(error)
         if frame.f_code.co_filename == torch.autograd.function.__file__
     )
     custom = next(

@@ -1,11 +1,13 @@
 """PyTorch's tensors and nodes, as the diagnosis reads them."""
 
+import inspect
 import math
 import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import torch
 
 from sot_notebook.adapters.autograd.nodes import Node, Place, mirror
 from sot_notebook.adapters.autograd.reader import Reader
+from sot_notebook.adapters.patches import Function
 from sot_notebook.adapters.torch.backward import memory, saved
 from sot_notebook.diagnosis import GradNode
 from sot_notebook.diagnosis.events import Array, Layout, Tensor
@@ -31,9 +34,10 @@ class TorchReader(Reader):
     tensor_type = torch.Tensor
     layer_type = torch.nn.Module
     layer_calls = ("_call_impl",), torch.nn.modules.module.__file__
-    plumbing = (torch.autograd.function.__file__, torch.overrides.__file__)
+    plumbing = (torch.autograd.function.__file__,)
     sublayers = "_modules"
     optimizers = os.path.dirname(torch.optim.__file__) + os.sep
+    uncompiled = "torch.compiler.set_stance('force_eager')"
 
     def __init__(self) -> None:
         super().__init__()
@@ -78,6 +82,18 @@ class TorchReader(Reader):
             and (tensor.const_data_ptr() != 0 or tensor.numel() == 0)
         )
 
+    def caller(self, frame: FrameType) -> FrameType:
+        return super().caller(outside_mode(frame))
+
+    def running_statistics(
+        self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Sequence[Tensor | None]:
+        if not inspect.isfunction(function):
+            return ()
+        given = dict(zip(function.__code__.co_varnames, args, strict=False)) | dict(kwargs)
+        updating = given.get("training") or given.get("use_input_stats")
+        return (given.get("running_mean"), given.get("running_var")) if updating else ()
+
     def like(self, tensor: Tensor, values: Array) -> Tensor:
         return torch.tensor(values, dtype=tensor.dtype, device=tensor.device)
 
@@ -89,9 +105,15 @@ class TorchReader(Reader):
         return manager
 
     def node(self, tensor: Tensor) -> Node | None:
-        if not tensor.requires_grad:
-            return None
-        return self._leaf(tensor) if tensor.is_leaf else self.record(tensor.grad_fn)
+        native = grad_fn(tensor)
+        if native is not None:
+            return self.record(native)
+        return self._leaf(tensor) if tensor.requires_grad and self.is_leaf(tensor) else None
+
+    def is_leaf(self, tensor: Tensor) -> bool:
+        # A view of a parameter that was taken with gradients off claims to be a leaf.
+        base = tensor._base
+        return grad_fn(tensor) is None and (base is None or not base.requires_grad)
 
     def record(self, native: Native) -> Node:
         return self._known(native) or self._mirror(native, _NOWHERE)[0]
@@ -99,8 +121,8 @@ class TorchReader(Reader):
     def claim(
         self, outputs: Sequence[Tensor], inputs: Mapping[str, Tensor | float], place: Place
     ) -> list[Node]:
-        natives = [output.grad_fn for output in outputs if output.requires_grad]
-        made = [node for native in filter(None, natives) for node in self._mirror(native, place)]
+        natives = filter(None, map(grad_fn, outputs))
+        made = [node for native in natives for node in self._mirror(native, place)]
         return [node for node in made if node.stack]
 
     def operands(self, node: GradNode) -> Mapping[str, Tensor | float]:
@@ -142,6 +164,19 @@ class TorchReader(Reader):
             return node
 
         return mirror(start, self._known, describe, following)
+
+
+def outside_mode(frame: FrameType) -> FrameType:
+    """A function that is written in Python hands itself to our mode, which calls it once more."""
+    handing = frame.f_back if frame.f_code.co_name == "handle_torch_function" else None
+    return (handing and handing.f_back) or frame
+
+
+def grad_fn(tensor: Tensor) -> Native | None:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:  # A view that has no history, whose base has been written to since.
+        return None
 
 
 def following(native: Native) -> Iterator[Native]:

@@ -1,17 +1,18 @@
 """Steps aside where PyTorch would act differently if it saw a function mode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType
 from typing import Any
 
 import torch
 
-from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame
+from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame, outside
 from sot_notebook.adapters.autograd.forward import Forward
-from sot_notebook.adapters.autograd.nodes import REGION, Place, hidden_in
+from sot_notebook.adapters.autograd.nodes import REGION, Node, Place
 from sot_notebook.adapters.patches import Watching
+from sot_notebook.adapters.torch.backward.graphs import Graphs
 from sot_notebook.adapters.torch.backward.mode import Mode, is_tracing
 from sot_notebook.adapters.torch.backward.reader import TorchReader
 from sot_notebook.diagnosis.events import Tensor
@@ -29,6 +30,9 @@ class _Region:
     frame: int
     """The id of the wrapper's frame."""
     place: Place
+    nodes: list[Node] = field(default_factory=list)
+    """Those that have been made in it so far, the newest first."""
+    watched: dict[int, CodeType] = field(default_factory=dict)
     undo: ExitStack = field(default_factory=ExitStack)
 
 
@@ -39,13 +43,13 @@ class Regions:
         reader: TorchReader,
         forward: Forward,
         mode: Mode,
-        note: Callable[[str], None],
+        graphs: Graphs,
     ) -> None:
         self._attachment = attachment
         self._reader = reader
         self._forward = forward
         self._mode = mode
-        self._note = note
+        self._graphs = graphs
         self._open: _Region | None = None
 
     @property
@@ -64,18 +68,24 @@ class Regions:
         if frame.f_code.co_name != "compile_wrapper":
             return
         if region is None and self._mode.is_on() and not _forced_eager():
-            region = self._open = _Region(id(frame), self._reader.place(_outside_torch(frame)))
+            region = self._open = _Region(id(frame), self._reader.place(outside("torch", frame)))
             region.undo.enter_context(self._mode.switched(False))
             region.undo.enter_context(self._attachment.lifted())
         elif region is not None and region.frame == id(frame):
             self.close()
             call = frame.f_locals
             if "result" in call and not is_tracing():
-                self._report(region.place, [call["args"], call["kwargs"]], call["result"])
+                self._report(region, [call["args"], call["kwargs"]], call["result"])
+
+    def running(self, generated: CodeType) -> None:
+        """Dynamo is about to run code that it generated."""
+        if (region := self._open) is not None and id(generated) not in region.watched:
+            region.watched[id(generated)] = generated
+            self._graphs.watch(generated, region.place, region.nodes, region.undo)
 
     def backward_inside(self, roots: Sequence[Tensor]) -> None:
         if self._open is not None:
-            self._report(self._open.place, (), roots)
+            self._report(self._open, (), roots)
 
     def fused(self, layer: Any, *args: Any, **kwargs: Any) -> Watching:
         if layer.training or is_tracing() or not self._mode.is_on():
@@ -88,19 +98,11 @@ class Regions:
         place = self._reader.place(calling_frame())
         self._forward.opaque(type(layer).__name__, place, [args, kwargs, parameters], result)
 
-    def _report(self, place: Place, given: object, result: object) -> None:
-        nodes = self._forward.region(place, given, result)
-        for node in nodes:
+    def _report(self, region: _Region, given: object, result: object) -> None:
+        for node in self._forward.region(region.place, given, result, region.nodes):
             if node.name == "CompiledFunctionBackward":
                 node.op, node.custom = REGION, False
-        if nodes:
-            self._note(hidden_in(place, "torch.compiler.set_stance('force_eager')"))
-
-
-def _outside_torch(frame: FrameType) -> FrameType:
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("torch."):
-        frame = frame.f_back
-    return frame
+        region.nodes.clear()
 
 
 def _forced_eager() -> bool:

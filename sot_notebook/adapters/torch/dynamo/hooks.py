@@ -1,7 +1,8 @@
 """Where the recorder attaches to Dynamo, and what it makes of each event."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -11,8 +12,7 @@ import torch
 from sot_notebook.adapters.compiler import stops
 from sot_notebook.adapters.compiler.capture import Capture, Draft
 from sot_notebook.adapters.compiler.listing import Listing
-from sot_notebook.adapters.compiler.memory import Memory
-from sot_notebook.adapters.compiler.recorder import Entry, Framework, Recorder, changing
+from sot_notebook.adapters.compiler.recorder import Entry, Framework, Recorder, changing, recording
 from sot_notebook.adapters.compiler.stops import Cause, Finding
 from sot_notebook.adapters.layers import layer_path, running_frames, running_layers
 from sot_notebook.adapters.patches import Outcome, Watching
@@ -24,15 +24,17 @@ from sot_notebook.adapters.torch.dynamo.reader import (
     is_resumed,
     start_of,
 )
+from sot_notebook.adapters.torch.frames import watch_runs
+from sot_notebook.diagnosis.identity import Notes
+from sot_notebook.trace.log import TranslationLog
 from sot_notebook.trace.translation import Attempt
 
 _COMPILE = "torch._dynamo.convert_frame:_compile"
 _TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
-_EVAL_FRAME = "torch._C._dynamo.eval_frame"
 
-entries: Memory[Entry] = Memory()
+entries: Notes[Entry] = Notes()
 """By the code that Dynamo generated."""
-abandoned: Memory[list[Finding]] = Memory()
+abandoned: Notes[list[Finding]] = Notes()
 """By the user's code. Dynamo gives no sign when it passes over such code again."""
 
 
@@ -58,11 +60,20 @@ class _Translation:
     """Where the translated frame itself was at that break."""
 
 
-class Hooks:
+def observing(log: TranslationLog, strict: bool) -> AbstractContextManager[None]:
+    return recording(log, TORCH, _Hooks, strict)
+
+
+def forget() -> None:
+    torch.compiler.reset()
+    abandoned.clear()
+
+
+class _Hooks:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._patches = recorder.patches
-        self._listings: Memory[Listing] = Memory()
+        self._listings: Notes[Listing] = Notes()
         self._open: list[_Translation] = []
         self._just_built: CodeType | None = None
         self._abandoned_seen: set[int] = set()
@@ -80,33 +91,10 @@ class Hooks:
             "Skipped functions",
             self._skip,
         )
-        self._patches.attempt("Cache hits", self._watch_runs)
+        self._patches.attempt("Cache hits", watch_runs, self._patches, "Cache hits", self._run)
 
     def finish(self) -> None:
         """Dynamo reports everything as it happens."""
-
-    def _watch_runs(self) -> None:
-        """Guards run in C++. Only the debugger's callback says which entry they chose."""
-        setter = self._patches.find(f"{_EVAL_FRAME}:set_bytecode_debugger_callback", "Cache hits")
-        if setter is None:
-            return
-        native = torch._C._dynamo.eval_frame
-        previous: Callable[[CodeType], None] | None = native.get_bytecode_debugger_callback()
-
-        def before_run(code: CodeType) -> None:
-            self._patches.attempt("Cache hits", self._run, code)
-            if previous is not None:
-                previous(code)
-
-        def restore() -> None:
-            if native.get_bytecode_debugger_callback() is before_run:
-                setter(previous)
-
-        # It is called with Dynamo switched on, which would otherwise compile the recorder.
-        skip = native._FrameAction.SKIP
-        native.set_code_exec_strategy(before_run.__code__, native._FrameExecStrategy(skip, skip))
-        self._patches.defer(restore)
-        setter(before_run)
 
     def _run(self, generated: CodeType) -> None:
         self._recall_abandoned()
@@ -130,7 +118,8 @@ class Hooks:
                     self._recorder.report(finding)
 
     def _unrecorded(self, code: CodeType, owner: object, manager: Any) -> Entry:
-        entry = entries[owner] = Entry(function_name(code), start_of(code), recorded=False)
+        entry = Entry(function_name(code), start_of(code), recorded=False)
+        entries.set(owner, entry)
         if manager is not None:
             self._patches.attempt("Guards", self._read_guards, entry, Tree(manager, None), None)
         return entry
@@ -154,7 +143,8 @@ class Hooks:
                 return
             tree = Tree(guarded.guard_manager, f_locals)
             self._patches.attempt("Guards", self._read_guards, entry, tree, capture)
-            entries[guarded.code], self._just_built = entry, guarded.code
+            entries.set(guarded.code, entry)
+            self._just_built = guarded.code
             self._recorder.translated(entry, capture, older)
 
     def _attempts(self, code: CodeType, f_locals: Mapping[str, object]) -> list[Attempt]:
@@ -175,7 +165,7 @@ class Hooks:
         if cause := self._why_abandoned(code, translation, outcome, older):
             place = translation.outer_step or entry.start
             findings.append(self._recorder.finding("fallback", cause, place))
-            abandoned[code] = [finding.without_step() for finding in findings]
+            abandoned.set(code, [finding.without_step() for finding in findings])
             self._abandoned_seen.add(id(abandoned.get(code)))
         for finding in findings:
             self._recorder.report(finding, entry)

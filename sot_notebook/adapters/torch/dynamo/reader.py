@@ -10,32 +10,32 @@ import torch
 
 from sot_notebook.adapters.compiler import wording
 from sot_notebook.adapters.compiler.listing import Listing, Protected, Row
-from sot_notebook.adapters.compiler.memory import Memory
 from sot_notebook.adapters.torch.dynamo import graphs, values
+from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import ExceptionEntry, Local, Value
 
-_RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
+RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
 
 
 def is_resumed(code: CodeType) -> bool:
-    return bool(_RESUMED.search(code.co_name))
+    return bool(RESUMED.search(code.co_name))
 
 
 def start_of(code: CodeType) -> Location:
-    return locate_line(code.co_filename, code.co_firstlineno, _RESUMED.sub(r"\1", code.co_name))
+    return locate_line(code.co_filename, code.co_firstlineno, RESUMED.sub(r"\1", code.co_name))
 
 
 def function_name(code: CodeType) -> str:
     qualified = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-    return _RESUMED.sub(r"\1", qualified)
+    return RESUMED.sub(r"\1", qualified)
 
 
 class DynamoReader:
     """Serves one translation. `listings` are shared by all those of a run."""
 
-    def __init__(self, listings: Memory[Listing]) -> None:
+    def __init__(self, listings: Notes[Listing]) -> None:
         self._listings = listings
         self._describe = values.Describer()
 
@@ -45,8 +45,7 @@ class DynamoReader:
         )
 
     def layer(self, executor: Any) -> object | None:
-        code = executor.f_code
-        variable = executor.symbolic_locals.get(code.co_varnames[0]) if code.co_argcount else None
+        variable = executor.symbolic_locals.get("self")
         owner = None if variable is None else values.real_value(variable)
         return owner if issubclass(type(owner), torch.nn.Module) else None
 

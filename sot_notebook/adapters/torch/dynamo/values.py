@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from sot_notebook.adapters.compiler import wording
-from sot_notebook.adapters.compiler.memory import Memory
+from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.trace.translation import Value
 
 _SCOPE = re.compile(r"\b[LG]\['([^']+)'\]")
@@ -69,7 +69,7 @@ class Describer:
 
     def __init__(self) -> None:
         # Held weakly: a variable can own an instance of the user's class, with a finalizer.
-        self._known: Memory[Value] = Memory()
+        self._known: Notes[Value] = Notes()
         self._origins: dict[str, str] = {}
 
     def __call__(self, variable: Any) -> Value:
@@ -78,7 +78,7 @@ class Describer:
         inner = _unwrap(variable)
         value = Value(_text(inner), self._origin(inner))
         if not _can_change(inner):
-            self._known[variable] = value
+            self._known.set(variable, value)
         return value
 
     def _origin(self, variable: Any) -> str:

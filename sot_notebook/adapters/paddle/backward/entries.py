@@ -1,12 +1,12 @@
 """Paddle's nodes take no attribute and no weak reference, so we keep our notes in their hooks."""
 
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from sot_notebook.adapters.autograd.nodes import Node
 from sot_notebook.adapters.paddle.backward.routes import Route
+from sot_notebook.adapters.weak import WeakValues
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.passes import Port
 
@@ -40,24 +40,12 @@ class Entry:
                 yield name
 
 
-@dataclass(frozen=True, slots=True)
-class Tap:
-    """A hook on one output of a node. It leaves the gradient as it is."""
-
-    entry: Entry
-    output: int
-    listener: Callable[[Entry, int, Tensor], None]
-
-    def __call__(self, gradient: Tensor) -> None:
-        self.listener(self.entry, self.output, gradient)
-
-
 class Entries:
     """Finds the entry of a node. One never outlives its node, whose address may be used again."""
 
     def __init__(self) -> None:
-        self._by_address: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
-        self._by_node: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
+        self._by_address: WeakValues[Entry] = WeakValues()
+        self._by_node: WeakValues[Entry] = WeakValues()
 
     def at(self, native: Any) -> Entry | None:
         return self._by_address.get(native.node_ptr())
@@ -66,10 +54,7 @@ class Entries:
         return self._by_node.get(id(node))
 
     def add(self, native: Any, node: Node) -> Entry:
-        entry = self._by_address[native.node_ptr()] = self._by_node[id(node)] = Entry(node)
+        entry = Entry(node)
+        self._by_address.set(native.node_ptr(), entry)
+        self._by_node.set(id(node), entry)
         return entry
-
-    def close(self) -> None:
-        """A hook cannot be taken off a node whose tensor has gone, but it can be emptied."""
-        for entry in list(self._by_address.values()):
-            entry.release()
