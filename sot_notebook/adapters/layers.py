@@ -17,8 +17,13 @@ def layer_path(chain: Sequence[object], descendants: Descendants) -> str:
     for model in outer:
         for dotted, candidate in descendants(model):
             if candidate is layer and dotted:
-                return type(model).__name__ + "".join(map(accessor, dotted.split(".")))
+                return type(model).__name__ + accessors(dotted)
     return type(layer).__name__
+
+
+def accessors(dotted: str) -> str:
+    """`blocks.1.gate` as `.blocks[1].gate`."""
+    return "".join(accessor(name) for name in dotted.split(".") if name)
 
 
 def accessor(name: str) -> str:

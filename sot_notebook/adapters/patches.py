@@ -3,6 +3,7 @@
 import functools
 import inspect
 import pkgutil
+import threading
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
@@ -36,25 +37,42 @@ class Patch:
     def is_on_top(self) -> bool:
         return vars(self.owner).get(self.name) is self.replacement
 
+    @property
+    def _place(self) -> tuple[int, str]:
+        """Two objects that share their attributes are one owner."""
+        return id(self.owner if isinstance(self.owner, type) else vars(self.owner)), self.name
+
     def put_on(self) -> None:
-        setattr(self.owner, self.name, self.replacement)
+        if vars(self.owner).get(self.name) is self.original:
+            setattr(self.owner, self.name, self.replacement)
 
     def take_off(self) -> None:
+        if not self.is_on_top:
+            return
         if self.original is None:
             delattr(self.owner, self.name)
         else:
             setattr(self.owner, self.name, self.original)
 
+    def begin(self) -> None:
+        _installed.setdefault(self._place, []).append(self)
+        self.put_on()
+
     def end(self) -> None:
         """Uncover the newest patch that is still in use, whatever order blocks are left in."""
-        self.ended = True
-        while (top := _installed.get(id(vars(self.owner).get(self.name)))) and top.ended:
-            top.take_off()
-            del _installed[id(top.replacement)]
+        with _installing:
+            self.ended = True
+            pile = _installed.get(self._place, [])
+            while pile and pile[-1].ended:
+                pile[-1].take_off()
+                pile.pop()
+            if not pile:
+                _installed.pop(self._place, None)
 
 
-_installed: dict[int, Patch] = {}
-"""By the id of the replacement."""
+_installed: dict[tuple[int, str], list[Patch]] = {}
+"""The patches on each attribute, oldest first."""
+_installing = threading.RLock()
 
 
 class Patches:
@@ -113,11 +131,11 @@ class Patches:
 
     def replace_in(self, owner: object, name: str, make: Callable[[Any], object]) -> Patch:
         """The same for an attribute that is known to be there."""
-        own = vars(owner).get(name)
-        patch = Patch(owner, name, own, make(own or inspect.getattr_static(owner, name)))
-        self.defer(patch.end)
-        _installed[id(patch.replacement)] = patch
-        patch.put_on()
+        with _installing:
+            own = vars(owner).get(name)
+            patch = Patch(owner, name, own, make(own or inspect.getattr_static(owner, name)))
+            self.defer(patch.end)
+            patch.begin()
         return patch
 
     def watch(self, target: str, capability: str, watcher: Callable[..., Watching]) -> bool:

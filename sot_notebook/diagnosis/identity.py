@@ -1,8 +1,7 @@
 """Notes on objects that neither keep them alive nor call their `__eq__` or `__hash__`."""
 
 import weakref
-from collections.abc import Iterable
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Generic, TypeVar
 

@@ -8,6 +8,7 @@ import pytest
 
 import sot_notebook
 from sot_notebook.adapters import patches
+from sot_notebook.adapters.compiler.recorder import Recorder
 from tests.adapters.frameworks import faults
 
 
@@ -20,7 +21,7 @@ def branchy(x):
 
 def installed_patches(fw):
     with fw.recording(strict=True):
-        return list(patches._installed.values())
+        return [patch for pile in patches._installed.values() for patch in pile]
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
@@ -72,6 +73,19 @@ def test_an_interrupt_during_translation_reaches_the_user(fw, monkeypatch):
     assert not patches._installed
     fw.adapter.forget()
     assert len(fw.record(fw.jit(branchy), [fw.ones([2])]).graphs) == 2
+
+
+def test_an_interrupt_while_a_cache_hit_is_recorded_reaches_the_user(fw, monkeypatch):
+    def interrupt(*args):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    fast = fw.jit(branchy)
+    fast(fw.ones([2]))
+    monkeypatch.setattr(Recorder, "hit", interrupt)
+    with pytest.raises(KeyboardInterrupt), fw.recording():
+        fast(fw.ones([2]))
+    assert fw.record(fast, [fw.ones([2])]).cache_hits == 2
 
 
 def test_each_hook_can_be_missing(fw, monkeypatch):

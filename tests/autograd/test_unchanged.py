@@ -4,8 +4,10 @@ import gc
 import subprocess
 import sys
 import threading
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import pytest
 
@@ -29,7 +31,8 @@ def patchable(module):
     if module.__name__ == "torch":
         owners = [module.autograd, module.autograd.function._SingleLevelFunction, module.Tensor]
         owners += [module.autograd.function.BackwardCFunction, module.optim.Optimizer]
-        owners += [module.amp.GradScaler, module.nn.MultiheadAttention, module._dynamo.eval_frame]
+        owners += [module.amp.GradScaler, module.nn.MultiheadAttention, warnings]
+        owners += [import_module("torch._dynamo.eval_frame")]
         modes = module.overrides._get_current_function_mode_stack()
     else:
         owners = [module._C_ops, module.Tensor, module.base.core, module.base.core.eager]
@@ -68,6 +71,16 @@ def test_other_threads_are_not_observed(cell, framework):
         thread.start()
         thread.join()
     assert (other.error, report.passes) == (None, ())
+
+
+def test_blocks_in_several_threads_each_get_their_own_verdict(cell):
+    root = "paddle.sqrt(paddle.to_tensor({}, stop_gradient=False)).backward()  # <- origin"
+    cells = [cell(root.format(float(number % 2))) for number in range(8)]
+    before = patchable(cells[0].module)
+    with ThreadPoolExecutor(4) as pool:
+        verdicts = list(pool.map(lambda each: each.verdicts(each.diagnose()), cells))
+    assert verdicts == [[("nonfinite", "origin", None)], []] * 4
+    assert patchable(cells[0].module) == before
 
 
 def test_a_fault_of_ours_costs_the_verdicts_and_not_the_run(cell, framework, monkeypatch):
@@ -207,10 +220,11 @@ with sot_notebook.backward_debug(on="paddle") as report:
 print(len(report.findings), (peak() - start) / start < 0.1)
 
 from sot_notebook.diagnosis import BackwardPass
-BackwardPass.received = lambda *args: signal.raise_signal(signal.SIGINT)
-with sot_notebook.backward_debug(on="paddle") as report:
-    print(ending(paddle.exp(weight).sum().backward))
-print(len(report.findings))
+for event in ("sent", "received"):
+    setattr(BackwardPass, event, lambda *args: signal.raise_signal(signal.SIGINT))
+    with sot_notebook.backward_debug(on="paddle") as report:
+        print(ending(paddle.exp(weight).sum().backward))
+    print(len(report.findings), paddle.is_grad_enabled())
 """
 
 
@@ -221,4 +235,4 @@ def test_paddle_neither_crashes_nor_leaks_nor_loses_an_interrupt():
     refused, message, *rest = done.stdout.splitlines()
     assert refused == "OSError"
     assert "a hook must return a Tensor or None, not int" in message
-    assert rest == ["0 True", "KeyboardInterrupt", "0"]
+    assert rest == ["0 True", *["KeyboardInterrupt", "0 True"] * 2]

@@ -1,13 +1,13 @@
 """The part of `diagnosis.Framework` that is the same for Paddle and PyTorch."""
 
 import abc
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any, ClassVar
 
 from sot_notebook.adapters.autograd.nodes import Node, Place
-from sot_notebook.adapters.layers import accessor, layer_path, running_layers
+from sot_notebook.adapters.layers import accessors, running_layers
 from sot_notebook.adapters.patches import Function
 from sot_notebook.diagnosis import GradNode
 from sot_notebook.diagnosis.events import Array, Layout, Tensor
@@ -91,9 +91,8 @@ class Reader(abc.ABC):
         elif issubclass(type(holder), self.layer_type):
             for dotted, layer in self._descendants(holder):
                 for name, tensor in vars(layer).get("_parameters", {}).items():
-                    steps = [*filter(None, dotted.split(".")), name]
                     if tensor is not None:
-                        yield "".join(map(accessor, steps)).removeprefix("."), tensor
+                        yield accessors(f"{dotted}.{name}").removeprefix("."), tensor
 
     def caller(self, frame: FrameType) -> FrameType:
         """The first frame from `frame` outwards that does more than pass a call on."""
@@ -112,11 +111,22 @@ class Reader(abc.ABC):
         return Place(stack)
 
     def _path(self, layer: object) -> str:
-        return self._paths.recall(
-            layer, lambda _: layer_path(running_layers(*self.layer_calls), self._descendants)
-        )
+        return self._paths.get(layer) or self._find_path(layer)
 
-    def _descendants(self, root: object) -> Iterable[tuple[str, object]]:
+    def _find_path(self, layer: object) -> str:
+        """Names all the layers of the outermost running model that has this one, in one walk."""
+        for model in running_layers(*self.layer_calls):
+            found = self._descendants(model)
+            unwrapped = [inner for dotted, inner in found if not dotted][-1]
+            root = self._paths.get(model) or type(unwrapped).__name__
+            for dotted, inner in found:
+                if self._paths.get(inner) is None:
+                    self._paths.set(inner, root + accessors(dotted))
+            if path := self._paths.get(layer):
+                return path
+        return type(layer).__name__
+
+    def _descendants(self, root: object) -> list[tuple[str, object]]:
         """Read from the layers' own tables, since users override the methods that list them."""
         found, seen = [("", root)], {id(root)}
         for path, layer in found:

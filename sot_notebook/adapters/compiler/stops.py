@@ -1,6 +1,6 @@
 """Why translation stopped: the causes that frameworks share, and one entry for each root."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -85,7 +85,7 @@ class Ledger:
         self._first: dict[Hashable, Finding] = {}
         self._latest_of_root: dict[Hashable, Hashable] = {}
         self._direct: Counter[Hashable] = Counter()
-        self._inlined: Counter[tuple[Hashable, Hashable]] = Counter()
+        self._inlined: defaultdict[Hashable, Counter[Hashable]] = defaultdict(Counter)
 
     def add(self, finding: Finding, entry: Hashable = None) -> None:
         stop = finding.stop
@@ -96,12 +96,11 @@ class Ledger:
         self._latest_of_root[root] = key
         self._first.setdefault(key, finding)
         if finding.inlined:
-            self._inlined[key, entry] += 1
+            self._inlined[key][entry] += 1
         else:
             self._direct[key] += 1
 
     def __iter__(self) -> Iterator[Finding]:
         for key, finding in self._first.items():
-            echoes = [count for (of, _), count in self._inlined.items() if of == key]
-            count = self._direct[key] or max(echoes)
+            count = self._direct[key] or max(self._inlined[key].values())
             yield replace(finding, stop=replace(finding.stop, count=count))

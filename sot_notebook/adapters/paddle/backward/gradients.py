@@ -98,6 +98,7 @@ class Follower:
     ) -> Watching:
         results = [node for node in map(self._reader.node, asked) if node is not None]
         running = self._passes.start(roots, gradients or ())
+        enabled = self._reader.grad_enabled()
         with ExitStack() as hooks:
             hooks.callback(setattr, self._passes, "running", running.outer)
             hooks.callback(self._answers.clear)
@@ -116,6 +117,8 @@ class Follower:
         self._reshaped = None
         self._passes.finish(running, error, results, retain)
         if interrupted:
+            # A node switches gradients off while it runs, and an exception leaves them so.
+            paddle.base.core._set_has_grad(enabled)
             raise KeyboardInterrupt from None
 
     def _result(self, running: Running, tensor: Tensor, gradient: Tensor | None) -> None:

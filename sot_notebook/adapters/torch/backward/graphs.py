@@ -2,19 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import cache, partial
-from types import CodeType
 from typing import Any
 
 import torch
 
 from sot_notebook.adapters.autograd.arguments import tensors_in
 from sot_notebook.adapters.autograd.attachment import Attachment
-from sot_notebook.adapters.autograd.nodes import REGION, Node, Place
+from sot_notebook.adapters.autograd.nodes import REGION, Node
 from sot_notebook.adapters.patches import Watching
-from sot_notebook.adapters.torch import frames
 from sot_notebook.adapters.torch.backward.reader import TorchReader, grad_fn
+from sot_notebook.adapters.torch.backward.regions import Regions
 from sot_notebook.adapters.torch.backward.rerun import GraphCall
 from sot_notebook.adapters.weak import WeakValues
 from sot_notebook.diagnosis import findings
@@ -23,36 +21,33 @@ from sot_notebook.diagnosis.origins import Origin
 from sot_notebook.diagnosis.passes import PassRecord
 
 _CAPABILITY = "Lines inside compiled regions"
-_GLOBALS = "torch._dynamo.utils:CleanupManager.instance"
+_GLOBALS = "torch._dynamo.utils:CleanupManager.instance.values"
+"""For each piece of generated code, the globals that Dynamo made for it."""
+_NEW_GLOBAL = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe"
 
 
 class Graphs:
     def __init__(
-        self, attachment: Attachment, reader: TorchReader, note: Callable[[str], None]
+        self,
+        attachment: Attachment,
+        reader: TorchReader,
+        regions: Regions,
+        note: Callable[[str], None],
     ) -> None:
         self._attachment = attachment
         self._reader = reader
+        self._regions = regions
         self._note = note
-        self._globals: Any = None
-        """For each piece of generated code, the globals that Dynamo made for it."""
         self._calls: WeakValues[GraphCall] = WeakValues()
         """Each is held by its hooks on its nodes."""
 
-    def attach(self, running: Callable[[CodeType], None]) -> None:
-        self._globals = self._attachment.find(_GLOBALS, _CAPABILITY)
-        if self._globals is not None:
-            frames.watch_runs(self._attachment, _CAPABILITY, running)
-            self._attachment.defer(self._close)
-
-    def watch(self, generated: CodeType, place: Place, nodes: list[Node], undo: ExitStack) -> None:
-        """Until `undo` ends, watch the graphs of that code. Their nodes are added to `nodes`."""
-        for made in self._globals.get(generated, ()):
-            compiled = made.scope.get(made.name)
-            if made.name.startswith("__compiled_fn") and (graph := _graph_of(compiled)):
-                watcher = partial(self._calling, graph, place, nodes)
-                watched = self._attachment.watched(compiled, _CAPABILITY, watcher)
-                undo.callback(_swap, made.scope, made.name, watched, compiled)
-                _swap(made.scope, made.name, compiled, watched)
+    def attach(self) -> None:
+        """Generated code calls its graph through a global, so that is where each is watched."""
+        self._attachment.defer(self._close)
+        self._attachment.watch(_NEW_GLOBAL, _CAPABILITY, self._installing)
+        for made in list((self._attachment.find(_GLOBALS, _CAPABILITY) or {}).values()):
+            for one in made:
+                self._watch(one.scope, one.name)
 
     def look_closer(self, record: PassRecord, retained: bool) -> None:
         """Move each origin that lies in a compiled graph to the op that is at fault."""
@@ -76,10 +71,22 @@ class Graphs:
         for call in self._calls.values():
             _release(call)
 
-    def _calling(self, graph: Any, place: Place, nodes: list[Node], *args: object) -> Watching:
-        reader, inputs = self._reader, list(tensors_in(args, torch.Tensor))
-        if not (reader.grad_enabled() and all(map(reader.is_readable, inputs))):
+    def _installing(self, output: Any, name: str, value: object) -> Watching:
+        yield
+        self._watch(output.global_scope, name)
+
+    def _watch(self, scope: dict[str, Any], name: str) -> None:
+        if name.startswith("__compiled_fn") and (graph := _graph_of(scope.get(name))):
+            watcher = partial(self._calling, graph)
+            wrap = partial(self._attachment.watched, capability=_CAPABILITY, watcher=watcher)
+            self._attachment.replace_in(_Globals(scope), name, wrap)
+
+    def _calling(self, graph: Any, *args: object) -> Watching:
+        reader, region = self._reader, self._regions.open
+        inputs = list(tensors_in(args, torch.Tensor))
+        if not (region and reader.grad_enabled() and all(map(reader.is_readable, inputs))):
             return
+        place, nodes = region.place, region.nodes
         # What ran uncompiled since the last graph is no part of this one.
         nodes[:0] = reader.claim(inputs, {}, place)
         call = GraphCall(graph, place, args)
@@ -94,6 +101,13 @@ class Graphs:
                 keep = partial(_keep, call, position, output.output_nr)
                 hook = partial(self._attachment.attempt, _CAPABILITY, keep)
                 call.hooks.append(native.register_prehook(hook))
+
+
+class _Globals:
+    """A function's globals as attributes, which can be patched."""
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.__dict__ = scope
 
 
 def _keep(call: GraphCall, position: int, output: int, received: Sequence[Tensor | None]) -> None:
@@ -112,11 +126,6 @@ def _graph_of(compiled: Any) -> Any:
     method = getattr(compiled, "named_parameters", None) or inspect.unwrap(compiled)
     graph = getattr(method, "__self__", None)
     return graph if isinstance(graph, torch.fx.GraphModule) else None
-
-
-def _swap(scope: dict[str, object], name: str, old: object, new: object) -> None:
-    if scope.get(name) is old:
-        scope[name] = new
 
 
 def _inside(

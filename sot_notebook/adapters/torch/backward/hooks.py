@@ -4,7 +4,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from functools import partial, update_wrapper
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -12,7 +13,6 @@ import torch
 from sot_notebook.adapters.autograd.watchers import Watchers
 from sot_notebook.adapters.imports import after_import
 from sot_notebook.adapters.patches import Function, Patches, Watching
-from sot_notebook.adapters.torch import frames
 from sot_notebook.adapters.torch.backward import regions, warned
 from sot_notebook.adapters.torch.backward.gradients import CAPABILITY, Follower
 from sot_notebook.adapters.torch.backward.graphs import Graphs
@@ -38,7 +38,12 @@ class _Host:
         self.set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 
     def exempt(self, function: Function) -> Function:
-        return frames.exempt(function)
+        """Dynamo marks the code, so this marks a copy, which goes with the patch."""
+        native, code = torch._C._dynamo.eval_frame, function.__code__.replace()
+        strategy = native._FrameExecStrategy(native._FrameAction.SKIP, native._FrameAction.DEFAULT)
+        native.set_code_exec_strategy(code, strategy)
+        copy = FunctionType(code, function.__globals__, closure=function.__closure__)
+        return update_wrapper(copy, getattr(function, "__wrapped__", function))
 
     def unseen(self) -> AbstractContextManager[object]:
         if not torch._C._len_torch_dispatch_stack():
@@ -63,10 +68,8 @@ class _Hooks(Watchers):
         super().__init__(diagnoser, reader, _Host())
         self._follower = Follower(self.attachment, reader, self._passes)
         self._mode = Mode(self.attachment, self._forward, self._follower.hooking)
-        self._graphs = Graphs(self.attachment, reader, diagnoser.note)
-        self._regions = regions.Regions(
-            self.attachment, reader, self._forward, self._mode, self._graphs
-        )
+        self._regions = regions.Regions(self.attachment, reader, self._forward, self._mode)
+        self._graphs = Graphs(self.attachment, reader, self._regions, diagnoser.note)
         self._follower.unclaimed = self._regions.backward_inside
         self._passes.look_closer = self._graphs.look_closer
 
@@ -103,7 +106,7 @@ class _Hooks(Watchers):
 
     def _attach_to_dynamo(self) -> None:
         self.attachment.watch(regions.BOUNDARY, "Compiled regions", self._regions.crossing)
-        self._graphs.attach(self._regions.running)
+        self._graphs.attach()
 
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         if self._mode.is_on() and not is_tracing():
@@ -112,7 +115,7 @@ class _Hooks(Watchers):
     def _custom_backward(self, native: Any, *gradients: Tensor) -> Watching:
         """Checkpointing runs a piece of the forward pass in here."""
         node = self._passes.running.node if self._passes.running else None
-        if node is not None and node.custom and node.stack and not self._regions.inside:
+        if node is not None and node.custom and node.stack and self._regions.open is None:
             with self._mode.switched(True):
                 yield
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from types import CodeType
 from typing import Any
 
 import torch
@@ -12,7 +11,6 @@ from sot_notebook.adapters.autograd.attachment import Attachment, calling_frame,
 from sot_notebook.adapters.autograd.forward import Forward
 from sot_notebook.adapters.autograd.nodes import REGION, Node, Place
 from sot_notebook.adapters.patches import Watching
-from sot_notebook.adapters.torch.backward.graphs import Graphs
 from sot_notebook.adapters.torch.backward.mode import Mode, is_tracing
 from sot_notebook.adapters.torch.backward.reader import TorchReader
 from sot_notebook.diagnosis.events import Tensor
@@ -26,13 +24,12 @@ FUSED_LAYERS = ("MultiheadAttention", "TransformerEncoderLayer", "TransformerEnc
 
 
 @dataclass(slots=True)
-class _Region:
+class Region:
     frame: int
     """The id of the wrapper's frame."""
     place: Place
     nodes: list[Node] = field(default_factory=list)
     """Those that have been made in it so far, the newest first."""
-    watched: dict[int, CodeType] = field(default_factory=dict)
     undo: ExitStack = field(default_factory=ExitStack)
 
 
@@ -43,32 +40,27 @@ class Regions:
         reader: TorchReader,
         forward: Forward,
         mode: Mode,
-        graphs: Graphs,
     ) -> None:
         self._attachment = attachment
         self._reader = reader
         self._forward = forward
         self._mode = mode
-        self._graphs = graphs
-        self._open: _Region | None = None
-
-    @property
-    def inside(self) -> bool:
-        return self._open is not None
+        self.open: Region | None = None
+        """The outermost compiled call that is running."""
 
     def close(self) -> None:
-        region, self._open = self._open, None
+        region, self.open = self.open, None
         if region is not None:
             region.undo.close()
 
     def crossing(self, *args: object) -> Watching:
         """Dynamo guards on the stack of modes, so ours is off it for a compiled call."""
         yield
-        frame, region = calling_frame(), self._open
+        frame, region = calling_frame(), self.open
         if frame.f_code.co_name != "compile_wrapper":
             return
         if region is None and self._mode.is_on() and not _forced_eager():
-            region = self._open = _Region(id(frame), self._reader.place(outside("torch", frame)))
+            region = self.open = Region(id(frame), self._reader.place(outside("torch", frame)))
             region.undo.enter_context(self._mode.switched(False))
             region.undo.enter_context(self._attachment.lifted())
         elif region is not None and region.frame == id(frame):
@@ -77,15 +69,9 @@ class Regions:
             if "result" in call and not is_tracing():
                 self._report(region, [call["args"], call["kwargs"]], call["result"])
 
-    def running(self, generated: CodeType) -> None:
-        """Dynamo is about to run code that it generated."""
-        if (region := self._open) is not None and id(generated) not in region.watched:
-            region.watched[id(generated)] = generated
-            self._graphs.watch(generated, region.place, region.nodes, region.undo)
-
     def backward_inside(self, roots: Sequence[Tensor]) -> None:
-        if self._open is not None:
-            self._report(self._open, (), roots)
+        if self.open is not None:
+            self._report(self.open, (), roots)
 
     def fused(self, layer: Any, *args: Any, **kwargs: Any) -> Watching:
         if layer.training or is_tracing() or not self._mode.is_on():
@@ -98,7 +84,7 @@ class Regions:
         place = self._reader.place(calling_frame())
         self._forward.opaque(type(layer).__name__, place, [args, kwargs, parameters], result)
 
-    def _report(self, region: _Region, given: object, result: object) -> None:
+    def _report(self, region: Region, given: object, result: object) -> None:
         for node in self._forward.region(region.place, given, result, region.nodes):
             if node.name == "CompiledFunctionBackward":
                 node.op, node.custom = REGION, False

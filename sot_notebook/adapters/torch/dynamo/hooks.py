@@ -16,7 +16,7 @@ from sot_notebook.adapters.compiler.recorder import Entry, Framework, Recorder, 
 from sot_notebook.adapters.compiler.stops import Cause, Finding
 from sot_notebook.adapters.layers import layer_path, running_frames, running_layers
 from sot_notebook.adapters.patches import Outcome, Watching
-from sot_notebook.adapters.torch.dynamo import causes, graphs
+from sot_notebook.adapters.torch.dynamo import causes, graphs, runs
 from sot_notebook.adapters.torch.dynamo.guards import Tree, is_invalidated
 from sot_notebook.adapters.torch.dynamo.reader import (
     DynamoReader,
@@ -24,7 +24,6 @@ from sot_notebook.adapters.torch.dynamo.reader import (
     is_resumed,
     start_of,
 )
-from sot_notebook.adapters.torch.frames import watch_runs
 from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.trace.log import TranslationLog
 from sot_notebook.trace.translation import Attempt
@@ -91,10 +90,10 @@ class _Hooks:
             "Skipped functions",
             self._skip,
         )
-        self._patches.attempt("Cache hits", watch_runs, self._patches, "Cache hits", self._run)
+        self._patches.attempt("Cache hits", runs.listen, self._patches, "Cache hits", self._run)
 
     def finish(self) -> None:
-        """Dynamo reports everything as it happens."""
+        runs.deliver()
 
     def _run(self, generated: CodeType) -> None:
         self._recall_abandoned()
@@ -130,6 +129,7 @@ class _Hooks:
     def _compile(
         self, code: CodeType, f_globals: object, f_locals: dict[str, object], *_: Any, **__: Any
     ) -> Watching:
+        runs.deliver()
         older = self._patches.attempt("Failed guards", self._attempts, code, f_locals) or []
         entry = Entry(function_name(code), start_of(code))
         with self._recorder.translating(entry.start, DynamoReader(self._listings)) as capture:
