@@ -117,8 +117,8 @@ class _Ending:
 
 def _become_main(filename: str) -> ModuleType:
     main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__file__, main.__loader__ = filename, SourceFileLoader("__main__", filename)
-    vars(main)["__builtins__"] = sys.modules["builtins"]
+    loader = SourceFileLoader("__main__", filename)
+    vars(main).update(__file__=filename, __loader__=loader, __builtins__=sys.modules["builtins"])
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         sys.path[0] = os.path.dirname(os.path.realpath(filename))
     return main
