@@ -50,7 +50,7 @@ def given(step: Step, kind: Kind, mask: Mask) -> Origin:
     deliberate = looks_like_mask(step.result[mask] if kind == "written" else step.result)
     kind = "mask" if deliberate and kind == "data" else kind
     sample = sample_of(step.result, mask, step.dtype)
-    hint = hints.EARLIER if kind == "earlier" else ""
+    hint = hints.for_given(kind, step.stack)
     where = step.phase, step.op, step.stack, step.node
     return Origin(kind, *where, sample, hint, deliberate=deliberate)
 
@@ -121,6 +121,7 @@ def _origin(step: Step, mask: Mask, cause: Origin | None = None) -> Origin:
     if cause is None:
         singular = hints.for_singular(step.phase, step.op, sample, step.operands, step.stack)
         hint = singular or hints.for_overflow(step.phase, step.op, sample)
+        hint = hint or hints.for_large([*step.operands, *step.gradients])
         where = step.phase, step.op, step.stack, step.node
         return Origin("made", *where, sample, hint, singular=bool(singular))
     cause = cause.cause or cause

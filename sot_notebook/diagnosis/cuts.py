@@ -6,9 +6,18 @@ from operator import attrgetter
 
 from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor, reachable
 from sot_notebook.diagnosis.identity import Notes
-from sot_notebook.diagnosis.trails import Cut, Role, Trail, Trails, merge, pending, stack_key
+from sot_notebook.diagnosis.trails import (
+    Cut,
+    Role,
+    Trail,
+    Trails,
+    merge,
+    optional,
+    pending,
+    stack_key,
+)
 from sot_notebook.diagnosis.vocabulary import (
-    LOOKUPS,
+    CHOICES,
     PRODUCTS,
     REARRANGEMENTS,
     SHAPE_ONLY,
@@ -89,7 +98,7 @@ class Cuts:
         for node in sloped:
             if canonical(node.op) in STEPS and (leaves := _unfed(node).difference(sloped)):
                 cut = self._cut("flat", node.stack, [], node.name)
-                merge(trails, {cut: Trail(leaves, Role.CHOICE)})
+                merge(trails, {cut: Trail(leaves, Role.OPTIONAL)})
         return trails
 
     def _carriers(self, call: Call) -> list[Tensor]:
@@ -98,12 +107,12 @@ class Cuts:
         return [tensor for tensor in tensors if self._is_float(tensor)] or tensors
 
     def _choices(self, call: Call) -> Trails:
-        """The trails of the indices of a lookup. In a loss, an index is a label."""
+        """The trails of the indices or mask that an op picks by. In a loss, those are labels."""
         trails: Trails = {}
-        if canonical(call.op) in LOOKUPS and not any(map(compares, enclosing(call.stack))):
+        if canonical(call.op) in CHOICES and not any(map(compares, enclosing(call.stack))):
             for index in filterfalse(self._is_float, _tensors(call)):
                 merge(trails, self.on(index))
-        return {cut: Trail(trail.leaves, Role.CHOICE) for cut, trail in trails.items()}
+        return optional(trails)
 
     def _given(self, call: Call, tensor: Tensor) -> Trails:
         if call.nodes:
@@ -125,7 +134,7 @@ class Cuts:
 
     def _role(self, cut: Cut, role: Role, call: Call, others: list[Tensor]) -> Role:
         """A value's role after a differentiable op that takes it together with `others`."""
-        if role >= Role.CHOICE:
+        if role >= Role.OPTIONAL:
             return role
         op = canonical(call.op)
         weighted = any(_is_parameter(self._framework.node(tensor)) for tensor in others)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sot_notebook.diagnosis.events import Failure, How
-from sot_notebook.diagnosis.origins import Operand, Origin, Sample
+from sot_notebook.diagnosis.origins import Kind, Operand, Origin, Sample
 from sot_notebook.diagnosis.vocabulary import LOGARITHMS, PRODUCTS, SOFTMAXES, enclosing
 from sot_notebook.trace.stacks import RawStack
 
@@ -14,7 +14,6 @@ DISCARDED = (
     "Dropping the value afterwards does not protect the gradient, where 0 times Inf or NaN is "
     "NaN: make the input safe before this op."
 )
-EARLIER = "If it was computed before this run, debug that code too, forward pass included."
 
 _NOT_A_PROBABILITY = (
     "This loss takes probabilities, between 0 and 1: apply sigmoid first, or use its form for "
@@ -22,6 +21,7 @@ _NOT_A_PROBABILITY = (
 )
 
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.4e38, "float64": 1.79e308}
+_DIVERGED = 1e15
 _GROWING = PRODUCTS | {"add", "subtract", "multiply", "scale", "square", "pow", "sum", "prod"}
 _LENGTHS = {"std": "var()", **dict.fromkeys(["norm", "dist", "cdist"], "the summed squares")}
 
@@ -67,6 +67,15 @@ def for_failure(failure: Failure, same_call: bool) -> str:
     return ""
 
 
+def for_given(kind: Kind, stack: RawStack) -> str:
+    """For a value that no observed op computed."""
+    if kind == "earlier":
+        return "If it was computed before this run, debug that code too, forward pass included."
+    if kind == "data" and "var" in enclosing(stack):
+        return "One element has no unbiased variance: drop such a batch, or pass unbiased=False."
+    return ""
+
+
 def for_unmasked(
     phase: str, op: str, sample: Sample, cause: Origin, operands: Sequence[Operand]
 ) -> str:
@@ -94,6 +103,8 @@ def for_singular(
     values = [value for name, value in sample.inputs.items() if name != "out"]
     if phase == "forward" and "binary_cross_entropy" in enclosing(stack):
         return _NOT_A_PROBABILITY if op in LOGARITHMS and values and values[0] < 0 else ""
+    if op == "mean" and any(operand.values.size == 0 for operand in operands):
+        return "It is the mean of no elements: leave out this term when nothing was selected."
     if phase != "derivative":
         return _outside_domain(op, values) if phase == "forward" else ""
     length = next((name for name in [op, *enclosing(stack)] if name in _LENGTHS), None)
@@ -157,6 +168,18 @@ def for_overflow(phase: str, op: str, sample: Sample) -> str:
     if phase == "forward":
         return "The result is past 65504, the largest float16: compute this step in float32."
     return "The gradient is past 65504, the largest float16: lower the loss scale or let it adapt."
+
+
+def for_large(operands: Sequence[Operand]) -> str:
+    """For a step of several parts, such as a norm, one of which may have overflowed."""
+    floats = (operand.values for operand in operands if operand.values.dtype.kind == "f")
+    largest = max((float(np.abs(v[np.isfinite(v)]).max(initial=0)) for v in floats), default=0)
+    if largest < _DIVERGED:
+        return ""
+    return (
+        f"An input reaches {largest:.0e}: if training has diverged, lower the learning rate or "
+        "clip the gradients."
+    )
 
 
 def _has_full_row(operands: Sequence[Operand]) -> bool:

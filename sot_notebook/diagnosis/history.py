@@ -91,7 +91,7 @@ class History:
         found = []
         for cut, trail in self._trails.items():
             # A parameter that was left out of every optimizer is not meant to learn.
-            presumed = not self.optimizing and trail.role is not Role.CHOICE
+            presumed = not self.optimizing and trail.role is not Role.OPTIONAL
             leaves = frozenset(
                 leaf for leaf in trail.leaves if not leaf.fed and (leaf.optimized or presumed)
             )

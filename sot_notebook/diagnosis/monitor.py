@@ -11,7 +11,7 @@ from sot_notebook.diagnosis.names import name_parameters, running_frames
 from sot_notebook.diagnosis.passes import BackwardPass, PassRecord
 from sot_notebook.diagnosis.roundtrips import RoundTrips
 from sot_notebook.diagnosis.shield import shielded
-from sot_notebook.diagnosis.trails import Trails, merge
+from sot_notebook.diagnosis.trails import Trails, merge, optional
 from sot_notebook.diagnosis.values import Values
 from sot_notebook.diagnosis.vocabulary import STEPS, canonical
 from sot_notebook.trace.stacks import RawStack, expand
@@ -83,11 +83,12 @@ class Monitor:
         node = self._framework.node(target)
         self._values.forget(target)
         self._values.copied(source, target)
+        trails = {} if source is None else self._cuts.on(source)
         if node is not None and node.leaf is not None:
             # Once training is under way, this is how an averaged or copied network learns.
             node.fed |= self._history.count > 0
-        elif source is not None:
-            self._cuts.attach(target, self._cuts.on(source))
+            trails = optional(trails)
+        self._cuts.attach(target, trails)
 
     @shielded
     def optimizer_stepped(

@@ -38,14 +38,15 @@ class Role(enum.IntEnum):
     """It met the graph by being compared with it."""
     WEIGHT = 2
     """It was detached on purpose, and met the graph as a factor would."""
-    CHOICE = 3
-    """It was rounded, or chose what to look up. That is often meant to teach it nothing."""
+    OPTIONAL = 3
+    """It was rounded, chose among other values, or was copied into a parameter. Often it is not
+    meant to learn from that, unless an optimizer holds the parameters behind it."""
     MAIN = 4
     """It is part of a prediction, or a term of the loss."""
 
     @property
     def needs_gradient(self) -> bool:
-        return self in (Role.LOOSE, Role.CHOICE, Role.MAIN)
+        return self in (Role.LOOSE, Role.OPTIONAL, Role.MAIN)
 
 
 class Trail(NamedTuple):
@@ -70,6 +71,10 @@ def pending(trails: Trails | None) -> Trails:
     """The trails behind which some parameter still has had no gradient."""
     items = trails.items() if trails else ()
     return {cut: trail for cut, trail in items if not all(leaf.fed for leaf in trail.leaves)}
+
+
+def optional(trails: Trails) -> Trails:
+    return {cut: Trail(trail.leaves, Role.OPTIONAL) for cut, trail in trails.items()}
 
 
 def stack_key(stack: RawStack) -> tuple[tuple[int, int], ...]:

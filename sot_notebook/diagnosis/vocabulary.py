@@ -50,7 +50,11 @@ TAME = REARRANGEMENTS - {"cast"} | _family(
 """Ops whose derivative is no larger than the gradient that it is given."""
 STEPS = _family("floor ceil round trunc sign")
 """Ops that have a derivative, which is 0 everywhere."""
-LOOKUPS = _family("embedding gather gather_nd index_select take_along_axis")
+CHOICES = _family(
+    "embedding gather gather_nd index_select take_along_axis getitem index_elementwise_get where "
+    "masked_fill"
+)
+"""Ops that pick values by indices or by a mask."""
 SHAPE_ONLY = _family("zeros_like ones_like full_like empty_like rand_like randn_like")
 """Ops that do not read the values of their input."""
 

@@ -60,6 +60,9 @@ def test_two_harmful_lines_are_both_reported_each_with_its_own_parameter(diagnos
         ([1.0], "F.softmax(x + float('-inf'))", "Every position"),
         ([0.0], "x * float('inf')", "0 times Inf"),
         ([2.0], "F.binary_cross_entropy(x, x.detach() * 0)", "takes probabilities"),
+        ([3e21], "paddle.sinh(x)", "reaches 3e+21: if training has diverged"),
+        ([1.0], "x[x < 0].mean()", "mean of no elements"),
+        ([1.0], "x.std()", "no unbiased variance"),
     ],
 )
 def test_a_hint_follows_the_values(finding, values, loss, words):

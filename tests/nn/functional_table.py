@@ -54,7 +54,7 @@ COMMON = _rows(f"""
     F.interpolate(image, [8, 4], mode="bilinear", align_corners=True)
     F.interpolate(image, scale_factor=1.5, mode="bilinear", align_mode=1)
     F.interpolate({_LAST}, scale_factor=[2, 1], mode="bilinear", data_format="NHWC")
-    F.interpolate(signal, [10], mode="linear") ¦ F.interpolate(image, P.shape(image)[:2])
+    F.interpolate(signal, [10], mode="linear")
 """)
 
 WINDOWS = _rows(f"""

@@ -79,6 +79,41 @@ def small_gpt(paddle, vocabulary=11, width=16, heads=2, length=6):
     return model, optimizer, [(text[:, :-1].copy(), text[:, 1:].copy()) for text in texts]
 
 
+def attending_decoder(paddle):
+    nn, F = paddle.nn, paddle.nn.functional
+
+    class Cell(nn.RNNCellBase):
+        """Its state is nested: an LSTM's pair, and what it last attended to."""
+
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.query = nn.LSTMCell(8, 4), nn.Linear(4, 4)
+
+        def forward(self, x, states, memory):
+            out, pair = self.lstm(paddle.concat([x, states[1]], 1), states[0])
+            weights = F.softmax(memory @ self.query(out).unsqueeze(2), 1)
+            context = (weights * memory).sum(dim=1)
+            return out + context, (pair, context)
+
+    class Translator(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.embedding, self.head = nn.Embedding(5, 4), nn.Linear(4, 5)
+            self.encoder = nn.BiRNN(nn.GRUCell(4, 2), nn.GRUCell(4, 2))
+            self.decoder = nn.RNN(Cell())
+
+        def forward(self, ids, following):
+            x = self.embedding(ids)
+            blank = self.decoder.cell.get_initial_states(x, shape=[4])
+            outputs, _ = self.decoder(x, ((blank, blank), blank), memory=self.encoder(x)[0])
+            return F.cross_entropy(self.head(outputs), following)
+
+    model = Translator()
+    optimizer = paddle.optimizer.Adam(0.05, parameters=model.parameters())
+    ids = np.random.default_rng(0).integers(0, 5, (2, 4, 3))
+    return model, optimizer, [(batch, (batch + 1) % 5) for batch in ids]
+
+
 def lstm_tagger(paddle):
     nn = paddle.nn
 

@@ -55,6 +55,11 @@ def test_rms_norm_is_its_formula():
     np.testing.assert_allclose(F.rms_norm(leaf(x), 5, eps=0.1).numpy(), expected, 1e-5)
 
 
+def test_a_size_may_be_a_tensor():
+    size = paddle.shape(paddle.ones([3, 5]))
+    assert F.interpolate(paddle.ones([1, 1, 2, 2]), size).shape == [1, 1, 3, 5]
+
+
 def test_gelu_is_accurate_across_float32():
     x = np.concatenate([np.linspace(-9, 9, 40_001), [-3e38, 3e38, 1e-30]]).astype("float32")
     exact = np.array([v * math.erfc(-v / math.sqrt(2)) / 2 for v in x.tolist()])

@@ -8,11 +8,13 @@ import pytest
 
 import sot_notebook
 import sot_notebook.engine as engine
-from tests.nn.models import lstm_tagger, residual_cnn, small_gpt
+from tests.nn.models import attending_decoder, lstm_tagger, residual_cnn, small_gpt
 
 STEPS = 20
 
-each_model = pytest.mark.parametrize("build", [residual_cnn, small_gpt, lstm_tagger])
+each_model = pytest.mark.parametrize(
+    "build", [residual_cnn, small_gpt, lstm_tagger, attending_decoder]
+)
 
 
 @functools.cache

@@ -131,7 +131,13 @@ class _Observer(observers.Observer):
     @shielded
     def cut(self, tensor: Tensor, how: str, result: object) -> None:
         kept = result if isinstance(result, Tensor) else None
-        self._monitor.cut(tensor, _CUTS[how], _stack(), kept)
+        if how == "to_tensor" and kept is not None and not kept.stop_gradient:
+            # `Parameter(x)` or `p.data = x`: to the diagnosis, a copy that is then written in.
+            copy = kept._alias()
+            self._monitor.cut(tensor, "copy", _stack(), copy)
+            self._monitor.written(kept, copy)
+        else:
+            self._monitor.cut(tensor, _CUTS[how], _stack(), kept)
 
     @shielded
     def backward_started(self, backward: Backward) -> None:

@@ -240,6 +240,8 @@ class Tensor(Lacking):
         self._before_change()
         self._array, self._dtype, self._storage = other._array, other._dtype, other._shared()
         self._refit_leaf()
+        if self.is_leaf:
+            other._cut("to_tensor", self)
 
     def _refit_leaf(self) -> None:
         edge = self._edge or self._parked

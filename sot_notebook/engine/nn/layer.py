@@ -38,7 +38,7 @@ class Layer:
     def __init__(self, name_scope: str | None = None, dtype: DType | str | None = None) -> None:
         scope = name_scope or re.sub("(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
         self._full_name = f"{scope}_{_instances[scope]}"
-        self._dtype = dtype
+        self._dtype, self.training = dtype, True
         _instances[scope] += 1
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
