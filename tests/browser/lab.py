@@ -19,6 +19,12 @@ PREBUILT = ROOT / "labextension" / "prebuilt"
 PATIENCE = 60
 """Seconds. Generous, since only a failure waits this long."""
 
+# With no GPU, Chromium would emulate one, at a cost to every frame.
+_CHROMIUM_OPTIONS = [
+    "--disable-background-networking",
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+]
 _PANEL = "jupyterapp.shell.currentWidget"
 _SETTINGS = {
     "settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings": {
@@ -36,7 +42,7 @@ def chromium():
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+            executable_path=shutil.which("chromium"), args=_CHROMIUM_OPTIONS
         )
         yield browser
         browser.close()
