@@ -1,4 +1,4 @@
-"""Execute notebooks in place, and store outputs that say nothing about this machine.
+"""Execute notebooks in place, and store outputs that name no folder of the machine.
 
     python scripts/refresh_notebooks.py [NOTEBOOK ...]     (default: all under notebooks/)
 

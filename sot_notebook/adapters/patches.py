@@ -8,6 +8,8 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
+from sot_notebook.trace.errors import describe_error
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Function: TypeAlias = Callable[..., Any]
@@ -103,7 +105,7 @@ class Patches:
                 interrupt = error
             except Exception as error:
                 self._undo.pop()
-                self._note(f"A setting could not be restored: {summarize(error)}.")
+                self._note(f"A setting could not be restored: {describe_error(error)}.")
         if interrupt:
             raise interrupt
 
@@ -177,7 +179,7 @@ class Patches:
         except Exception as error:
             self._lost.add(capability)
             self._note(
-                f"{capability} are incomplete: the recorder failed with {summarize(error)}. "
+                f"{capability} are incomplete: the recorder failed with {describe_error(error)}. "
                 "The run itself was not affected."
             )
             return None
@@ -199,9 +201,3 @@ def _resume(watching: Watching, result: object, error: BaseException | None) -> 
     except StopIteration:
         return
     raise RuntimeError("a watcher yielded twice")
-
-
-def summarize(error: Exception) -> str:
-    """One of our own faults, for use inside a sentence."""
-    first_line = str(error).partition("\n")[0]
-    return f"{type(error).__name__} ({first_line[:200]})"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
-from sot_notebook.adapters.patches import summarize
+from sot_notebook.trace.errors import describe_error
 from sot_notebook.trace.log import PYTHON
 
 
@@ -55,7 +55,7 @@ class Support:
 
     def _failure(self, error: Exception) -> str:
         return (
-            f"attaching to {self.framework} {self.version} failed with {summarize(error)}. "
+            f"attaching to {self.framework} {self.version} failed with {describe_error(error)}. "
             f"The tested version is {self.tested}."
         )
 

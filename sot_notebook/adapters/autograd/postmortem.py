@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sot_notebook.adapters.autograd.reader import Reader
-from sot_notebook.adapters.autograd.tracebacks import describe, frames_of
+from sot_notebook.adapters.autograd.tracebacks import frames_of
 from sot_notebook.adapters.support import Support
 from sot_notebook.diagnosis import Diagnoser, Failure, GradNode
 from sot_notebook.diagnosis.names import running_frames
 from sot_notebook.diagnosis.passes import PassRecord
 from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.trace.errors import describe_error
 from sot_notebook.trace.stacks import RawStack
 
 _UNOBSERVED = (
@@ -37,12 +38,12 @@ def remember(error: BaseException, producer: str, record: PassRecord) -> None:
     global _last
     assert record.failure is not None
     remains = Remains(record.failure, record.roots, record.stack, [*record.gradients])
-    _last = (producer, id(error), describe(error)), remains
+    _last = (producer, id(error), describe_error(error)), remains
 
 
 def recorded(error: BaseException, producer: str) -> Remains | None:
     """What was observed of the pass that raised `error`, if that was the last to fail."""
-    return _last[1] if _last and _last[0] == (producer, id(error), describe(error)) else None
+    return _last[1] if _last and _last[0] == (producer, id(error), describe_error(error)) else None
 
 
 def diagnose(
@@ -55,7 +56,7 @@ def diagnose(
     else:
         diagnoser.note(f"Gradients {_UNOBSERVED}")
     if remains is None:
-        return diagnoser.finish("post-mortem", describe(error))
+        return diagnoser.finish("post-mortem", describe_error(error))
     monitor = diagnoser.monitor(reader)
     backward = monitor.backward_from(remains.roots or [remains.failure.node], remains.stack)
     for node in remains.ran:

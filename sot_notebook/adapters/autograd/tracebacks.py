@@ -1,4 +1,4 @@
-"""Reads exceptions and their stacks, live or as the text that a framework made of them."""
+"""Reads the stack of an exception, live or from the text that a framework made of it."""
 
 import re
 import traceback
@@ -6,22 +6,7 @@ from types import FrameType
 
 from sot_notebook.trace.stacks import RawStack, Site
 
-_LONGEST_TEXT = 200
-_args_of = vars(BaseException)["args"].__get__
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
-
-
-def describe(error: BaseException) -> str:
-    """What repr() gives, cut short, and without calling one that the user wrote."""
-    shown = (_short(arg) if type(arg) in (str, int, float) else "..." for arg in _args_of(error))
-    return f"{type(error).__name__}({', '.join(shown)})"
-
-
-def _short(value: str | float) -> str:
-    if isinstance(value, str):
-        line = value.strip().partition("\n")[0]
-        value = line if len(line) <= _LONGEST_TEXT else line[:_LONGEST_TEXT] + "..."
-    return repr(value)
 
 
 def frames_of(error: BaseException) -> list[FrameType]:

@@ -3,8 +3,9 @@
 import re
 
 from sot_notebook.adapters.autograd.nodes import Node
-from sot_notebook.adapters.autograd.tracebacks import describe, site_at, sites_in
+from sot_notebook.adapters.autograd.tracebacks import site_at, sites_in
 from sot_notebook.diagnosis import Failure
+from sot_notebook.trace.errors import describe_error
 from sot_notebook.trace.stacks import RawStack
 
 STALE = "modified by an inplace operation"
@@ -59,14 +60,16 @@ def failure_at(node: Node, error: BaseException) -> Failure:
     """What the text alone shows of a failure at `node`."""
     text = text_of(error)
     if freed_node(text):
-        return Failure(node, "freed", describe(error), freed=node.freed_by)
+        return Failure(node, "freed", describe_error(error), freed=node.freed_by)
     if STALE in text:
-        return Failure(node, "stale", describe(error))
+        return Failure(node, "stale", describe_error(error))
     raised, own = raised_in(text), flattened(text)
     in_layer = any(code.co_filename.endswith("py_layer.py") for code, _ in raised)
     if own is not None:
         return Failure(node, "PyLayer" if in_layer else "hook", own, raised)
     if node.custom:
         miscounted = "should not return empty" in text or "number of outputs" in text
-        return Failure(node, "PyLayer", describe(error), mismatch="count" if miscounted else "")
-    return Failure(node, "accumulation" if node.leaf else "derivative", describe(error))
+        return Failure(
+            node, "PyLayer", describe_error(error), mismatch="count" if miscounted else ""
+        )
+    return Failure(node, "accumulation" if node.leaf else "derivative", describe_error(error))

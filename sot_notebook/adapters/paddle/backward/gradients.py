@@ -13,7 +13,7 @@ from sot_notebook.adapters.autograd.attachment import Attachment
 from sot_notebook.adapters.autograd.forward import Forward
 from sot_notebook.adapters.autograd.nodes import Node, Place, behind, graph, sender_of
 from sot_notebook.adapters.autograd.passes import Passes, Running
-from sot_notebook.adapters.autograd.tracebacks import describe, sites_of
+from sot_notebook.adapters.autograd.tracebacks import sites_of
 from sot_notebook.adapters.paddle.backward import errors, failures, leaks
 from sot_notebook.adapters.paddle.backward.entries import Entry
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader, following
@@ -21,6 +21,7 @@ from sot_notebook.adapters.patches import Function, Watching
 from sot_notebook.diagnosis import Failure, findings
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.vocabulary import ELEMENTWISE
+from sot_notebook.trace.errors import describe_error
 
 CAPABILITY = "Gradients"
 # A post hook on a node that takes or gives a list of tensors crashes Paddle. These have none.
@@ -72,7 +73,7 @@ class Follower:
         if running is None or node is None or not node.custom:
             return
         if isinstance(error, Exception):
-            self._caught(running, Failure(node, "PyLayer", describe(error), sites_of(error)))
+            self._caught(running, Failure(node, "PyLayer", describe_error(error), sites_of(error)))
         elif (entry := self._reader.entries.of(node)) is not None:
             self._sent(entry, [*tensors_in(result, paddle.Tensor)], received)
 
@@ -164,7 +165,7 @@ class Follower:
         if running is None:
             return
         if error is not None:
-            self._caught(running, Failure(node, "hook", describe(error), sites_of(error)))
+            self._caught(running, Failure(node, "hook", describe_error(error), sites_of(error)))
             return
         result = gradient if result is None else result
         if isinstance(result, paddle.Tensor) and self._reader.is_readable(result):

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -18,7 +18,7 @@ from sot_notebook.adapters.layers import running_frames
 from sot_notebook.adapters.paddle import frames
 from sot_notebook.adapters.paddle.backward.gradients import CAPABILITY, Follower
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader
-from sot_notebook.adapters.paddle.backward.routes import MOVES, route_of
+from sot_notebook.adapters.paddle.backward.routes import MOVES, Route, Unrepeatable
 from sot_notebook.adapters.patches import Function, Watching
 from sot_notebook.diagnosis import Diagnoser
 from sot_notebook.diagnosis.events import How, Tensor
@@ -156,9 +156,10 @@ class _Hooks(Watchers):
             return
         nodes = self._forward.op(op, function, args, kwargs, result)
         if nodes and op.name in MOVES and not op.in_place and kwargs.get("out") is None:
-            route = route_of(nodes, function, args, kwargs, result, self._reader.port)
-            for entry in filter(None, map(self._reader.entries.of, nodes)):
-                entry.route = route
+            with suppress(Unrepeatable):
+                route = Route(nodes, function, args, kwargs, result, self._reader.port)
+                for entry in filter(None, map(self._reader.entries.of, nodes)):
+                    entry.route = route
 
     def _region(self, inputs: object, parameters: object, *rest: object) -> Watching:
         result, _ = yield

@@ -5,7 +5,7 @@ Paddle's nodes cannot be run again, but the forward call can be, on numbered ele
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,73 +25,78 @@ MOVES = (REARRANGEMENTS - {"cast"}) | {
 }
 _SETTINGS = (int, bool, str, type(None), type(...))
 
-_Argument = Callable[[Port], Any]
-"""Makes an argument again, with the elements of the given port's tensor numbered from 1."""
+_Argument = Callable[[], Any]
+"""Makes an argument again, with the elements of its tensors numbered."""
 
 
-class _Unrepeatable(Exception):
+class Unrepeatable(Exception):
     """An argument may change, or run the user's code when it is read."""
 
 
-@dataclass(frozen=True, slots=True)
 class Route:
-    """One such call. Of its tensors it keeps only the shapes, and a copy of any indices."""
+    """One such call, which has just made `nodes`.
 
-    nodes: Sequence[GradNode]
-    outputs: Sequence[Port | None]
-    function: Function
-    arguments: _Argument
+    Of its tensors it keeps only the shapes, and a copy of any indices.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[GradNode],
+        function: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        result: object,
+        port_of: Callable[[Tensor], Port | None],
+    ) -> None:
+        self.nodes = nodes
+        self._function = function
+        self._numbers: dict[Port, range] = {}
+        """Those of each operand's elements. 0 is left for what the op fills in."""
+        self._arguments = _remembered((args, [*kwargs.items()]), port_of, self._numbers)
+        self._outputs = [*map(port_of, tensors_in(result, paddle.Tensor))]
 
     def sources(self, target: Port) -> Mapping[Port, Array]:
-        args, keywords = self.arguments(target)
-        results = tensors_in(self.function(*args, **dict(keywords)), paddle.Tensor)
+        own = self._numbers.get(target, range(0))
         return {
-            port: result.numpy().astype(np.int64) - 1
-            for port, result in zip(self.outputs, results, strict=True)
+            port: np.where((own.start <= found) & (found < own.stop), found - own.start, -1)
+            for port, found in self._moved.items()
+        }
+
+    @cached_property
+    def _moved(self) -> Mapping[Port, Array]:
+        args, keywords = self._arguments()
+        results = tensors_in(self._function(*args, **dict(keywords)), paddle.Tensor)
+        return {
+            port: result.numpy().astype(np.int64)
+            for port, result in zip(self._outputs, results, strict=True)
             if port is not None
         }
 
 
-def route_of(
-    nodes: Sequence[GradNode],
-    function: Function,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    result: object,
-    port_of: Callable[[Tensor], Port | None],
-) -> Route | None:
-    """The route of the call that has just made `nodes`, if it can be repeated."""
-    try:
-        arguments = _remembered((args, [*kwargs.items()]), port_of)
-    except _Unrepeatable:
-        return None
-    return Route(nodes, [*map(port_of, tensors_in(result, paddle.Tensor))], function, arguments)
-
-
-def _remembered(value: Any, port_of: Callable[[Tensor], Port | None]) -> _Argument:
+def _remembered(
+    value: Any, port_of: Callable[[Tensor], Port | None], numbers: dict[Port, range]
+) -> _Argument:
     kind = type(value)
     if kind in _SETTINGS or issubclass(kind, np.integer):
-        return lambda _: value
+        return lambda: value
     if kind is list or kind is tuple:
-        items = [_remembered(item, port_of) for item in value]
-        return lambda target: kind(item(target) for item in items)
+        items = [_remembered(item, port_of, numbers) for item in value]
+        return lambda: kind(item() for item in items)
     if kind is slice:
-        bounds = _remembered((value.start, value.stop, value.step), port_of)
-        return lambda target: slice(*bounds(target))
+        bounds = _remembered((value.start, value.stop, value.step), port_of, numbers)
+        return lambda: slice(*bounds())
     if kind is np.ndarray:
         copy = value.copy()
-        return lambda _: copy
+        return lambda: copy
     if not (issubclass(kind, paddle.Tensor) and value.is_dense() and value._is_initialized()):
-        raise _Unrepeatable
-    place = value.place
+        raise Unrepeatable
+    place, shape = value.place, tuple(value.shape)
     if not (value.is_floating_point() or value.is_complex()):
-        indices = value.numpy()
-        return lambda _: paddle.to_tensor(indices, place=place)
-    shape, port = tuple(value.shape), port_of(value)
-    return lambda target: paddle.to_tensor(_probe(shape, port == target), place=place)
-
-
-def _probe(shape: tuple[int, ...], numbered: bool) -> Array:
+        return partial(paddle.to_tensor, value.numpy(), place=place)
     # Autocast leaves float64 alone, and it counts exactly.
-    numbers = np.arange(1, math.prod(shape) + 1, dtype=np.float64).reshape(shape)
-    return numbers if numbered else np.zeros(shape)
+    if (port := port_of(value)) is None:
+        return lambda: paddle.to_tensor(np.zeros(shape), place=place)
+    start = next(reversed(numbers.values()), range(1)).stop
+    own = numbers.setdefault(port, range(start, start + math.prod(shape)))
+    elements = partial(np.arange, own.start, own.stop, dtype=np.float64)
+    return lambda: paddle.to_tensor(elements().reshape(shape), place=place)

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Literal
 
 from sot_notebook.adapters.autograd.nodes import Node, graph, sender_of
-from sot_notebook.adapters.autograd.tracebacks import describe, sites_of
+from sot_notebook.adapters.autograd.tracebacks import sites_of
 from sot_notebook.adapters.torch.backward import saved
 from sot_notebook.adapters.torch.backward.reader import Native, TorchReader
 from sot_notebook.diagnosis import Failure, GradNode
 from sot_notebook.diagnosis.events import Tensor, reachable
+from sot_notebook.trace.errors import describe_error
 from sot_notebook.trace.stacks import RawStack
 
 ENTRY = "_engine_run_backward"
@@ -37,7 +38,7 @@ def explain(
         else "PyLayer"
         if node.custom
         else "derivative",
-        describe(error),
+        describe_error(error),
         raised_in(error),
         _mismatch(text),
         sender_of(node, roots, entered),
