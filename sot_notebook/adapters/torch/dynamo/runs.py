@@ -6,7 +6,6 @@ So the callback is a queue's `append`, and listeners are told a moment later.
 
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from types import CodeType
 
 import torch
@@ -28,7 +27,9 @@ def listen(patches: Patches, capability: str, listener: Callable[[CodeType], Non
     getter = torch._C._dynamo.eval_frame.get_bytecode_debugger_callback
     if getter() not in (None, _ran.append):
         raise RuntimeError("Dynamo's bytecode debugger is in use")
-    guarded = partial(patches.attempt, capability, listener)
+
+    def guarded(code: CodeType) -> None:
+        patches.attempt(capability, listener, code)
 
     def leave() -> None:
         _listeners[:] = [other for other in _listeners if other is not guarded]
