@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -59,20 +60,26 @@ def interrupter(turn):
     return trace
 
 
+def is_interrupted(path, turn):
+    sys.settrace(interrupter(turn))
+    try:
+        atomic.write_atomically(path, b"later")
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
 # An interrupt between `open` and its `with` leaves the draft for the collector to close.
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_an_interrupt_at_any_line(path):
-    seen, before = set(), sys.gettrace()
+    seen = set()
     for turn in itertools.count():
         path.write_bytes(b"earlier")
-        sys.settrace(interrupter(turn))
-        try:
-            atomic.write_atomically(path, b"later")
-            break
-        except KeyboardInterrupt:
-            seen.add(path.read_bytes())
-        finally:
-            sys.settrace(before)
+        # A trace function that raises as a handler ends leaves its thread handling that exception.
+        with ThreadPoolExecutor(1) as thread:
+            if not thread.submit(is_interrupted, path, turn).result():
+                break
+        seen.add(path.read_bytes())
         assert list(path.parent.iterdir()) == [path]
     assert seen == {b"earlier", b"later"}
 

@@ -14,13 +14,13 @@ class _GradMode:
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
-        self.previous: list[bool] = []
+        self._previous: list[bool] = []
 
     def __enter__(self) -> None:
-        self.previous.append(swap_grad_enabled(self.enabled))
+        self._previous.append(swap_grad_enabled(self.enabled))
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        swap_grad_enabled(self.previous.pop())
+        swap_grad_enabled(self._previous.pop())
 
     def __call__(self, function: _Function) -> _Function:
         enabled = self.enabled
@@ -50,13 +50,13 @@ class set_grad_enabled:
     """Takes effect at once; in a `with`, until the end of the block."""
 
     def __init__(self, mode: bool) -> None:
-        self.previous = swap_grad_enabled(mode)
+        self._previous = swap_grad_enabled(mode)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        swap_grad_enabled(self.previous)
+        swap_grad_enabled(self._previous)
 
 
 def is_grad_enabled() -> bool:

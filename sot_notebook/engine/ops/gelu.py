@@ -39,7 +39,10 @@ def gelu_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * gelu_slope(x)
 
 
-@elementwise(kernel=f"{_CDF} + {{x}} * math.exp(-0.5 * {{x}} * {{x}}) * {_DENSITY_AT_ZERO}")
+@elementwise(
+    kernel=f"{_CDF} + {{x}} * math.exp(-0.5 * {{x}} * {{x}}) * {_DENSITY_AT_ZERO}",
+    result=floating,
+)
 def gelu_slope(x: Array) -> Array:
     return in_blocks(_slope, x)
 
