@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+import sot_notebook
+
 
 def shifted(x, gain):
     return x * gain + 1
@@ -117,3 +119,9 @@ def test_describing_values_runs_no_repr_and_adds_no_guard(torch_fw):
 def test_a_run_that_compiles_nothing_says_what_to_do(fw):
     [note] = fw.record(outer, [fw.ones([2])]).notes
     assert note.startswith("Nothing was compiled. Call a function")
+
+
+def test_a_run_that_fails_before_compiling_has_only_its_error(fw):
+    with pytest.raises(KeyError), sot_notebook.record(on=fw.name) as trace:
+        raise KeyError("early")
+    assert (trace.error, trace.notes) == ("KeyError('early')", ())

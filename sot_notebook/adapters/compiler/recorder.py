@@ -187,12 +187,12 @@ class Recorder:
         if self._violation:
             raise StrictError(self._violation)
 
-    def close(self) -> None:
+    def close(self, completed: bool) -> None:
         findings = sorted(self._ledger, key=lambda finding: finding.stop.location.library)
         for finding in findings:
             add = self.log.add_break if finding.outcome == "break" else self.log.add_fallback
             add(finding.stop)
-        if summary := self._summary(bool(findings)):
+        if summary := self._summary(explained=bool(findings) or not completed):
             self.log.note(summary)
 
     def _summary(self, explained: bool) -> str | None:
@@ -268,11 +268,13 @@ def recording(
         patches.attempt("Translations", hooks.attach)
         if strict:
             patches.replace(framework.checkpoint, "Early strict errors", recorder.enforcing)
+        completed = False
         try:
             yield
+            completed = True
         finally:
             patches.attempt("Skipped functions", hooks.finish)
-            patches.attempt("Breaks and fallbacks", recorder.close)
+            patches.attempt("Breaks and fallbacks", recorder.close, completed)
         # In case the program caught it, or the stop was in the cache.
         recorder.enforce()
 

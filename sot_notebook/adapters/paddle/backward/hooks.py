@@ -16,6 +16,7 @@ from sot_notebook.adapters.autograd.nodes import REGION
 from sot_notebook.adapters.autograd.watchers import Watchers
 from sot_notebook.adapters.layers import running_frames
 from sot_notebook.adapters.paddle import frames
+from sot_notebook.adapters.paddle.backward.bindings import bindings
 from sot_notebook.adapters.paddle.backward.gradients import CAPABILITY, Follower
 from sot_notebook.adapters.paddle.backward.reader import PaddleReader
 from sot_notebook.adapters.paddle.backward.routes import MOVES, Route, Unrepeatable
@@ -27,21 +28,6 @@ from sot_notebook.trace.stacks import is_library
 _CORE = "paddle.base.core"
 _LOADERS = "paddle.io.dataloader.dataloader_iter:_DataLoaderIter"
 _CALLS, _CUTS = "Forward calls", "Cuts"
-_OPERATORS = (
-    "add radd sub rsub mul rmul div rdiv truediv rtruediv floordiv rfloordiv pow rpow mod rmod "
-    "matmul rmatmul gt ge lt le eq ne"
-)
-_METHODS = {
-    **{f"__{name}__": f"__{name}__" for name in _OPERATORS.split()},
-    "_getitem_dygraph": "getitem",
-    "_setitem_dygraph": "setitem",
-    "_copy_to": "clone",
-    "clone": "clone",
-    "contiguous": "clone",
-}
-"""The tensor's methods that are written in C++, and their ops. The rest go through `_C_ops`."""
-# These give memory that holds whatever was there before, or are watched apart.
-_SKIPPED = ("empty", "run_program", "assign_value_")
 _ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_", "_index_"})
 
 
@@ -90,11 +76,8 @@ class _Hooks(Watchers):
 
     def _watch_ops(self) -> None:
         watch, replace_in = self.attachment.watch, self.attachment.replace_in
-        for name, function in list(vars(paddle._C_ops).items()):
-            if callable(function) and not name.startswith(_SKIPPED):
-                replace_in(paddle._C_ops, name, partial(self._wrap_op, name))
-        for name in _METHODS.keys() & vars(paddle.Tensor):
-            replace_in(paddle.Tensor, name, partial(self._wrap_op, _METHODS[name]))
+        for owner, name, op in bindings():
+            replace_in(owner, name, partial(self._wrap_op, op))
         watch("paddle._C_ops:run_program", "Compiled regions", self._region)
         watch("paddle.autograd:PyLayer.apply", "PyLayers", self._custom)
         watch("paddle.tensor.creation:_to_tensor_non_static", _CALLS, self._constructing)
