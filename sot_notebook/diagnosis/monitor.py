@@ -11,7 +11,7 @@ from sot_notebook.diagnosis.names import name_parameters, running_frames
 from sot_notebook.diagnosis.passes import BackwardPass, PassRecord
 from sot_notebook.diagnosis.roundtrips import RoundTrips
 from sot_notebook.diagnosis.shield import shielded
-from sot_notebook.diagnosis.trails import Trails, merge, optional
+from sot_notebook.diagnosis.trails import Trails, merge, optional, starving
 from sot_notebook.diagnosis.values import Values
 from sot_notebook.diagnosis.vocabulary import STEPS, canonical
 from sot_notebook.trace.stacks import RawStack, expand
@@ -163,7 +163,7 @@ class Monitor:
             # Elements of a larger root may be dropped by the gradient that comes with it.
             if self._history.explaining and math.prod(self._framework.layout(root)[0]) == 1:
                 record.loss += self._values.taints(root, record.stack)
-        record.cuts = {cut: trail for cut, trail in trails.items() if trail.role.needs_gradient}
+        record.cuts = starving(trails)
 
     def _nodes(self, tensors: Iterable[Tensor]) -> list[GradNode]:
         return [node for node in map(self._framework.node, tensors) if node is not None]

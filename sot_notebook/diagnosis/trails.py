@@ -1,6 +1,7 @@
 """What is known of a value that left the graph: where it left, and what it has become since."""
 
 import enum
+import weakref
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -71,6 +72,21 @@ def pending(trails: Trails | None) -> Trails:
     """The trails behind which some parameter still has had no gradient."""
     items = trails.items() if trails else ()
     return {cut: trail for cut, trail in items if not all(leaf.fed for leaf in trail.leaves)}
+
+
+def starving(trails: Trails) -> Trails:
+    """The trails that needed a gradient, with the parameters that still exist to get one."""
+    kept = {
+        cut: Trail(frozenset(filter(_exists, trail.leaves)), trail.role)
+        for cut, trail in trails.items()
+        if trail.role.needs_gradient
+    }
+    return {cut: trail for cut, trail in kept.items() if trail.leaves}
+
+
+def _exists(leaf: GradNode) -> bool:
+    """A parameter that was never observed has no reference to show that it has gone."""
+    return not isinstance(leaf.leaf, weakref.ref) or leaf.leaf() is not None
 
 
 def optional(trails: Trails) -> Trails:

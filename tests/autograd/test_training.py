@@ -104,3 +104,27 @@ def test_a_recurrent_layer_left_in_eval_mode():
     report = failed.diagnose()
     assert failed.verdicts(report) == [("raises", "origin", None)]
     assert "call train()" in report.notes[0]
+
+
+@pytest.mark.torch
+def test_lazy_layers_are_diagnosed_from_their_first_call():
+    faulty = Cell(
+        "torch",
+        """
+        model = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d(), nn.LazyLinear(1))
+        (model(torch.randn(4, 2)) * 0).sqrt().sum().backward()  # <- origin
+        """,
+    )
+    report = faulty.diagnose()
+    assert (faulty.verdicts(report), report.notes) == ([("nonfinite", "origin", None)], ())
+    assert "model[0].weight.grad" in report.findings[0].reached
+
+
+def test_spectral_norm_is_no_cut(cell):
+    """Paddle makes its first vectors from parameters that it then throws away."""
+    healthy = cell("""
+        layer = nn.utils.spectral_norm(nn.Linear(3, 2))
+        layer(paddle.rand([2, 3])).sum().backward()
+    """)
+    report = healthy.diagnose()
+    assert (report.findings, report.notes, report.pass_count) == ((), (), 1)

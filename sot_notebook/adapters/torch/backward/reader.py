@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 
 from sot_notebook.adapters.autograd.nodes import Node, Place, mirror
 from sot_notebook.adapters.autograd.reader import Reader
@@ -74,6 +75,7 @@ class TorchReader(Reader):
         kind = type(tensor)
         return (
             (kind in _PLAIN or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
+            and not is_lazy(tensor)
             and tensor.layout is torch.strided
             and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
             and torch._C._has_storage(tensor)
@@ -111,6 +113,8 @@ class TorchReader(Reader):
         return self._leaf(tensor) if tensor.requires_grad and self.is_leaf(tensor) else None
 
     def is_leaf(self, tensor: Tensor) -> bool:
+        if is_lazy(tensor):  # It has no shape yet, and is filled in as any new tensor is.
+            return False
         # A view of a parameter that was taken with gradients off claims to be a leaf.
         base = tensor._base
         return grad_fn(tensor) is None and (base is None or not base.requires_grad)
