@@ -105,6 +105,8 @@ def for_singular(
         return _NOT_A_PROBABILITY if op in LOGARITHMS and values and values[0] < 0 else ""
     if op == "mean" and any(operand.values.size == 0 for operand in operands):
         return "It is the mean of no elements: leave out this term when nothing was selected."
+    if phase == "forward" and op in ("cross_entropy", "nll_loss") and _names_no_class(operands):
+        return "Every label is ignored, so this is the mean of no terms: skip such a batch."
     if phase != "derivative":
         return _outside_domain(op, values) if phase == "forward" else ""
     length = next((name for name in [op, *enclosing(stack)] if name in _LENGTHS), None)
@@ -185,6 +187,10 @@ def for_large(operands: Sequence[Operand]) -> str:
 def _has_full_row(operands: Sequence[Operand]) -> bool:
     blocked = [np.isneginf(operand.values) for operand in operands if operand.taints]
     return any(mask.all(axis=axis).any() for mask in blocked for axis in range(mask.ndim))
+
+
+def _names_no_class(operands: Sequence[Operand]) -> bool:
+    return any(each.values.dtype.kind == "i" and (each.values < 0).all() for each in operands)
 
 
 def _result_has_zero(operands: Sequence[Operand]) -> bool:

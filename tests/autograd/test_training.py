@@ -128,3 +128,17 @@ def test_spectral_norm_is_no_cut(cell):
     """)
     report = healthy.diagnose()
     assert (report.findings, report.notes, report.pass_count) == ((), (), 1)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("label", "all_ignored"), [(-100, True), (0, False)])
+def test_a_batch_whose_labels_are_all_ignored(label, all_ignored):
+    faulty = Cell(
+        "torch",
+        f"""
+        logits, labels = torch.rand(2, 3, requires_grad=True), torch.tensor([-100, {label}])
+        F.cross_entropy(logits, labels, torch.tensor([0.0, 1.0, 1.0])).backward()
+        """,
+    )
+    (finding,) = faulty.diagnose().findings
+    assert finding.hint.startswith("Every label is ignored") == all_ignored
