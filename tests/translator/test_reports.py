@@ -373,3 +373,26 @@ def test_a_recompile_is_not_blamed_on_a_size_that_has_gone_dynamic():
         for rows, doubled in (1, False), (2, False), (3, True):
             run(paddle.ones([rows, 2]), doubled)
     assert [guard.subject for guard in trace.recompiles[-1].failed] == ["doubled"]
+
+
+def test_a_handler_starts_at_its_clause_wherever_the_compiler_put_it():
+    @to_static
+    def run(x):
+        try:
+            x = x * {}["k"]
+        except KeyError:
+            x = x + 1
+        return x - 1
+
+    lines = {step.location.line for step in traced(run).steps if step.exceptions}
+    assert lines - {'x = x * {}["k"]'} == {"except KeyError:", "x = x + 1"}
+
+
+def test_a_full_cache_is_reported_in_the_body_and_not_at_the_decorator():
+    @to_static
+    def run(tensors):
+        return paddle.stack(tensors) + offset
+
+    offset = 1
+    (fallback,) = traced(run, *[([X] * count,) for count in range(1, 11)]).fallbacks
+    assert fallback.location.line == "return paddle.stack(tensors) + offset"

@@ -18,6 +18,7 @@ _NO_FALL_THROUGH = frozenset(
     ("JUMP_ABSOLUTE", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT",
      "RAISE_VARARGS", "RERAISE", "RETURN_CONST", "RETURN_VALUE")
 )  # fmt: skip
+_PROLOGUE = frozenset(("COPY_FREE_VARS", "MAKE_CELL", "RESUME", "PUSH_EXC_INFO"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +88,16 @@ def is_delegating(instruction: Instruction) -> bool:
     if instruction.opname == "YIELD_VALUE" and after is not None and after.opname == "RESUME":
         return after.arg & 3 == 2
     return instruction.opname == "YIELD_FROM"
+
+
+def past_prologue(instruction: Instruction) -> Instruction:
+    """The first instruction from this one on that is part of a function's or a handler's text.
+
+    What comes before that has the line of a decorator, or of whatever the compiler put before it.
+    """
+    while instruction.next and instruction.opname in _PROLOGUE:
+        instruction = instruction.next
+    return instruction
 
 
 def first_line(code: CodeType) -> int:

@@ -61,7 +61,8 @@ class Stepper:
                 last_line, start, end = instruction.span
                 span = start, end if last_line == instruction.lineno else None
             code = program.code
-            location = locate_line(code.co_filename, instruction.lineno, code.co_name, span)
+            lined = instruction if instruction.has_line else bytecode.past_prologue(instruction)
+            location = locate_line(code.co_filename, lined.lineno, code.co_name, span)
             self._locations[instruction] = location
         return self._locations[instruction]
 

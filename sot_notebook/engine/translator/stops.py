@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sot_notebook.engine.interpreter.bytecode import past_prologue
 from sot_notebook.engine.interpreter.machine import Machine
 from sot_notebook.engine.interpreter.program import Program
 from sot_notebook.engine.translator import marks
@@ -62,4 +63,6 @@ def judge(
             banned |= mark == (marks.NO_FALLBACK if reason.value.fallback else marks.NO_BREAK)
     if not reporters and not banned:
         return None
-    return report(reporters, reason, subject, upcoming_place(vm), banned)
+    place = upcoming_place(vm)
+    innermost = ((program, past_prologue(instruction)) for program, instruction in place[-1:])
+    return report(reporters, reason, subject, (*place[:-1], *innermost), banned)
