@@ -160,7 +160,10 @@ def test_imports_stay_light(python):
         shell.run_cell("%load_ext sot_notebook")
         loaded("numba", "paddle", "torch", "ipywidgets")
         shell.run_cell("%backward_debug")
+        shell.run_cell("import sot_notebook.engine as paddle")
+        shell.run_cell("%sot -q y = paddle.tanh(paddle.ones([64, 64]) * 2).sum()").raise_error()
+        loaded("numba")
     """
     done = python("light.py", files={"light.py": source})
-    assert done.stdout.split() == ["[]"] * 3
+    assert done.stdout.split() == ["[]"] * 4
     assert "No backward pass has failed, so there is nothing to explain" in done.stderr
