@@ -33,11 +33,15 @@ def steps(count: int) -> None:
     _save_and_load(trace)
 
 
-def graph_nodes(count: int) -> None:
-    net = Net(count // NODES_PER_BLOCK)
+def report_of(nodes: int) -> Report:
+    net = Net(nodes // NODES_PER_BLOCK)
     with sot_notebook.backward_debug() as report:
         paddle.sqrt(net(paddle.ones([2])) * 0).sum().backward()
-    _save_and_load(report)
+    return report
+
+
+def graph_nodes(count: int) -> None:
+    _save_and_load(report_of(count))
 
 
 def cache_entries(count: int) -> None:

@@ -16,12 +16,12 @@ from playwright.sync_api import Browser, Page
 
 import sot_notebook
 import sot_notebook.engine as paddle
+from benchmarks.scaling import report_of
 from sot_notebook.results import Report, Trace
 from tests.browser.lab import chromium
 from tests.views.runs import Net
 
 REPEATS = 5
-NODES_PER_BLOCK = 8
 
 # Resolves with the time since `start` once `selector` matches and the page has been laid out.
 _SHOWN = """
@@ -60,13 +60,6 @@ def trace_of(steps: int) -> Trace:
         for width in range(1, 2 + steps // 1000):
             paddle.jit.to_static(Net(40))(paddle.ones([width, 2]))
     return trace
-
-
-def report_of(nodes: int) -> Report:
-    net = Net(nodes // NODES_PER_BLOCK)
-    with sot_notebook.backward_debug() as report:
-        paddle.sqrt(net(paddle.ones([2])) * 0).sum().backward()
-    return report
 
 
 def measure(browser: Browser, name: str, run: Trace | Report, actions: dict[str, str]) -> None:

@@ -172,8 +172,9 @@ class Cuts:
     def _cut(self, how: How, stack: RawStack, switch: RawStack, node: str) -> Cut:
         key = how, stack_key(stack), stack_key(switch)
         if key not in self._by_stack:
-            lines = _within(resolve(switch), resolve(stack))
-            cut = Cut(how, lines, node, len(self._by_line), user_line(resolve(switch)))
+            switched = resolve(switch)
+            lines = _within(switched, resolve(stack))
+            cut = Cut(how, lines, node, len(self._by_line), user_line(switched))
             same_line = how, tuple((line.filename, line.lineno) for line in lines)
             self._by_stack[key] = self._by_line.setdefault(same_line, cut), [*stack, *switch]
         return self._by_stack[key][0]

@@ -1,9 +1,9 @@
 """A verdict on the engine's last backward failure, from what the engine noted at the time."""
 
-import traceback
 from collections.abc import Sequence
 
 from sot_notebook import diagnosis
+from sot_notebook.adapters.autograd.tracebacks import frames_of
 from sot_notebook.adapters.engine.reader import Reader, leaf_label
 from sot_notebook.diagnosis.names import running_frames
 from sot_notebook.engine.autograd import failures
@@ -22,7 +22,7 @@ def post_mortem(error: BaseException | None) -> Diagnosis | None:
         return None
     frames = running_frames()
     if error is not None and failure.is_about(error):
-        frames += (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        frames += frames_of(error)
     records: list[diagnosis.GradNode] = []
     atlas = Atlas()
     for sketch in failure.graph:

@@ -111,9 +111,11 @@ def unique(
     is_first = arange(x.size, device=x.place) == 0
     starts = nonzero((ordered != ordered.roll(1)) | is_first).flatten()
     values = ordered[starts]
-    inverse = searchsorted(values, flat)
-    extras = [order[starts]] * return_index + [inverse] * return_inverse
-    extras += [bincount(inverse)] if return_counts else []
+    extras = [order[starts]] if return_index else []
+    if return_inverse or return_counts:
+        inverse = searchsorted(values, flat)
+        extras += [inverse] if return_inverse else []
+        extras += [bincount(inverse)] if return_counts else []
     return (values, *extras) if extras else values
 
 
