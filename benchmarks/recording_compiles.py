@@ -9,7 +9,6 @@ uses the `eager` backend, the worst case: Inductor would add the same time to bo
 
 import argparse
 import gc
-import importlib
 import statistics
 import sys
 import time
@@ -17,6 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import sot_notebook
+from sot_notebook.producers.table import PRODUCERS
 
 LIMIT = 1.3
 Name = Literal["paddle", "torch"]
@@ -51,7 +51,7 @@ def torch_workloads() -> Iterator[Workload]:
 
 
 def cpu_seconds(name: Name, run: Callable[[], object], recorded: bool) -> float:
-    importlib.import_module(f"sot_notebook.adapters.{name}.translation").forget()
+    PRODUCERS[name].forget()
     gc.collect()
     start = time.process_time()
     if not recorded:

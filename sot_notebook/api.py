@@ -8,8 +8,9 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from sot_notebook.jobs import load_job
-from sot_notebook.observing.choice import Producer, choose
+from sot_notebook.observing.choice import choose
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
+from sot_notebook.producers.table import ProducerName
 from sot_notebook.results import Measurements, Report, ScriptRun, Trace
 from sot_notebook.trace import files
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
@@ -25,7 +26,7 @@ _HANDLES = {Translation: Trace, Diagnosis: Report, Numerics: Measurements, Scrip
 
 def record(
     *,
-    on: Producer | None = None,
+    on: ProducerName | None = None,
     fresh: bool = False,
     strict: bool = False,
     max_steps: int = DEFAULT_MAX_STEPS,
@@ -45,7 +46,7 @@ def record(
 
 
 def backward_debug(
-    *, on: Producer | None = None, detailed_passes: int = DEFAULT_DETAILED_PASSES
+    *, on: ProducerName | None = None, detailed_passes: int = DEFAULT_DETAILED_PASSES
 ) -> AbstractContextManager[Report]:
     """Diagnose each backward pass in a `with` block.
 

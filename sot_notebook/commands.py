@@ -10,10 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from sot_notebook.api import load
-from sot_notebook.observing.choice import MODULES, named
+from sot_notebook.observing.choice import named
 from sot_notebook.observing.observation import Translating
 from sot_notebook.observing.scripts import launcher_rank, output_path, run_script
 from sot_notebook.observing.tracebacks import hide_own_frames
+from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.results import ScriptRun
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 from sot_notebook.trace.script import Script
@@ -36,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="where to save (default: SCRIPT.sot.json; under a launcher, the folder SCRIPT.sot)",
     )
-    run.add_argument("--on", choices=[*MODULES], help="what to observe (default: what it imports)")
+    run.add_argument("--on", choices=[*PRODUCERS], help="what to observe (default: its imports)")
     run.add_argument("-q", "--quiet", action="store_true", help="print no report")
     run.add_argument("--strict", action="store_true", help="raise at a break or a fallback")
     run.add_argument(

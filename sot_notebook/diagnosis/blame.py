@@ -24,7 +24,7 @@ from sot_notebook.diagnosis.origins import (
 )
 from sot_notebook.diagnosis.spread import common_shape, passed_on
 from sot_notebook.diagnosis.vocabulary import LOGARITHMS, SOFTMAXES
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.support.frames import RawStack
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ from itertools import filterfalse
 from operator import attrgetter
 
 from sot_notebook.diagnosis.events import Call, Framework, GradNode, How, Tensor, reachable
-from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.diagnosis.trails import (
     Cut,
     Role,
@@ -26,8 +25,10 @@ from sot_notebook.diagnosis.vocabulary import (
     compares,
     enclosing,
 )
+from sot_notebook.support.frames import RawStack, Site
+from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.stacks import RawStack, Site, resolve, user_line
+from sot_notebook.trace.stacks import resolve, user_line
 
 _MOST_NOTED = 256
 _FACTORS = PRODUCTS | {"multiply", "divide", "maximum", "minimum"}
@@ -38,7 +39,7 @@ class Cuts:
 
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
-        self._trails: Notes[Trails] = Notes()
+        self._trails: WeakIdentityMap[Trails] = WeakIdentityMap()
         self._by_stack: dict[object, tuple[Cut, list[Site]]] = {}
         self._by_line: dict[object, Cut] = {}
 
@@ -46,7 +47,7 @@ class Cuts:
         return pending(self._trails.get(tensor))
 
     def follows(self, tensors: Iterable[Tensor]) -> bool:
-        return self._trails.covers_any(tensors)
+        return self._trails.has_any(tensors)
 
     def leaving(
         self, tensor: Tensor, how: How, stack: RawStack, switch: RawStack | None = None
@@ -71,7 +72,7 @@ class Cuts:
     def attach(self, tensor: Tensor, trails: Trails) -> None:
         if trails:
             merge(trails, self.on(tensor))
-            self._trails.set(tensor, trails)
+            self._trails[tensor] = trails
 
     def forward(self, call: Call, numbers: Trails) -> None:
         """Carry trails through an op. `numbers` are those of its Python operands."""
@@ -89,7 +90,7 @@ class Cuts:
                 # No gradient could have got through here, so an earlier cut took none away.
                 self.attach(output, {c: t for c, t in trails.items() if c.how == "discrete"})
             elif call.nodes or self._framework.node(output) is None:
-                self._trails.set(output, trails)
+                self._trails[output] = trails
 
     def flattened(self, roots: Sequence[GradNode]) -> Trails:
         """The parameters that a pass reaches only through ops such as round, with those ops."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.support.frames import RawStack
 
 if TYPE_CHECKING:
     from sot_notebook.diagnosis.origins import Taints

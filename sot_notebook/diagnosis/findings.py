@@ -8,9 +8,10 @@ from sot_notebook.diagnosis.origins import Origin, Sample
 from sot_notebook.diagnosis.passes import PassRecord
 from sot_notebook.diagnosis.records import Recorder
 from sot_notebook.diagnosis.trails import Cut, Trail
+from sot_notebook.support.frames import RawStack
 from sot_notebook.trace.backward import Finding
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.stacks import RawStack, resolve, user_line
+from sot_notebook.trace.stacks import resolve, user_line
 
 _LONGEST_ERROR = 200
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from types import CodeType
 
 from sot_notebook.diagnosis.listings import Instruction, Listing, Listings
-from sot_notebook.trace.stacks import Site
+from sot_notebook.support.frames import Site
 
 _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE")
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")

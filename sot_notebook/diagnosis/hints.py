@@ -8,7 +8,7 @@ import numpy as np
 from sot_notebook.diagnosis.events import Failure, How
 from sot_notebook.diagnosis.origins import Kind, Operand, Origin, Sample
 from sot_notebook.diagnosis.vocabulary import LOGARITHMS, PRODUCTS, SOFTMAXES, enclosing
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.support.frames import RawStack
 
 DISCARDED = (
     "Dropping the value afterwards does not protect the gradient, where 0 times Inf or NaN is "

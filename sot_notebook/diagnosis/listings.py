@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from sot_notebook.trace.stacks import Site
+from sot_notebook.support.frames import Site
 
 
 class Instruction(NamedTuple):

@@ -14,7 +14,8 @@ from sot_notebook.diagnosis.shield import shielded
 from sot_notebook.diagnosis.trails import Trails, merge, optional, starving
 from sot_notebook.diagnosis.values import Values
 from sot_notebook.diagnosis.vocabulary import STEPS, canonical
-from sot_notebook.trace.stacks import RawStack, expand
+from sot_notebook.support.frames import RawStack
+from sot_notebook.trace.stacks import expand
 
 
 class Monitor:

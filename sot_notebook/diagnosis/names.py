@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType, GetSetDescriptorType, ModuleType
 
 from sot_notebook.diagnosis.events import Framework, GradNode
-from sot_notebook.trace.stacks import is_library
+from sot_notebook.support.frames import is_library
 
 _LONGEST_CONTAINER = 256
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sot_notebook.diagnosis.events import Array, GradNode
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.support.frames import RawStack
 
 Mask: TypeAlias = NDArray[np.bool_]
 

@@ -22,8 +22,8 @@ from sot_notebook.diagnosis.shield import shielded
 from sot_notebook.diagnosis.statistics import Spread, measure, spread_of
 from sot_notebook.diagnosis.trails import Trails
 from sot_notebook.diagnosis.values import Values
+from sot_notebook.support.frames import RawStack
 from sot_notebook.trace.backward import Statistics
-from sot_notebook.trace.stacks import RawStack
 
 # Beyond these a float32 sum of squares leaves its range: a vanishing gradient would read as 0.
 _SMALLEST_NORM, _LARGEST_NORM = 1e-15, 1e15

@@ -4,9 +4,10 @@ from sot_notebook.diagnosis.events import GradNode, reachable
 from sot_notebook.diagnosis.passes import PassRecord
 from sot_notebook.diagnosis.statistics import from_norm
 from sot_notebook.diagnosis.trails import stack_key
+from sot_notebook.support.frames import RawStack
 from sot_notebook.trace.backward import Node, ParameterGradient, Pass, SavedTensor, Statistics
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.stacks import RawStack, resolve, user_line
+from sot_notebook.trace.stacks import resolve, user_line
 
 
 class Recorder:

@@ -9,7 +9,8 @@ import numpy as np
 from sot_notebook.diagnosis.events import Framework, Tensor
 from sot_notebook.diagnosis.flow import Flows
 from sot_notebook.diagnosis.trails import Trails, merge, pending, stack_key
-from sot_notebook.trace.stacks import RawStack, Site, expand, is_library
+from sot_notebook.support.frames import RawStack, Site, is_library
+from sot_notebook.trace.stacks import expand
 
 _MOST_EXPORTS = 64
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from sot_notebook.diagnosis.events import GradNode, How
+from sot_notebook.support.frames import RawStack
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.stacks import RawStack
 
 _MOST_LEAVES = 4096
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from sot_notebook.diagnosis.blame import Step, blame_forward, given
 from sot_notebook.diagnosis.events import Array, Call, Framework, GradNode, Tensor
-from sot_notebook.diagnosis.identity import Notes
 from sot_notebook.diagnosis.origins import (
     Kind,
     Mask,
@@ -19,7 +18,8 @@ from sot_notebook.diagnosis.origins import (
     nonfinite,
 )
 from sot_notebook.diagnosis.vocabulary import canonical
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.support.frames import RawStack
+from sot_notebook.support.weak import WeakIdentityMap
 
 
 class Values:
@@ -27,7 +27,7 @@ class Values:
 
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
-        self._taints: Notes[Taints] = Notes()
+        self._taints: WeakIdentityMap[Taints] = WeakIdentityMap()
 
     def __bool__(self) -> bool:
         return bool(self._taints)
@@ -41,7 +41,7 @@ class Values:
 
     def are_finite(self, inputs: Sequence[Tensor], output: Tensor) -> bool:
         """A quick test of an op, which may say no for an output that is only large."""
-        return not self._taints.covers_any(inputs) and math.isfinite(self._framework.norm(output))
+        return not self._taints.has_any(inputs) and math.isfinite(self._framework.norm(output))
 
     def knows(self, tensor: Tensor) -> bool:
         return self._taints.get(tensor) is not None
@@ -51,12 +51,12 @@ class Values:
         if values is not None:
             dtype = self._framework.layout(tensor)[1]
             step, bad = Step("forward", "", stack, None, values, dtype), nonfinite(values)
-            self._taints.set(tensor, {given(step, "data", bad): bad})
+            self._taints[tensor] = {given(step, "data", bad): bad}
 
     def copied(self, source: Tensor | None, copy: Tensor) -> None:
         taints = None if source is None else self._taints.get(source)
         if taints:
-            self._taints.set(copy, taints)
+            self._taints[copy] = taints
 
     def forget(self, tensor: Tensor) -> None:
         self._taints.discard(tensor)
@@ -68,7 +68,7 @@ class Values:
             values = self.spoiled(output)
             if values is not None:
                 seen.append(self._blame(call, output, values))
-                self._taints.set(output, seen[-1])
+                self._taints[output] = seen[-1]
             elif self._taints:
                 self._taints.discard(output)
         if seen:
@@ -131,7 +131,7 @@ class Values:
             step = Step("forward", op, stack, node, values, dtype)
             taints[self._unobserved(value, step, rest)] = rest
             if not number:
-                self._taints.set(value, taints)
+                self._taints[value] = taints
         return Operand(name, values, taints)
 
     def _unobserved(self, value: Tensor | float, step: Step, mask: Mask) -> Origin:

@@ -7,7 +7,8 @@ import re
 from functools import lru_cache
 from itertools import takewhile
 
-from sot_notebook.trace.stacks import RawStack, expand, is_library
+from sot_notebook.support.frames import RawStack, is_library
+from sot_notebook.trace.stacks import expand
 
 _SPELLINGS = {
     "add": "radd iadd elementwise_add",

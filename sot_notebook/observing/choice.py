@@ -1,6 +1,5 @@
 """Tells which framework some code uses, without importing one and without running user code."""
 
-import dis
 import gc
 import importlib.util
 import sys
@@ -9,15 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-Producer: TypeAlias = Literal["engine", "paddle", "torch"]
-
-MODULES: dict[Producer, str] = {
-    "engine": "sot_notebook.engine",
-    "paddle": "paddle",
-    "torch": "torch",
-}
+from sot_notebook.producers.table import PRODUCERS, ProducerName
+from sot_notebook.support.bytecode import read_instructions
 
 _MAX_DEPTH = 5
 _MAX_OBJECTS = 2_000
@@ -35,10 +29,10 @@ _STARTS_THREAD = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    producer: Producer
+    producer: ProducerName
     settled: bool = True
     """False when nothing pointed to a framework, so that one imported later may take over."""
-    others: tuple[Producer, ...] = ()
+    others: tuple[ProducerName, ...] = ()
     """Frameworks that the code uses as well."""
     threads: bool = False
     """Whether the code names something that starts a thread."""
@@ -69,14 +63,14 @@ def choose(
     return Choice(first, others=tuple(others), threads=threads)
 
 
-def named(name: str) -> Producer:
+def named(name: str) -> ProducerName:
     """Check a producer's name as the user gave it."""
-    for producer, module in MODULES.items():
-        if producer == name:
-            if module not in sys.modules and importlib.util.find_spec(module) is None:
+    for producer in PRODUCERS.values():
+        if producer.name == name:
+            if producer.module not in sys.modules and not importlib.util.find_spec(producer.module):
                 raise ValueError(f"cannot observe {name}: it is not installed")
-            return producer
-    raise ValueError(f"on must be one of {', '.join(MODULES)}, not {name!r}")
+            return producer.name
+    raise ValueError(f"on must be one of {', '.join(PRODUCERS)}, not {name!r}")
 
 
 def _with_nested(codes: Iterable[CodeType]) -> list[CodeType]:
@@ -92,7 +86,7 @@ def _mentions(codes: Iterable[CodeType]) -> tuple[list[str], list[str]]:
     read_first: dict[str, bool] = {}
     for code in codes:
         package = ""
-        for instruction in dis.get_instructions(code):
+        for instruction in read_instructions(code):
             if instruction.opname == "IMPORT_NAME":
                 modules.append(package := instruction.argval)
             elif instruction.opname == "IMPORT_FROM" and package == "sot_notebook":
@@ -102,7 +96,7 @@ def _mentions(codes: Iterable[CodeType]) -> tuple[list[str], list[str]]:
     return modules, [name for name, read in read_first.items() if read]
 
 
-def _nearest(values: list[object]) -> Counter[Producer]:
+def _nearest(values: list[object]) -> Counter[ProducerName]:
     """Count the framework objects that the fewest references lead to from `values`."""
     seen: dict[int, object] = {}
     for _ in range(_MAX_DEPTH):
@@ -115,12 +109,13 @@ def _nearest(values: list[object]) -> Counter[Producer]:
     return Counter()
 
 
-def _producer_of(value: object) -> Producer | None:
+def _producer_of(value: object) -> ProducerName | None:
     return next(filter(None, map(_producer_of_module, _homes(value))), None)
 
 
-def _producer_of_module(name: str) -> Producer | None:
-    return next((key for key, top in MODULES.items() if f"{name}.".startswith(f"{top}.")), None)
+def _producer_of_module(name: str) -> ProducerName | None:
+    found = (each.name for each in PRODUCERS.values() if f"{name}.".startswith(f"{each.module}."))
+    return next(found, None)
 
 
 def _homes(value: Any) -> list[str]:

@@ -6,22 +6,23 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sot_notebook.adapters.imports import after_import
-from sot_notebook.observing.choice import MODULES, Choice, Producer
-from sot_notebook.observing.faults import contained
+from sot_notebook.observing.choice import Choice
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.sources import doubts_about_lines, forget_edited_files
+from sot_notebook.producers.table import PRODUCERS, Producer, ProducerName
 from sot_notebook.results import Report, Trace, saw_any
+from sot_notebook.support.errors import describe_error
+from sot_notebook.support.faults import FaultGuard
+from sot_notebook.support.imports import after_import
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
-from sot_notebook.trace.errors import describe_error
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
 from sot_notebook.trace.translation import Translation
 
 if TYPE_CHECKING:
-    from sot_notebook.diagnosis import Diagnoser
+    from sot_notebook.diagnosis.diagnoser import Diagnoser
 
 _Run = TypeVar("_Run", Translation, Diagnosis)
 
@@ -70,7 +71,7 @@ class Observation:
         self._translating = translating
         self._diagnosing = diagnosing
         self._attachments = ExitStack()
-        self._attached: Producer | None = None
+        self._attached: ProducerName | None = None
         self._log = self._new_log(choice.producer, PYTHON)
         self._diagnoser: Diagnoser | None = None
         self._is_open = False
@@ -107,7 +108,9 @@ class Observation:
     def run_code(self, code: CodeType, global_names: dict[str, Any], local_names: Any) -> Any:
         """Like `eval`. A real framework translates for itself, so its cells run natively."""
         if self._translates_cell and self._attached == "engine":
-            return _translator("engine").run_code(code, global_names, local_names)
+            from sot_notebook.engine import translator
+
+            return translator.run_code(code, global_names, local_names)
         return eval(code, global_names, local_names)
 
     @property
@@ -118,45 +121,42 @@ class Observation:
         forget_edited_files()
         choice = self._choice
         if not choice.settled and self._translates_cell:
-            import_module(MODULES["engine"])
-        if MODULES[choice.producer] in sys.modules:
+            import_module(PRODUCERS["engine"].module)
+        if PRODUCERS[choice.producer].module in sys.modules:
             self._attach(choice.producer)
-        for producer in [choice.producer] if choice.settled else MODULES:
-            if MODULES[producer] not in sys.modules:
-                watch = after_import(MODULES[producer], partial(self._imported, producer))
+        for producer in [choice.producer] if choice.settled else PRODUCERS:
+            if PRODUCERS[producer].module not in sys.modules:
+                watch = after_import(PRODUCERS[producer].module, partial(self._imported, producer))
                 self._attachments.enter_context(watch)
         self._is_open = True
 
-    def _new_log(self, producer: Producer, environment: str) -> TranslationLog:
+    def _new_log(self, producer: ProducerName, environment: str) -> TranslationLog:
         return TranslationLog(producer, environment, (self._translating or Translating()).max_steps)
 
-    def _attach(self, producer: Producer) -> None:
-        environment = PYTHON if producer == "engine" else _translator(producer).environment()
-        self._attached = producer
-        self._log = self._new_log(producer, environment)
+    def _attach(self, name: ProducerName) -> None:
+        producer = PRODUCERS[name]
+        self._attached = name
+        self._log = self._new_log(name, producer.environment)
         if self._translating is not None:
-            translator = _translator(producer)
             if self._translating.fresh:
-                translator.forget()
+                producer.forget()
             strict = self._translating.strict
-            self._attachments.enter_context(translator.observing(self._log, strict=strict))
+            self._attachments.enter_context(producer.translating(self._log, strict))
         if self._diagnosing is not None:
-            # Not earlier: it loads NumPy, which reads OMP_NUM_THREADS and the like as it does.
-            from sot_notebook.diagnosis import Diagnoser
+            self._diagnoser = _new_diagnoser(producer, self._diagnosing)
+            self._attachments.enter_context(producer.training(self._diagnoser))
 
-            self._diagnoser = Diagnoser(producer, environment, self._diagnosing.detailed_passes)
-            self._attachments.enter_context(_autograd(producer).observing(self._diagnoser))
-
-    def _imported(self, producer: Producer) -> None:
-        if self._choice.settled and producer != self._choice.producer:
+    def _imported(self, name: ProducerName) -> None:
+        if self._choice.settled and name != self._choice.producer:
             return
-        self._choice = replace(self._choice, producer=producer, settled=True)
-        try:
-            self._attach(producer)
-        except Exception as error:
-            # This runs inside the user's import statement, which must not fail on our account.
-            fault = describe_error(error)
-            self._notes.append(f"{producer} was not observed: attaching raised {fault}.")
+        self._choice = replace(self._choice, producer=name, settled=True)
+
+        def tell(fault: str) -> None:
+            self._notes.append(f"{name} was not observed: attaching raised {fault}.")
+
+        # This runs inside the user's import statement, which must not fail on our account.
+        with FaultGuard(tell):
+            self._attach(name)
 
     def _finish(self, error: BaseException | None) -> None:
         if isinstance(error, SystemExit) and not error.code:
@@ -164,7 +164,7 @@ class Observation:
         ended_with = None if error is None else describe_error(error)
         producer = self._choice.producer
         if self._attached is None and self._choice.settled:
-            self._notes.append(f"{MODULES[producer]} was never imported.")
+            self._notes.append(f"{PRODUCERS[producer].module} was never imported.")
         if self._translating is not None:
             blank = Translation(producer, PYTHON, self._title, error=ended_with)
             self.trace._fill(self._completed(blank, self._translation))
@@ -174,7 +174,7 @@ class Observation:
 
     def _completed(self, blank: _Run, build: Callable[[_Run], _Run]) -> _Run:
         faults: list[str] = []
-        with contained(faults.append):
+        with FaultGuard(faults.append):
             run: _Run = build(blank)
             notes = [*run.notes, *self._notes, *doubts_about_lines(run)]
             # A real framework's translator is watched in every thread.
@@ -194,24 +194,20 @@ class Observation:
         return self._diagnoser.finish(blank.title, blank.error) if self._diagnoser else blank
 
 
-def post_mortem(error: BaseException | None, on: Producer | None) -> Diagnosis | None:
+def post_mortem(error: BaseException | None, on: ProducerName | None) -> Diagnosis | None:
     """What the imported frameworks can still say about the last backward failure."""
     forget_edited_files()
     # The engine comes last because it remembers its failure even after later, unrelated errors.
-    for producer in [on] if on else reversed(MODULES):
-        if MODULES[producer] in sys.modules:
-            diagnosis: Diagnosis | None = _autograd(producer).post_mortem(error)
-            if diagnosis is not None:
+    for producer in [PRODUCERS[on]] if on else reversed(PRODUCERS.values()):
+        if producer.module in sys.modules:
+            diagnoser = _new_diagnoser(producer, Diagnosing())
+            if diagnosis := producer.load_training().post_mortem(error, diagnoser):
                 return diagnosis
     return None
 
 
-def _translator(producer: Producer) -> ModuleType:
-    if producer == "engine":
-        return import_module("sot_notebook.engine.translator")
-    return import_module(f"sot_notebook.adapters.{producer}.translation")
+def _new_diagnoser(producer: Producer, options: Diagnosing) -> "Diagnoser":
+    # Not earlier: it loads NumPy, which reads OMP_NUM_THREADS and the like as it does.
+    from sot_notebook.diagnosis.diagnoser import Diagnoser
 
-
-def _autograd(producer: Producer) -> ModuleType:
-    suffix = "" if producer == "engine" else ".backward"
-    return import_module(f"sot_notebook.adapters.{producer}{suffix}")
+    return Diagnoser(producer.name, producer.environment, options.detailed_passes)

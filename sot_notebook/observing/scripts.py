@@ -11,9 +11,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from sot_notebook.adapters.imports import after_import
 from sot_notebook.observing.choice import choose
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
+from sot_notebook.support.imports import after_import
 from sot_notebook.trace.script import Script
 
 # The variables that torchrun and paddle.distributed.launch set.

@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
+from sot_notebook.support.frames import is_library
 from sot_notebook.trace.backward import Diagnosis
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.stacks import is_library
 from sot_notebook.trace.translation import Translation
 
 

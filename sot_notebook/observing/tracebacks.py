@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from types import FrameType, TracebackType
 
-from sot_notebook.trace.stacks import is_own
+from sot_notebook.support.frames import is_own
 
 
 def entries(traceback: TracebackType | None) -> Iterator[TracebackType]:

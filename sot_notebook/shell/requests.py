@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from IPython.core.error import UsageError
 from IPython.core.magic_arguments import argument, magic_arguments
 
-from sot_notebook.observing.choice import MODULES
+from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 
@@ -42,7 +42,7 @@ _SHARED = [
         type=_name,
         help="Bind the result to NAME, also when the code raises.",
     ),
-    argument("--on", choices=[*MODULES], help="What to observe. By default, what the code uses."),
+    argument("--on", choices=[*PRODUCERS], help="What to observe. By default, what the code uses."),
     argument("--text", action="store_true", help="Print the result as text, without the views."),
     argument("-q", "--quiet", action="store_true", help="Show no result."),
 ]

@@ -10,12 +10,12 @@ from IPython.core.error import UsageError
 
 from sot_notebook import widgets
 from sot_notebook.observing.choice import Choice, choose
-from sot_notebook.observing.faults import contained
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating, post_mortem
 from sot_notebook.results import Report, Trace
 from sot_notebook.shell.cells import CellCompiler, awaits, cell_position, line_position
 from sot_notebook.shell.requests import Request
+from sot_notebook.support.faults import FaultGuard
 
 
 class MagicRun:
@@ -122,7 +122,7 @@ def _choose(shell: Any, request: Request, codes: tuple[CodeType, ...], local_nam
 def _present(shell: Any, result: Trace | Report, options: argparse.Namespace) -> None:
     if options.output:
         shell.user_ns[options.output] = result
-    with contained(_complain):
+    with FaultGuard(_complain):
         if options.text and not options.quiet:
             print(result)
         widgets.show(result._run, quiet=options.quiet or options.text)

@@ -11,7 +11,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from sot_notebook.observing.tracebacks import entries, hide_own_frames, is_own_frame, link
-from sot_notebook.trace.stacks import is_library
+from sot_notebook.support.frames import is_library
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from functools import cache
 from types import SimpleNamespace
 from unittest import mock
 
+from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.trace.log import TranslationLog
 
 
@@ -16,7 +17,7 @@ class Framework:
     def __init__(self, name):
         self.name = name
         self.module = importlib.import_module(name)
-        self.adapter = importlib.import_module(f"sot_notebook.adapters.{name}.translation")
+        self.adapter = PRODUCERS[name]
         nn = self.module.nn
         if name == "torch":
             self.Layer, self.LayerList = nn.Module, nn.ModuleList
@@ -50,7 +51,7 @@ class Framework:
     def recording(self, **options):
         """Gives a function that returns the trace, once the block has ended."""
         log = TranslationLog(self.name)
-        with self.adapter.observing(log, **options):
+        with self.adapter.translating(log, **options):
             yield log.finish
 
     def record(self, function, *calls):

@@ -7,8 +7,8 @@ import weakref
 import pytest
 
 import sot_notebook
-from sot_notebook.adapters import patches
-from sot_notebook.adapters.compiler.recorder import Recorder
+from sot_notebook.producers.compiler.recorder import CompileRecorder
+from sot_notebook.support import patches
 from tests.adapters.frameworks import faults
 
 
@@ -82,7 +82,7 @@ def test_an_interrupt_while_a_cache_hit_is_recorded_reaches_the_user(fw, monkeyp
 
     fast = fw.jit(branchy)
     fast(fw.ones([2]))
-    monkeypatch.setattr(Recorder, "hit", interrupt)
+    monkeypatch.setattr(CompileRecorder, "hit", interrupt)
     with pytest.raises(KeyboardInterrupt), fw.recording():
         fast(fw.ones([2]))
     assert fw.record(fast, [fw.ones([2])]).cache_hits == 2
@@ -109,11 +109,12 @@ def test_each_hook_can_be_missing(fw, monkeypatch):
 
 def reader_class(fw):
     if fw.name == "torch":
-        return importlib.import_module("sot_notebook.adapters.torch.dynamo.reader").DynamoReader
-    return importlib.import_module("sot_notebook.adapters.paddle.sot.reader").SotReader
+        return importlib.import_module("sot_notebook.producers.torch.dynamo.reader").DynamoReader
+    return importlib.import_module("sot_notebook.producers.paddle.sot.reader").SotReader
 
 
 def test_a_fault_in_reading_exceptions_leaves_the_rest(fw, monkeypatch):
+    monkeypatch.delenv("SOT_NOTEBOOK_RAISE_FAULTS", raising=False)
     monkeypatch.setattr(reader_class(fw), "exceptions", lambda self, executor: executor.renamed)
     with fw.recording() as finish:
         assert fw.jit(branchy)(fw.ones([2])).tolist() == [3, 3]

@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from sot_notebook.adapters.patches import Outcome, Patches
+from sot_notebook.support.patches import Outcome, Patches
 
 TARGET = "patched_framework:Child.run"
 
@@ -106,7 +106,8 @@ def has_another_signature():
 
 
 @pytest.mark.parametrize("watcher", [fails_before, fails_after, has_another_signature])
-def test_a_faulty_watcher_costs_only_its_capability(framework, watcher):
+def test_a_faulty_watcher_costs_only_its_capability(framework, watcher, monkeypatch):
+    monkeypatch.delenv("SOT_NOTEBOOK_RAISE_FAULTS", raising=False)
     notes, seen, instance = [], [], framework.Child()
     with Patches(notes.append) as patches:
         patches.watch(TARGET, "Faults", watcher)
@@ -115,3 +116,10 @@ def test_a_faulty_watcher_costs_only_its_capability(framework, watcher):
     assert instance.calls == len(seen) == 2
     [note] = notes
     assert note.startswith("Faults are incomplete: the recorder failed with")
+
+
+def test_a_faulty_watcher_is_an_error_in_tests(framework, monkeypatch):
+    monkeypatch.setenv("SOT_NOTEBOOK_RAISE_FAULTS", "1")
+    with pytest.raises(KeyError, match="ours"), Patches(pytest.fail) as patches:
+        patches.watch(TARGET, "Faults", fails_after)
+        framework.Child().run(2)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import sot_notebook
-from sot_notebook.adapters import patches
+from sot_notebook.support import patches
 
 
 def observe(fw):
@@ -35,7 +35,7 @@ def test_another_minor_version_is_observed_with_a_note(fw, monkeypatch, tested):
 
 def test_hooks_that_cannot_be_loaded_leave_the_program_running(fw, monkeypatch):
     for hooks in ("sot", "dynamo", "backward"):
-        monkeypatch.setitem(sys.modules, f"sot_notebook.adapters.{fw.name}.{hooks}.hooks", None)
+        monkeypatch.setitem(sys.modules, f"sot_notebook.producers.{fw.name}.{hooks}.hooks", None)
     trace, report = observe(fw)
     for (note,) in (trace.notes, report.notes):
         assert note.startswith(f"Nothing was observed: attaching to {fw.name} ")

@@ -1,9 +1,8 @@
 """Which node is named when a pass raises, at the time and afterwards."""
 
-import importlib
-
 import pytest
 
+from sot_notebook.observing import observation
 from tests.autograd.cells import Cell
 
 HOOK = """
@@ -40,7 +39,7 @@ CUSTOM = """
 
 
 def post_mortem(framework, error):
-    return importlib.import_module(f"sot_notebook.adapters.{framework}.backward").post_mortem(error)
+    return observation.post_mortem(error, framework)
 
 
 @pytest.mark.parametrize(

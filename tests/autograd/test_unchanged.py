@@ -12,8 +12,8 @@ from importlib import import_module
 import pytest
 
 import sot_notebook
-from sot_notebook.adapters.autograd.forward import Forward
-from sot_notebook.trace.stacks import is_own
+from sot_notebook.producers.autograd.forward import Forward
+from sot_notebook.support.frames import is_own
 from tests.adapters.frameworks import older_objects_frozen
 from tests.autograd.cells import Cell
 
@@ -144,7 +144,7 @@ def test_a_graph_that_outlives_the_block_runs_none_of_our_code(cell):
 def test_reading_a_node_leaves_its_count_right_while_other_threads_read_it_too():
     import paddle
 
-    from sot_notebook.adapters.paddle.backward.leaks import grad_fn
+    from sot_notebook.producers.paddle.backward.leaks import grad_fn
 
     hidden = paddle.to_tensor([1.0], stop_gradient=False).exp()
     node = grad_fn(hidden)

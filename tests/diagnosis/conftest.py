@@ -6,8 +6,8 @@ import textwrap
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.adapters.engine import observing
 from sot_notebook.diagnosis import Diagnoser
+from sot_notebook.producers.engine import observing
 
 _numbers = itertools.count()
 

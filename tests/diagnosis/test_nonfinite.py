@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.adapters.engine import observing
 from sot_notebook.diagnosis import Diagnoser
+from sot_notebook.producers.engine import observing
 
 LEAF = "x = paddle.to_tensor({}, stop_gradient=False)\n"
 

@@ -25,7 +25,7 @@ def tensor_hooks_only(monkeypatch, no_replay):
     """Only the sum that enters each node is seen, and no saved tensor."""
     monkeypatch.setattr(BackwardPass, "sent", lambda self, *event: None)
     monkeypatch.setattr(BackwardPass, "ordinary", lambda self, *event: False)
-    monkeypatch.setattr("sot_notebook.adapters.engine.reader.Reader.operands", lambda *_: {})
+    monkeypatch.setattr("sot_notebook.producers.engine.reader.Reader.operands", lambda *_: {})
 
 
 @pytest.mark.parametrize("path", SHARED, ids=lambda path: path.stem)

@@ -5,8 +5,8 @@ import weakref
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.adapters.engine import post_mortem
 from sot_notebook.engine.autograd import failures
+from sot_notebook.observing.observation import post_mortem
 
 HOOK_IN_A_LAYER = """
     class Net(paddle.nn.Layer):
@@ -107,7 +107,7 @@ def test_a_failure_in_a_nested_pass_is_laid_to_the_inner_node(finding):
 def test_a_post_mortem_gives_the_same_verdict_and_runs_nothing(cell):
     watched = cell(HOOK_IN_A_LAYER).diagnose().findings[0]
     run = cell(HOOK_IN_A_LAYER).run()
-    report = post_mortem(run.error)
+    report = post_mortem(run.error, "engine")
     (found,) = report.findings
     assert run.names["calls"] == [1]
     assert (found.node, found.layer, found.phase) == (watched.node, watched.layer, watched.phase)
@@ -125,7 +125,7 @@ def test_a_post_mortem_names_the_write_and_the_parameter(cell):
         critic.weight.set_value(paddle.ones([1, 1]))
         value.backward()
     """).run()
-    (found,) = post_mortem(run.error).findings
+    (found,) = post_mortem(run.error, "engine").findings
     assert (found.origin.lineno, found.write.lineno) == (2, 3)
     assert "critic.weight" in found.message
 
@@ -136,15 +136,15 @@ def test_a_post_mortem_holds_only_the_last_failure_and_no_tensor(cell):
     del run
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
-    assert post_mortem(None).findings[0].origin.lineno == 7
+    assert post_mortem(None, "engine").findings[0].origin.lineno == 7
 
     loss = paddle.to_tensor([1.0], stop_gradient=False).exp()
     loss.backward()
     with pytest.raises(RuntimeError):
         loss.backward()
-    assert [found.node for found in post_mortem(None).findings] == ["ExpGradNode"]
+    assert [found.node for found in post_mortem(None, "engine").findings] == ["ExpGradNode"]
 
 
 def test_there_is_no_post_mortem_without_a_failure(monkeypatch):
     monkeypatch.setattr(failures, "last", None)
-    assert post_mortem(KeyError("unrelated")) is None
+    assert post_mortem(KeyError("unrelated"), "engine") is None

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.adapters.engine import observing, reader
 from sot_notebook.diagnosis import Diagnoser
 from sot_notebook.engine.core import observers
 from sot_notebook.engine.optimizer import events
+from sot_notebook.producers.engine import observing, reader
 
 TWO_LAYERS = """
     model = paddle.nn.Sequential(paddle.nn.Linear(2, 3), paddle.nn.Tanh(), paddle.nn.Linear(3, 1))

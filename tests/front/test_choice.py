@@ -5,8 +5,8 @@ from types import ModuleType
 
 import pytest
 
-from sot_notebook.adapters.imports import after_import
 from sot_notebook.observing.choice import Choice, choose
+from sot_notebook.support.imports import after_import
 
 
 @pytest.fixture

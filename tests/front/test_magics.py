@@ -1,11 +1,13 @@
 """Options, the line form, stacking, and loading the extension."""
 
 import traceback
+from dataclasses import replace
 
 import pytest
 from IPython.core.error import UsageError
 
 from sot_notebook import Report, Trace
+from sot_notebook.producers.table import PRODUCERS
 
 both = pytest.mark.parametrize("name", ["sot", "backward_debug"])
 
@@ -36,7 +38,7 @@ def test_misuse_is_named_and_nothing_runs(run, ns, cell, message):
 
 
 def test_framework_that_is_not_installed(run, monkeypatch):
-    monkeypatch.setattr("sot_notebook.observing.choice.MODULES", {"torch": "not_installed"})
+    monkeypatch.setitem(PRODUCERS, "torch", replace(PRODUCERS["torch"], module="not_installed"))
     assert "cannot observe torch: it is not installed" in run("%sot --on torch 1", fails=True).err
 
 

@@ -12,7 +12,8 @@ import pytest
 import sot_notebook.engine as paddle
 from sot_notebook.engine import nn
 from sot_notebook.engine.core.state import state
-from sot_notebook.engine.nn.paths import Atlas, layer_path
+from sot_notebook.engine.nn.paths import layer_path, sublayers
+from sot_notebook.support.layers import LayerPaths
 
 
 class Where(nn.Layer):
@@ -179,15 +180,15 @@ def test_paths_are_the_source_that_reaches_the_layer():
     assert layer_path(None) == ""
 
 
-def test_an_atlas_lists_a_model_once_and_again_when_it_has_grown():
+def test_the_finder_of_paths_lists_a_model_once_and_again_when_it_has_grown():
     class Counted(nn.Sequential):
         def _steps(self):
             listings.append(len(self))
             return super()._steps()
 
-    model, atlas, listings = Counted(*[nn.ReLU() for _ in range(3)]), Atlas(), []
-    paths = [atlas.path((layer, (model, None))) for layer in model]
-    paths.append(atlas.path((model.append(nn.ReLU())[3], (model, None))))
+    model, finder, listings = Counted(*[nn.ReLU() for _ in range(3)]), LayerPaths(sublayers), []
+    paths = [finder.path([model, layer]) for layer in model]
+    paths.append(finder.path([model, model.append(nn.ReLU())[3]]))
     assert (paths, listings) == ([f"Counted[{n}]" for n in range(4)], [3, 4])
 
 

@@ -12,7 +12,7 @@ from sot_notebook.engine.core.devices import placed
 from sot_notebook.engine.core.state import state
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.ops.creation import full
-from sot_notebook.trace.stacks import capture
+from sot_notebook.support.frames import capture
 
 Tensors: TypeAlias = Tensor | Sequence[Tensor]
 Seeds: TypeAlias = Tensor | Sequence[Tensor | None] | None

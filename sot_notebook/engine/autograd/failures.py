@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from types import TracebackType
 from typing import TYPE_CHECKING
 
 from sot_notebook.engine import flags
@@ -13,7 +11,9 @@ from sot_notebook.engine.core.nodes import AccumulationNode, GradNode, Mismatch,
 from sot_notebook.engine.core.observers import installed, notify
 from sot_notebook.engine.core.tensor import Storage, describe
 from sot_notebook.engine.flags.dumps import format_stack
-from sot_notebook.trace.stacks import RawStack, resolve, user_line
+from sot_notebook.support.errors import describe_error
+from sot_notebook.support.frames import RawStack, traceback_stack
+from sot_notebook.trace.stacks import resolve, user_line
 
 if TYPE_CHECKING:
     from sot_notebook.engine.autograd.passes import Backward
@@ -57,15 +57,14 @@ def record(backward: Backward, node: GradNode, phase: Phase, error: Exception) -
         return
     stale = stale_tensor(node) if phase == "stale" else None
     nodes = backward.nodes()
-    frames = [(entry.tb_frame.f_code, entry.tb_lasti) for entry in _entries(error.__traceback__)]
     leaf = node.saved()[stale[0]].grad_fn if stale else None
     last = Failure(
         graph=sketch(nodes),
         roots=tuple(map(nodes.index, backward.root_nodes)),
         failed=nodes.index(node),
         phase=phase,
-        error=_text(error),
-        raised=frames[::-1],
+        error=describe_error(error),
+        raised=traceback_stack(error),
         mismatch=node.mismatch,
         backward=backward.stack,
         stale=stale[0] if stale else "",
@@ -81,18 +80,6 @@ def record(backward: Backward, node: GradNode, phase: Phase, error: Exception) -
     vars(error).setdefault("__notes__", []).append(last.note)
     if installed:
         notify("failed", last, error)
-
-
-def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
-    while entry is not None:
-        yield entry
-        entry = entry.tb_next
-
-
-def _text(error: Exception) -> str:
-    """What repr() gives, without calling one that the user wrote."""
-    shown = (repr(arg) if type(arg) in (str, int, float) else "..." for arg in error.args)
-    return f"{type(error).__name__}({', '.join(shown)})"
 
 
 def _is_inside(inner: RawStack, outer: RawStack) -> bool:

@@ -20,7 +20,7 @@ from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.core.writes import overwrite
 from sot_notebook.engine.ops.arithmetic import add, assign, cast
 from sot_notebook.engine.ops.reductions import sum_to
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.support.frames import RawStack
 
 
 class Backward:

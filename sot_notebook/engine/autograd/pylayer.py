@@ -13,7 +13,7 @@ from sot_notebook.engine.core.state import state, swap_grad_enabled
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.ops.arithmetic import assign
 from sot_notebook.engine.ops.creation import full
-from sot_notebook.trace.stacks import RawStack, capture
+from sot_notebook.support.frames import RawStack, capture
 
 
 class PyLayerContext:

@@ -9,7 +9,7 @@ from sot_notebook.engine.core.nodes import AccumulationNode, GradNode
 from sot_notebook.engine.core.state import LayerChain
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Shape
-from sot_notebook.trace.stacks import RawStack
+from sot_notebook.support.frames import RawStack
 
 
 @dataclass(frozen=True, slots=True)

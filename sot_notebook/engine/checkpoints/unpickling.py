@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from sot_notebook.support.errors import describe_error
 from sot_notebook.trace import foreign
 
 _PLAIN_DTYPE = re.compile(r"[<>|=][biufcSU]\d+")
@@ -112,7 +113,7 @@ def unpickle(content: bytes) -> Any:
     except _NotPlainError as error:
         raise ValueError(f"it holds {error}, which is not plain data") from None
     except Exception as error:
-        raise ValueError(f"it is damaged ({type(error).__name__}: {error})") from None
+        raise ValueError(f"it is damaged ({describe_error(error)})") from None
 
 
 def _check_opcodes(content: bytes) -> None:

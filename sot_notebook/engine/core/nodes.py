@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from sot_notebook.engine.core.state import UNLISTED, LayerChain, state
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.ops.table import Op, Plan, Shape
-from sot_notebook.trace.stacks import RawStack, capture
+from sot_notebook.support.frames import RawStack, capture
 
 if TYPE_CHECKING:
     from sot_notebook.engine.core.tensor import Tensor

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias, TypeVar
 
-from sot_notebook.trace.stacks import RawStack, capture
+from sot_notebook.support.frames import RawStack, capture
 
 LayerChain: TypeAlias = "tuple[Any, LayerChain] | None"
 """The innermost running layer, and the chain of those that called it."""

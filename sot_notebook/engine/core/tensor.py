@@ -20,7 +20,7 @@ from sot_notebook.engine.core.observers import installed, notify
 from sot_notebook.engine.core.state import graph_op, state
 from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, as_dtype, bfloat16
 from sot_notebook.engine.ops.table import Array, Shape
-from sot_notebook.trace.stacks import RawStack, capture
+from sot_notebook.support.frames import RawStack, capture
 
 if TYPE_CHECKING:
     from sot_notebook.engine.kernels.formulas import Formula

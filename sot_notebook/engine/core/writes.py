@@ -13,7 +13,7 @@ from sot_notebook.engine.core.state import state
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.ops.arithmetic import subtract
 from sot_notebook.engine.ops.table import QUIET
-from sot_notebook.trace.stacks import capture
+from sot_notebook.support.frames import capture
 
 
 def overwrite(target: Tensor, source: Tensor) -> None:

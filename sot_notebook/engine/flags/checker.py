@@ -12,8 +12,9 @@ from sot_notebook.engine.core.nodes import Gradients, GradNode, OpNode
 from sot_notebook.engine.core.observers import Observer
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Op
+from sot_notebook.support.frames import RawStack, capture
 from sot_notebook.trace.numerics import Checked
-from sot_notebook.trace.stacks import RawStack, capture, resolve, user_line
+from sot_notebook.trace.stacks import resolve, user_line
 
 _TAGS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 _FLOAT16_MAX = 65504.0

@@ -11,7 +11,8 @@ from sot_notebook.engine.core.nodes import Gradients, GradNode
 from sot_notebook.engine.core.observers import Observer
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.trace.stacks import RawStack, capture, resolve
+from sot_notebook.support.frames import RawStack, capture
+from sot_notebook.trace.stacks import resolve
 
 
 def format_stack(stack: RawStack) -> str:

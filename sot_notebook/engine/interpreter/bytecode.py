@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal
 
+from sot_notebook.support.bytecode import IS_KNOWN_PYTHON, exception_table, read_instructions
+
 VERSION = sys.version_info[:2]
-SUPPORTED = sys.implementation.name == "cpython" and (3, 10) <= VERSION <= (3, 15)
+SUPPORTED = IS_KNOWN_PYTHON
 
 ITERATOR_SLOTS = 2 if VERSION >= (3, 15) else 1
 """From 3.15 a loop's iterator has an index above it on the stack. Ours is always empty."""
 
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _NO_FALL_THROUGH = frozenset(
     ("JUMP_ABSOLUTE", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT",
      "RAISE_VARARGS", "RERAISE", "RETURN_CONST", "RETURN_VALUE")
@@ -77,11 +78,6 @@ def decode(code: CodeType) -> dict[int, Instruction]:
     return instructions
 
 
-def exception_table(code: CodeType) -> list[Any]:
-    """Rows with `start`, `end`, `target`, `depth` and `lasti`; none on 3.10."""
-    return list(getattr(dis.Bytecode(code), "exception_entries", ()))
-
-
 def is_delegating(instruction: Instruction) -> bool:
     """Whether this is where a `yield from` suspends."""
     after = instruction.next
@@ -108,16 +104,8 @@ def first_line(code: CodeType) -> int:
 
 def _read(code: CodeType) -> Iterator[Instruction]:
     lineno = first_line(code)
-    for raw in dis.get_instructions(code):
-        span = None
-        if sys.version_info >= (3, 11):
-            line, last_line, start, end = raw.positions or (None,) * 4
-            if line and last_line and start is not None and end is not None:
-                span = last_line, start, end
-        else:
-            line = raw.starts_line
-        lineno, has_line = line or lineno, bool(line) or VERSION == (3, 10)
-        target = raw.argval if raw.opcode in _JUMPS else None
+    for raw in read_instructions(code):
+        lineno, has_line = raw.lineno or lineno, bool(raw.lineno) or VERSION == (3, 10)
         yield Instruction(
             raw.offset,
             raw.opname,
@@ -126,8 +114,8 @@ def _read(code: CodeType) -> Iterator[Instruction]:
             raw.argrepr,
             lineno,
             has_line,
-            span,
-            target,
+            raw.span,
+            raw.target,
         )
 
 

@@ -9,10 +9,11 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from sot_notebook.engine.interpreter import linetable
-from sot_notebook.engine.interpreter.bytecode import VERSION, Instruction, exception_table
+from sot_notebook.engine.interpreter.bytecode import VERSION, Instruction
 from sot_notebook.engine.interpreter.frame import Frame
 from sot_notebook.engine.interpreter.primitives import MISSING, contents_of
 from sot_notebook.engine.interpreter.program import Program
+from sot_notebook.support.bytecode import exception_table
 
 _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 

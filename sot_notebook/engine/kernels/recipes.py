@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,6 +13,7 @@ from sot_notebook.engine.kernels.scalar import Builder, Expression, Value
 from sot_notebook.engine.kernels.terms import Term
 from sot_notebook.engine.ops.dtypes import DType, float32
 from sot_notebook.engine.ops.table import QUIET, Array, Op, Shape
+from sot_notebook.support.faults import FaultGuard
 
 Device: TypeAlias = Literal["cpu", "cuda"]
 Input: TypeAlias = tuple[Layout, DType]
@@ -86,7 +86,7 @@ class Recipe:
 
     def _compile(self) -> None:
         expression, layouts = self._expression()
-        try:
+        with FaultGuard(self._give_up):
             if self.device == "cpu":
                 from sot_notebook.engine.kernels.cpu.launcher import CpuKernel
 
@@ -95,12 +95,11 @@ class Recipe:
                 from sot_notebook.engine.kernels.cuda.fused import CudaKernel
 
                 self.kernel = CudaKernel(expression, layouts)
-        except Exception as error:
-            if os.environ.get("SOT_NOTEBOOK_RAISE_FAULTS") == "1":
-                raise
-            self._may_compile = False
-            message = f"A kernel could not be compiled, so its ops run one by one: {error!r}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _give_up(self, fault: str) -> None:
+        self._may_compile = False
+        message = f"A kernel could not be compiled, so its ops run one by one: {fault}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _expression(self) -> tuple[Expression, list[Layout]]:
         builder, values, layouts = Builder(), list[Value](), []

@@ -1,6 +1,5 @@
 """Runs a machine under the recorder until a segment ends, and makes the entry."""
 
-import os
 from collections.abc import Sequence
 
 from sot_notebook.engine.interpreter.bytecode import Instruction
@@ -15,6 +14,7 @@ from sot_notebook.engine.translator.recorder import Recorder
 from sot_notebook.engine.translator.segment import History
 from sot_notebook.engine.translator.stepper import Stepper
 from sot_notebook.engine.translator.variables import Place
+from sot_notebook.support.faults import FaultGuard
 
 _LONGEST = 40_000
 """A segment with more instructions than this ends at the next turn of any loop."""
@@ -27,15 +27,14 @@ class RecorderFault(Exception):
 def record(vm: Machine, history: History, start: Place, steppers: Sequence[Stepper]) -> Entry:
     frame_count = len(vm.frames)
     vm.semantics = rec = Recorder(vm, history)
+    faults: list[str] = []
     try:
-        ending = _run(rec, steppers)
-        rec.heap.guard_distinctness()
-        rec.frames.write_state()
-        return Entry(rec.segment, start, frame_count, ending)
-    except Exception as error:
-        if os.environ.get("SOT_NOTEBOOK_RAISE_FAULTS") and not isinstance(error, RecursionError):
-            raise
-        raise RecorderFault(f"{type(error).__name__}: {error}") from None
+        with FaultGuard(faults.append, expected=(RecursionError,)):
+            ending = _run(rec, steppers)
+            rec.heap.guard_distinctness()
+            rec.frames.write_state()
+            return Entry(rec.segment, start, frame_count, ending)
+        raise RecorderFault(faults[0])
     finally:
         for stepper in steppers:
             stepper.collect(rec.segment)

@@ -14,9 +14,9 @@ from sot_notebook.engine.translator.entry import Entry, Miss
 from sot_notebook.engine.translator.reasons import Reason
 from sot_notebook.engine.translator.stepper import Stepper
 from sot_notebook.engine.translator.variables import Place
+from sot_notebook.support.frames import is_library
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
-from sot_notebook.trace.stacks import is_library
 from sot_notebook.trace.translation import (
     Attempt,
     Event,

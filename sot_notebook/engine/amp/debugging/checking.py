@@ -17,9 +17,10 @@ from sot_notebook.engine.core.state import state
 from sot_notebook.engine.core.tensor import Tensor, wrap
 from sot_notebook.engine.flags import checker
 from sot_notebook.engine.nn.paths import layer_path
+from sot_notebook.support.frames import RawStack, capture, is_library
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.numerics import Checked
-from sot_notebook.trace.stacks import RawStack, capture, expand, is_library, locate
+from sot_notebook.trace.stacks import expand, locate
 
 if TYPE_CHECKING:
     from sot_notebook.results import Measurements

@@ -11,7 +11,7 @@ from sot_notebook.engine.core.observers import Observer, install, observing, uni
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.flags.checker import Checker
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.trace.stacks import capture
+from sot_notebook.support.frames import capture
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -21,8 +21,6 @@ from sot_notebook.engine.nn.parameter import Attr
 class _Block(Layer):
     """Residual branches, each with its own norm and dropout: attention, then a two-layer MLP."""
 
-    _attends_to_memory = False
-
     def __init__(
         self,
         d_model: int,
@@ -47,15 +45,19 @@ class _Block(Layer):
         attention = d_model, nhead, dropout if attn_dropout is None else attn_dropout
         attrs: dict[str, Any] = {"weight_attr": weight_attr, "bias_attr": bias_attr}
         self.self_attn = MultiHeadAttention(*attention, **attrs)
-        if self._attends_to_memory:
-            self.cross_attn = MultiHeadAttention(*attention, **attrs)
+        self._add_cross_attention(*attention, **attrs)
         self.linear1 = Linear(d_model, dim_feedforward, **attrs)
         self.dropout = Dropout(dropout if act_dropout is None else act_dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **attrs)
         self.norm1, self.dropout1 = LayerNorm(d_model, layer_norm_eps), Dropout(dropout)
         self.norm2, self.dropout2 = LayerNorm(d_model, layer_norm_eps), Dropout(dropout)
-        if self._attends_to_memory:
-            self.norm3, self.dropout3 = LayerNorm(d_model, layer_norm_eps), Dropout(dropout)
+        self._add_third_norm(d_model, layer_norm_eps, dropout)
+
+    def _add_cross_attention(self, *args: Any, **kwargs: Any) -> None:
+        """Only a decoder has one. It is made here so that parameters keep Paddle's order."""
+
+    def _add_third_norm(self, d_model: int, epsilon: float, dropout: float) -> None:
+        """Only a decoder has one."""
 
     def _enter(self, x: Tensor, norm: Layer) -> Any:
         return norm(x) if self.normalize_before else x
@@ -90,7 +92,11 @@ class TransformerEncoderLayer(_Block):
 
 
 class TransformerDecoderLayer(_Block):
-    _attends_to_memory = True
+    def _add_cross_attention(self, *args: Any, **kwargs: Any) -> None:
+        self.cross_attn = MultiHeadAttention(*args, **kwargs)
+
+    def _add_third_norm(self, d_model: int, epsilon: float, dropout: float) -> None:
+        self.norm3, self.dropout3 = LayerNorm(d_model, epsilon), Dropout(dropout)
 
     def forward(
         self,

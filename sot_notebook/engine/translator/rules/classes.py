@@ -16,7 +16,7 @@ from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.rules.data import items_of
 from sot_notebook.engine.translator.rules.table import family, rule, unmodelled
 from sot_notebook.engine.translator.variables import Stage, Variable
-from sot_notebook.trace.stacks import is_library
+from sot_notebook.support.frames import is_library
 
 if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder

@@ -20,7 +20,7 @@ from sot_notebook.engine.translator.rules import markers, policy
 from sot_notebook.engine.translator.rules.table import rule
 from sot_notebook.engine.translator.segment import call_template
 from sot_notebook.engine.translator.variables import Stage, Variable
-from sot_notebook.trace.stacks import is_own
+from sot_notebook.support.frames import is_own
 
 if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder

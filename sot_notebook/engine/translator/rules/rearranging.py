@@ -17,7 +17,7 @@ from sot_notebook.engine.translator.rules.iteration import Cursor, is_iterator, 
 from sot_notebook.engine.translator.rules.table import family, rule, unmodelled
 from sot_notebook.engine.translator.segment import NUMBERS, Kinds
 from sot_notebook.engine.translator.variables import Variable
-from sot_notebook.trace.stacks import is_own
+from sot_notebook.support.frames import is_own
 
 if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder

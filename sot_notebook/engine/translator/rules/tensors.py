@@ -26,7 +26,7 @@ from sot_notebook.engine.translator.rules.data import TENSORS, snapshot
 from sot_notebook.engine.translator.rules.table import family, unmodelled
 from sot_notebook.engine.translator.segment import SCALARS, Kinds, call_template
 from sot_notebook.engine.translator.variables import Operation, Stage, Variable
-from sot_notebook.trace.stacks import is_own
+from sot_notebook.support.frames import is_own
 
 if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder

@@ -1,1 +1,0 @@
-"""Observers that fill a trace from a producer. Each imports its framework; this package none."""

@@ -1,6 +1,0 @@
-"""Reports the built-in engine's forward and backward passes to the diagnosis."""
-
-from sot_notebook.adapters.engine.observer import observing
-from sot_notebook.adapters.engine.postmortem import post_mortem
-
-__all__ = ["observing", "post_mortem"]

@@ -1,1 +1,0 @@
-"""Observes real PaddlePaddle."""

@@ -1,0 +1,1 @@
+"""Producers turn what a framework does into events. `table.py` lists them."""

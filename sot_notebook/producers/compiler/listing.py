@@ -1,0 +1,121 @@
+"""The instructions of one code object as a translator sees them, with their lines and handlers."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from types import CodeType
+from typing import NamedTuple
+
+from sot_notebook.producers.compiler import wording
+from sot_notebook.trace.location import Location
+from sot_notebook.trace.stacks import locate_line
+from sot_notebook.trace.translation import Handler, Instruction
+
+
+class Row(NamedTuple):
+    """One instruction. A translator may have rewritten it, so offsets are the translator's."""
+
+    offset: int
+    opname: str
+    argument: object
+    lineno: int | None
+    """`None` unless the instruction is known to have a line of its own."""
+    span: tuple[int, int | None] | None
+
+
+class Protected(NamedTuple):
+    """A row of the exception table. `end` is excluded."""
+
+    start: int
+    end: int
+    target: int
+
+
+class CodeListing:
+    """`start` is where the code begins: its first line, or the line at which it resumes."""
+
+    def __init__(
+        self, code: CodeType, start: Location, rows: Iterable[Row], table: Iterable[Protected]
+    ) -> None:
+        # Generated code is shown under the name of the function that it continues.
+        self.code = code.replace(co_name=start.function)
+        self.original = code
+        self.start = start
+        self._rows = {row.offset: row for row in rows}
+        self._table = list(table)
+        self._locations: dict[int, Location] = {}
+        self._handlers: dict[int, tuple[Handler, ...]] = {}
+
+    @cached_property
+    def instructions(self) -> dict[int, Instruction]:
+        """By offset."""
+        instructions, lineno = {}, self.start.lineno
+        for offset, row in self._rows.items():
+            lineno = row.lineno or lineno
+            instructions[offset] = Instruction(offset, row.opname, _argument(row), lineno)
+        return instructions
+
+    def location(self, offset: int) -> Location:
+        if offset not in self._locations:
+            lineno = self.instructions[offset].lineno or self.start.lineno
+            self._locations[offset] = locate_line(
+                self.start.filename, lineno, self.start.function, self._rows[offset].span
+            )
+        return self._locations[offset]
+
+    def handlers(self, offset: int, blocks: Sequence[int]) -> tuple[Handler, ...]:
+        """Where an exception at `offset` would go, innermost last.
+
+        `blocks` are the targets on the block stack, which is what Python 3.10 has for a table.
+        """
+        if not self._table:
+            return tuple(Handler("block", target, self._handler_line(target)) for target in blocks)
+        if offset not in self._handlers:
+            chain = [
+                Handler("table", row.target, self._handler_line(row.target), (row.start, row.end))
+                for row in reversed(self._unwind(offset))
+            ]
+            written = [handler for handler in chain[:-1] if handler.lineno is not None]
+            self._handlers[offset] = (*written, *chain[-1:])
+        return self._handlers[offset]
+
+    def except_clause(self, handlers: Sequence[Handler]) -> Location | None:
+        """The innermost of `handlers` that is an `except` clause, not a `with` or a `finally`."""
+        for handler in reversed(handlers):
+            if handler.lineno is not None:
+                clause = locate_line(self.start.filename, handler.lineno, self.start.function)
+                if clause.line.startswith(("except ", "except:", "except(", "except*")):
+                    return clause
+        return None
+
+    def first_protected(self) -> Location | None:
+        """The first `try` or `with` statement that has a row in the exception table."""
+        for row in self._table:
+            if self._handler_line(row.target) is not None:
+                before = max((offset for offset in self._rows if offset < row.start), default=0)
+                return self.location(before)
+        return None
+
+    def _unwind(self, offset: int) -> list[Protected]:
+        """The rows that an exception passes through if each handler raises it again."""
+        passed: list[Protected] = []
+        while row := next((row for row in self._table if row.start <= offset < row.end), None):
+            if row in passed:
+                break
+            passed.append(row)
+            offset = row.target
+        return passed
+
+    def _handler_line(self, target: int) -> int | None:
+        """`None` for the clean-up blocks that the compiler adds."""
+        row = self._rows.get(target)
+        if row and row.opname == "PUSH_EXC_INFO":
+            row = next(later for offset, later in self._rows.items() if offset > target)
+        elif self._table:
+            return None
+        return row.lineno if row else None
+
+
+def _argument(row: Row) -> str:
+    if "CONST" in row.opname:
+        return wording.describe(row.argument, lambda value: None)
+    return wording.as_written(str(row.argument)) if type(row.argument) in (str, int) else ""

@@ -1,0 +1,1 @@
+"""Reports Paddle's forward and backward passes to the diagnosis."""

@@ -1,0 +1,249 @@
+"""Follows one Paddle backward pass through the hooks that the forward pass left."""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import paddle
+
+from sot_notebook.diagnosis import Failure, findings
+from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.vocabulary import ELEMENTWISE
+from sot_notebook.producers.autograd.arguments import tensors_in
+from sot_notebook.producers.autograd.attachment import Attachment
+from sot_notebook.producers.autograd.forward import Forward
+from sot_notebook.producers.autograd.nodes import Node, Place, behind, graph, sender_of
+from sot_notebook.producers.autograd.passes import Passes, Running
+from sot_notebook.producers.paddle.backward import errors, failures, leaks
+from sot_notebook.producers.paddle.backward.entries import Entry
+from sot_notebook.producers.paddle.backward.reader import PaddleReader, following
+from sot_notebook.support.errors import describe_error
+from sot_notebook.support.frames import traceback_stack
+from sot_notebook.support.patches import Function, Watching
+
+CAPABILITY = "Gradients"
+# A post hook on a node that takes or gives a list of tensors crashes Paddle. These have none.
+_SINGLE = (ELEMENTWISE | {"matmul", "norm", "softmax", "log_softmax", "sum", "mean"}) - {"full"}
+_EVALUATED_RNN = (
+    "In eval mode a recurrent layer keeps nothing for a backward pass: call train() on it first."
+)
+
+
+class Follower:
+    def __init__(
+        self,
+        attachment: Attachment,
+        reader: PaddleReader,
+        forward: Forward,
+        passes: Passes,
+        note: Callable[[str], None],
+    ) -> None:
+        self._attachment = attachment
+        self._attempt: Function = functools.partial(attachment.attempt, CAPABILITY)
+        self._reader = reader
+        self._forward = forward
+        self._passes = passes
+        self._note = note
+        self._answers = leaks.Answers()
+        self._reshaped: Node | None = None
+        reader.on_gradient = functools.partial(self._attempt, self._received)
+
+    def backward(
+        self, roots: Sequence[Tensor], gradients: Sequence[Tensor], retain: bool, *rest: object
+    ) -> Watching:
+        yield from self._follow(roots, gradients, (), retain)
+
+    def grad(
+        self,
+        roots: Sequence[Tensor],
+        asked: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        no_grad: object,
+        retain: bool,
+        *rest: object,
+    ) -> Watching:
+        yield from self._follow(roots, gradients, asked, retain)
+
+    def custom_backward(self, context: object, *received: Tensor) -> Watching:
+        running = self._passes.running
+        node = running.node if running else None
+        result, error = yield
+        if running is None or node is None or not node.custom:
+            return
+        if isinstance(error, Exception):
+            self._caught(
+                running, Failure(node, "PyLayer", describe_error(error), traceback_stack(error))
+            )
+        elif (entry := self._reader.entries.of(node)) is not None:
+            self._sent(entry, [*tensors_in(result, paddle.Tensor)], received)
+
+    def wrap_registration(self, register: Function) -> Function:
+        """Paddle turns a hook's exception into text, so it is caught on its way out of the hook."""
+
+        def registering(tensor: Tensor, hook: Any) -> Any:
+            port = self._attempt(self._reader.port, tensor)
+            if port is not None:
+                watcher = functools.partial(self._user_hook, *port)
+                watched = self._attachment.watched(_checked(hook), CAPABILITY, watcher)
+                hook = self._reader.relays.make(watched, afterwards=hook)
+            return register(tensor, hook)
+
+        return registering
+
+    def _follow(
+        self,
+        roots: Sequence[Tensor],
+        gradients: Sequence[Tensor] | None,
+        asked: Sequence[Tensor],
+        retain: bool,
+    ) -> Watching:
+        results = [node for node in map(self._reader.node, asked) if node is not None]
+        running = self._passes.start(roots, gradients or ())
+        enabled = self._reader.grad_enabled()
+        with ExitStack() as hooks:
+            hooks.callback(setattr, self._passes, "running", running.outer)
+            hooks.callback(self._answers.clear)
+            self._add_post_hooks(() if asked else roots, hooks)
+            found, error = yield
+        for tensor, gradient in zip(asked, found or (), strict=False):
+            self._result(running, tensor, gradient)
+        interrupted = error is not None and _interrupted_us(running, error)
+        if isinstance(error, Exception) and running.failure is None and not interrupted:
+            running.failure = failures.explain(self._reader, running, error, self._reshaped)
+            if running.failure.node.op == "rnn" and "holds no memory" in running.failure.error:
+                self._note(_EVALUATED_RNN)
+        for node in graph(running.roots) if not retain and not asked else ():
+            if (entry := self._reader.entries.of(node)) is not None:
+                entry.release()
+        self._reshaped = None
+        self._passes.finish(running, error, results, retain)
+        if interrupted:
+            # A node switches gradients off while it runs, and an exception leaves them so.
+            paddle.base.core._set_has_grad(enabled)
+            raise KeyboardInterrupt from None
+
+    def _result(self, running: Running, tensor: Tensor, gradient: Tensor | None) -> None:
+        port = self._reader.port(tensor)
+        if port is not None and gradient is not None and self._reader.is_readable(gradient):
+            self._reader.claim([gradient], {}, Place(running.stack))
+            if running.events.record.gradients.get(port[0]) is None:
+                running.events.received(port[0], gradient, port[1])
+
+    def _received(self, entry: Entry, output: int, gradient: Tensor | None) -> None:
+        running, node = self._passes.running, entry.node
+        if running is None:
+            return
+        if running.node is not node:
+            running.enter(node, [*[None] * output, gradient if self._is_dense(gradient) else None])
+            for made in (entry, *(inner for inner in entry.behind if not inner.tapped)):
+                if len(made.node.next) > 1:
+                    self._check_parameters(made)
+        running.events.ran(node)
+        if gradient is not None and self._reader.is_readable(gradient):
+            running.events.received(node, gradient, output)
+        self._offer_route(running, node)
+
+    def _offer_route(self, running: Running, node: Node) -> None:
+        """Only for a non-finite gradient, since following one runs the forward call again."""
+        entry = self._reader.entries.of(node) if node in running.events.record.carried else None
+        if entry is not None and entry.route is not None:
+            running.events.moves(entry.route.nodes, entry.route.sources)
+
+    def _check_parameters(self, entry: Entry) -> None:
+        stale = failures.updated_unnoticed(self._reader, entry)
+        if stale is not None:
+            self._note(
+                f"A parameter used at {findings.place(entry.node.stack)} was updated at "
+                f"{findings.place(stale)}, before that call's backward pass. Paddle raises no "
+                "error for this, and computes the gradient with the new values."
+            )
+
+    def _user_hook(self, node: Node, output: int, gradient: Tensor) -> Watching:
+        running = self._passes.running
+        with self._forward.hidden():
+            result, error = yield
+        if running is None:
+            return
+        if error is not None:
+            self._caught(
+                running, Failure(node, "hook", describe_error(error), traceback_stack(error))
+            )
+            return
+        result = gradient if result is None else result
+        if isinstance(result, paddle.Tensor) and self._reader.is_readable(result):
+            running.events.hooked(node, result, output)
+            self._offer_route(running, node)
+            if result.shape != gradient.shape:
+                self._reshaped = node
+                self._note(
+                    f"A hook on {node.name} from {findings.place(node.stack)} replaced a gradient "
+                    f"of shape {[*gradient.shape]} with one of shape {[*result.shape]}."
+                )
+
+    def _caught(self, running: Running, failure: Failure) -> None:
+        sender = sender_of(failure.node, running.roots, [*running.entered])
+        running.failure = running.failure or replace(failure, sender=sender)
+
+    def _add_post_hooks(self, roots: Sequence[Tensor], hooks: ExitStack) -> None:
+        """They show which of a tensor's uses sent which gradient.
+
+        Paddle aborts if it drops one while it has let go of the interpreter lock. So each lasts
+        for one pass, in which its node is kept alive, and `grad()`, which copies nodes, gets none.
+        """
+        for native in behind([*filter(None, map(leaks.grad_fn, roots))], following):
+            entry = self._reader.entries.at(native)
+            if entry is None or not entry.tapped or entry.node.custom:
+                continue
+            if entry.node.op in _SINGLE and hasattr(native, "_register_post_hook"):
+                handle = native._register_post_hook(functools.partial(self._after, entry))
+                hooks.callback(lambda handle, _: handle.remove(), handle, native)
+
+    def _after(
+        self, entry: Entry, produced: tuple[Tensor, ...], received: Sequence[Tensor]
+    ) -> list[Tensor]:
+        self._attempt(self._sent, entry, produced, received)
+        return self._answers.holding(produced)
+
+    def _sent(self, entry: Entry, produced: Sequence[Tensor], received: Sequence[Tensor]) -> None:
+        running = self._passes.running
+        if running is None:
+            return
+        # A derivative may write its result over the gradient that it was given.
+        spoiled = entry.node in running.events.record.carried
+        given = [
+            g if self._is_dense(g) and (spoiled or not _reused(g, produced)) else None
+            for g in received
+        ]
+        if not entry.node.custom:  # Paddle has yet to check what a PyLayer returns.
+            running.stage = "between"
+        # A slot that needs no gradient is left empty. If one is not, the rest cannot be matched.
+        gradients = [gradient for gradient in produced if self._is_dense(gradient)]
+        if len(gradients) == len(entry.targets):
+            for target, gradient in zip(entry.targets, gradients, strict=True):
+                running.events.sent(entry.node, given, target, gradient)
+
+    def _is_dense(self, gradient: object) -> bool:
+        return isinstance(gradient, paddle.Tensor) and self._reader.is_readable(gradient)
+
+
+def _reused(gradient: Tensor, produced: Sequence[Tensor]) -> bool:
+    return any(other._is_shared_buffer_with(gradient) for other in produced if other.is_dense())
+
+
+def _checked(hook: Function) -> Function:
+    def checked(gradient: Tensor) -> Tensor | None:
+        result = hook(gradient)
+        if result is not None and not isinstance(result, paddle.Tensor):
+            # Given this, Paddle would crash the process.
+            raise TypeError(f"a hook must return a Tensor or None, not {type(result).__name__}")
+        return result
+
+    return checked
+
+
+def _interrupted_us(running: Running, error: BaseException) -> bool:
+    """Paddle would have finished the pass and then raised, had no hook of ours been running."""
+    flattened = errors.flattened(errors.text_of(error)) or ""
+    return running.failure is None and flattened.startswith("KeyboardInterrupt")

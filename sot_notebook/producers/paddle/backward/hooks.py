@@ -1,0 +1,214 @@
+"""Where the diagnosis attaches to Paddle."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import paddle
+
+from sot_notebook.diagnosis import Diagnoser
+from sot_notebook.diagnosis.events import How, Tensor
+from sot_notebook.producers.autograd.arguments import Op, op_named, tensors_in
+from sot_notebook.producers.autograd.attachment import calling_frame, calling_stack, outside
+from sot_notebook.producers.autograd.nodes import REGION
+from sot_notebook.producers.autograd.watchers import Watchers
+from sot_notebook.producers.paddle import frames
+from sot_notebook.producers.paddle.backward import postmortem
+from sot_notebook.producers.paddle.backward.bindings import bindings
+from sot_notebook.producers.paddle.backward.gradients import CAPABILITY, Follower
+from sot_notebook.producers.paddle.backward.reader import PaddleReader
+from sot_notebook.producers.paddle.backward.routes import MOVES, Route, Unrepeatable
+from sot_notebook.support.frames import is_library, running_frames
+from sot_notebook.support.patches import Function, Watching
+from sot_notebook.trace.backward import Diagnosis
+
+_CORE = "paddle.base.core"
+_LOADERS = "paddle.io.dataloader.dataloader_iter:_DataLoaderIter"
+_CALLS, _CUTS = "Forward calls", "Cuts"
+_ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_", "_index_"})
+
+
+def post_mortem(error: BaseException | None, diagnoser: Diagnoser) -> Diagnosis | None:
+    return postmortem.diagnose(error, diagnoser) if isinstance(error, Exception) else None
+
+
+@contextmanager
+def observing(diagnoser: Diagnoser) -> Iterator[None]:
+    hooks = _Hooks(diagnoser)
+    with hooks.attachment:
+        hooks.attach()
+        yield
+
+
+class _Host:
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+        self.set_compiler = paddle.base.core.set_eval_frame
+
+    def exempt(self, function: Function) -> Function:
+        """`pass_over_own_frames` does it for all of them."""
+        return function
+
+    def unseen(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def is_observed_thread(self) -> bool:
+        return threading.get_ident() == self._thread and paddle.in_dynamic_mode()
+
+
+class _Hooks(Watchers):
+    def __init__(self, diagnoser: Diagnoser) -> None:
+        self._reader = reader = PaddleReader()
+        super().__init__(diagnoser, reader, _Host())
+        self._follower = Follower(
+            self.attachment, reader, self._forward, self._passes, diagnoser.note
+        )
+
+    def attach(self) -> None:
+        attachment = self.attachment
+        attachment.defer(self._reader.close)
+        attachment.watch(frames.CALLBACK, _CALLS, self._translating)
+        if not frames.pass_over_own_frames(attachment, _CALLS):
+            return  # SOT would translate the watchers.
+        with attachment.liftable():
+            self._watch_ops()
+            self._watch_cuts()
+            self._watch_training()
+
+    def _watch_ops(self) -> None:
+        watch, replace_in = self.attachment.watch, self.attachment.replace_in
+        for owner, name, op in bindings():
+            replace_in(owner, name, partial(self._wrap_op, op))
+        watch("paddle._C_ops:run_program", "Compiled regions", self._region)
+        watch("paddle.autograd:PyLayer.apply", "PyLayers", self._custom)
+        watch("paddle.tensor.creation:_to_tensor_non_static", _CALLS, self._constructing)
+        watch("paddle:Tensor.__init__", _CALLS, self._filling)
+        watch("paddle._C_ops:assign_value_", _CALLS, self._filling)
+
+    def _watch_cuts(self) -> None:
+        watch, replace = self.attachment.watch, self.attachment.replace
+        watch(f"{_CORE}:_set_has_grad", _CUTS, self._switching)
+        watch("paddle:Tensor.numpy", _CUTS, partial(self._exporting, "numpy"))
+        watch("paddle:Tensor._getitem_from_offset", _CUTS, partial(self._exporting, "item"))
+        watch("paddle:Tensor.detach", _CUTS, self._detaching)
+        watch("paddle:Tensor.detach_", _CUTS, partial(self._stopping, "detach"))
+        watch("paddle:Tensor.set_value", _CUTS, self._overwriting)
+        watch("paddle:Tensor.copy_", _CUTS, self._overwriting)
+        replace("paddle:Tensor.stop_gradient", _CUTS, self._wrap_stop_gradient)
+        replace("paddle:Tensor.data", _CUTS, self._wrap_data)
+
+    def _watch_training(self) -> None:
+        watch, follower = self.attachment.watch, self._follower
+        watch(f"{_CORE}:eager.run_backward", CAPABILITY, follower.backward)
+        watch(f"{_CORE}:eager.run_partial_grad", CAPABILITY, follower.grad)
+        watch(
+            "paddle.autograd.py_layer:PyLayerBackward.backward",
+            "PyLayers",
+            follower.custom_backward,
+        )
+        self.attachment.replace(
+            "paddle:Tensor._register_grad_hook", "Hooks", follower.wrap_registration
+        )
+        for loader in ("SingleProcess", "MultiProcess"):
+            watch(f"{_LOADERS}{loader}.__next__", "Batches", self._loading)
+        watch("paddle.optimizer:Optimizer._apply_optimize", "Optimizer steps", self._stepping)
+        watch("paddle.amp:GradScaler.step", "Skipped steps", self._scaled)
+        watch("paddle.amp:AmpScaler.minimize", "Skipped steps", self._scaled)
+
+    def _wrap_op(self, name: str, function: Function) -> Any:
+        watcher = partial(self._op, op_named(name), function)
+        return self.attachment.watched(function, _CALLS, watcher)
+
+    def _wrap_stop_gradient(self, attribute: Any) -> property:
+        stopping = partial(self._stopping, "stop_gradient")
+        return property(
+            attribute.__get__, self.attachment.watched(attribute.__set__, _CUTS, stopping)
+        )
+
+    def _wrap_data(self, attribute: Any) -> property:
+        watched = self.attachment.watched
+        getter = watched(attribute.__get__, _CUTS, self._detaching)
+        return property(getter, watched(attribute.__set__, _CUTS, self._overwriting))
+
+    def _translating(self, *args: object, **kwargs: object) -> Watching:
+        with self.attachment.lifted():
+            yield
+
+    def _op(self, op: Op, function: Function, /, *args: Any, **kwargs: Any) -> Watching:
+        result, error = yield
+        if error is not None:
+            return
+        nodes = self._forward.op(op, function, args, kwargs, result)
+        if nodes and op.name in MOVES and not op.in_place and kwargs.get("out") is None:
+            with suppress(Unrepeatable):
+                route = Route(nodes, function, args, kwargs, result, self._reader.port)
+                for entry in filter(None, map(self._reader.entries.of, nodes)):
+                    entry.route = route
+
+    def _region(self, inputs: object, parameters: object, *rest: object) -> Watching:
+        result, _ = yield
+        place = self._reader.place(_outside_translation())
+        for node in self._forward.region(place, [inputs, parameters], result):
+            node.op = REGION
+
+    def _constructing(self, data: object, *args: object, **kwargs: object) -> Watching:
+        with self._forward.hidden():
+            result, error = yield
+        if error is None:
+            self._forward.created(result, data)
+
+    def _filling(self, tensor: Tensor, /, *args: object, **kwargs: object) -> Watching:
+        with self._forward.hidden():
+            _, error = yield
+        if error is None:
+            self._forward.created(tensor)
+
+    def _switching(self, enabled: bool) -> Watching:
+        self._forward.switching(enabled)
+        yield
+
+    def _exporting(self, how: How, tensor: Tensor, *args: object, **kwargs: object) -> Watching:
+        yield
+        through = {code.co_name for code, _ in calling_stack() if is_library(code.co_filename)}
+        if through.isdisjoint(_ONLY_SHOWN):
+            self._forward.cut(tensor, "item" if through & {"_float_", "tolist"} else how)
+
+    def _detaching(self, tensor: Tensor) -> Watching:
+        result, error = yield
+        if error is None:
+            self._forward.cut(tensor, "detach", result)
+
+    def _stopping(self, how: How, tensor: Tensor, stop: bool = True) -> Watching:
+        # To stop a parameter's gradient is to freeze it.
+        if stop is True and not tensor.is_leaf:
+            self._forward.cut(tensor, how, tensor)
+        yield
+
+    def _overwriting(self, target: Tensor, *args: object, **kwargs: object) -> Watching:
+        _, error = yield
+        if error is None:
+            self._forward.overwritten(target, [args, kwargs])
+
+    def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
+        self._stepped(_parameters(optimizer))
+        yield
+
+    def _scaled(self, scaler: Any, optimizer: Any, *args: object, **kwargs: object) -> Watching:
+        _, error = yield
+        if error is None and scaler._enable:
+            self._monitor.scaler_decided(_parameters(optimizer), bool(scaler._cache_found_inf))
+
+
+def _outside_translation() -> FrameType:
+    """The frame that called `to_static` code. Those inside it are generated, with no true line."""
+    entry = os.path.join("sot", "translate.py")
+    inside = (frame for frame in running_frames() if frame.f_code.co_filename.endswith(entry))
+    return outside("paddle", next(inside, calling_frame()))
+
+
+def _parameters(optimizer: Any) -> list[Tensor]:
+    return list(tensors_in(optimizer._parameter_list, paddle.Tensor))

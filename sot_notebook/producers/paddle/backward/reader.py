@@ -1,0 +1,245 @@
+"""Paddle's tensors and nodes, as the diagnosis reads them."""
+
+import math
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import paddle
+
+from sot_notebook.diagnosis import GradNode
+from sot_notebook.diagnosis.events import Array, Layout, Tensor
+from sot_notebook.diagnosis.passes import Port
+from sot_notebook.diagnosis.vocabulary import TAME, canonical
+from sot_notebook.producers.autograd.nodes import Node, Place, mirror
+from sot_notebook.producers.autograd.reader import Reader
+from sot_notebook.producers.paddle import LAYERS
+from sot_notebook.producers.paddle.backward.entries import Entries, Entry
+from sot_notebook.producers.paddle.backward.leaks import grad_fn
+from sot_notebook.producers.paddle.frames import Relays
+from sot_notebook.support.frames import RawStack
+from sot_notebook.support.patches import Function
+from sot_notebook.support.weak import WeakIdentityMap
+
+LEAF = "GradNodeAccumulation"
+_CUSTOM = "GradNodePyLayer_"
+_NOWHERE = Place([])
+_MOST_WRITES = 16_384
+_FLOATS = frozenset({paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64})
+# Their derivatives read no tensor, so none is kept alive for them.
+_LINEAR = (TAME | {"scale", "cast"}) - {"relu", "where"}
+
+
+class Write(NamedTuple):
+    stack: RawStack
+    version: int
+    number: int
+
+
+class PaddleReader(Reader):
+    tensor_type = paddle.Tensor
+    layers = LAYERS
+    plumbing = ("generated_tensor_methods_patch.py", "tensor_patch_methods.py")
+    optimizers = os.path.dirname(paddle.optimizer.__file__) + os.sep
+    uncompiled = "paddle.jit.enable_to_static(False)"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries = Entries()
+        self.relays = Relays()
+        self.on_gradient: Callable[[Entry, int, Tensor], None] = lambda *_: None
+        self._outputs: WeakIdentityMap[int] = WeakIdentityMap()
+        self._hooks: dict[int, tuple[weakref.ref[Tensor], Entry, int]] = {}
+        self._writes: dict[int, Write] = {}
+        self._write_count = 0
+
+    def close(self) -> None:
+        while self._hooks:
+            reference, entry, hook = self._hooks.popitem()[1]
+            leaf = reference()
+            native = None if leaf is None else grad_fn(leaf)
+            if leaf is not None and native is not None and self.entries.at(native) is entry:
+                leaf._remove_grad_hook(hook)
+        # Any other hook cannot be taken off once its tensor has gone.
+        self.relays.close()
+
+    def norm(self, tensor: Tensor) -> float:
+        # On the host, since an op of ours would be counted, cast and checked like the user's.
+        if not _is_float(tensor):
+            return 0.0
+        flat = self.array(tensor).ravel("K")
+        return math.sqrt(np.vdot(flat, flat))
+
+    def array(self, tensor: Tensor) -> Array:
+        values: Array = tensor.numpy()
+        if tensor.dtype == paddle.bfloat16:  # NumPy is given the upper half of a float32.
+            return np.asarray(values.astype(np.uint32) << np.uint32(16)).view(np.float32)
+        if values.dtype == np.float16:
+            return values.astype(np.float32)
+        return np.asarray(abs(values)) if values.dtype.kind == "c" else values
+
+    def layout(self, tensor: Tensor) -> Layout:
+        return tuple(tensor.shape), tensor.dtype.name.lower()
+
+    def is_readable(self, tensor: Tensor) -> bool:
+        return bool(tensor.is_dense() and tensor._is_initialized())
+
+    def running_statistics(
+        self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Sequence[Tensor | None]:
+        flags = [value for value in args if type(value) is bool]
+        if len(flags) != 3:  # Only a batch norm keeps any.
+            return ()
+        testing, frozen, trainable = flags
+        return () if frozen or (testing and not trainable) else args[1:3]
+
+    def like(self, tensor: Tensor, values: Array) -> Tensor:
+        return paddle.to_tensor(values, dtype=tensor.dtype, place=tensor.place)
+
+    def grad_enabled(self) -> bool:
+        return bool(paddle.is_grad_enabled())
+
+    def no_grad(self) -> AbstractContextManager[object]:
+        manager: AbstractContextManager[object] = paddle.no_grad()
+        return manager
+
+    def node(self, tensor: Tensor) -> Node | None:
+        port = self.port(tensor)
+        return None if port is None else port[0]
+
+    def is_leaf(self, tensor: Tensor) -> bool:
+        return bool(tensor.is_leaf)
+
+    def port(self, tensor: Tensor) -> tuple[Node, int] | None:
+        """The tensor's node, and which of its outputs it is. It has our hook from now on."""
+        native = _native(tensor)
+        if native is None:
+            return None
+        entry = self.entries.at(native) or self._mirror(native, _NOWHERE)[0]
+        output = self._outputs.get(tensor) or 0
+        if output not in entry.tapped:
+            self._tap(tensor, entry, output)
+        return entry.node, output
+
+    def claim(
+        self, outputs: Sequence[Tensor], inputs: Mapping[str, Tensor | float], place: Place
+    ) -> list[Node]:
+        natives = [_native(output) for output in outputs]
+        if not any(natives):
+            return []
+        written = {id(output) for output in outputs}
+        sources = (
+            t for t in inputs.values() if isinstance(t, paddle.Tensor) and id(t) not in written
+        )
+        ports: list[Port] = [port for port in map(self.port, sources) if port is not None]
+        made = [entry for native in natives if native for entry in self._mirror(native, place)]
+        for position, (output, native) in enumerate(zip(outputs, natives, strict=True)):
+            entry = self.entries.at(native) if native else None
+            if entry in made:
+                if position or self._outputs:
+                    self._outputs[output] = position
+                self._tap(output, entry, position)
+        for entry in made:
+            entry.targets = [_take(ports, node) for node in entry.node.next]
+        # One call may make several nodes: `linear` is a product and then a sum.
+        main = next((entry for entry in made if entry.node.op not in _LINEAR), None)
+        if main is not None and not main.node.custom:
+            kept = {name: value for name, value in inputs.items() if id(value) not in written}
+            self._keep(main, {**kept, "out": outputs[0]} if main is made[0] else kept)
+        return [entry.node for entry in made if entry.node.stack]
+
+    def operands(self, node: GradNode) -> Mapping[str, Tensor | float]:
+        entry = self.entries.of(node)
+        if entry is None:
+            return {}
+        gone = set(entry.overwritten())
+        return {name: value for name, value in entry.operands.items() if name not in gone}
+
+    def last_write(self, tensor: Tensor) -> RawStack | None:
+        write = self.write_to(tensor)
+        return None if write is None else write.stack
+
+    def write_to(self, tensor: Tensor) -> Write | None:
+        write = self._writes.get(address(tensor))
+        # Memory is used again, so the version has to agree too.
+        return write if write and write.version == tensor.inplace_version else None
+
+    def note_write(self, tensor: Tensor, stack: RawStack) -> None:
+        self._write_count += 1
+        self._writes.pop(address(tensor), None)
+        self._writes[address(tensor)] = Write(stack, tensor.inplace_version, self._write_count)
+        if len(self._writes) > _MOST_WRITES:
+            del self._writes[next(iter(self._writes))]
+
+    def _keep(self, entry: Entry, operands: Mapping[str, Tensor | float]) -> None:
+        entry.made_at = self._write_count
+        for name, value in operands.items():
+            if not isinstance(value, paddle.Tensor):
+                entry.operands[name] = value
+            elif self.is_readable(value):
+                entry.operands[name], entry.versions[name] = value.detach(), value.inplace_version
+
+    def _tap(self, tensor: Tensor, entry: Entry, output: int) -> None:
+        entry.tapped.add(output)
+        hook = tensor._register_grad_hook(self.relays.make(self.on_gradient, entry, output))
+        if entry.node.name == LEAF:
+            reference = weakref.ref(tensor, partial(self._hooks.pop, id(entry)))
+            self._hooks[id(entry)] = reference, entry, hook
+            entry.node.leaf, entry.node.label = reference, self.label(tensor)
+
+    def _mirror(self, start: Any, place: Place) -> list[Entry]:
+        made: list[Entry] = []
+
+        def known(native: Any) -> Node | None:
+            entry = self.entries.at(native)
+            return None if entry is None else entry.node
+
+        def describe(native: Any) -> Node:
+            made.append(self.entries.add(native, _describe(native.name(), place)))
+            return made[-1].node
+
+        mirror(start, known, describe, following)
+        for entry in made:
+            entry.behind = [*filter(None, map(self.entries.of, entry.node.next))]
+            entry.targets = [(node, 0) for node in entry.node.next]
+        return made
+
+
+def address(tensor: Tensor) -> int:
+    """Where the memory begins that a tensor shares with its views."""
+    return int(tensor.data_ptr() - tensor._offset())
+
+
+def _describe(name: str, place: Place) -> Node:
+    if name == LEAF:
+        return Node(name, "", [], leaf=lambda: None, label="a parameter that was not observed")
+    custom = name.startswith(_CUSTOM)
+    op = name.removeprefix(_CUSTOM) if custom else canonical(name)
+    return Node(name, op, place.stack, layer=place.layer, custom=custom)
+
+
+def _native(tensor: Tensor) -> Any:
+    # Paddle gives a node even to the integers that argmax returns.
+    return None if tensor.stop_gradient or not _is_differentiable(tensor) else grad_fn(tensor)
+
+
+def following(native: Any) -> Iterator[Any]:
+    return filter(None, native.next_functions)
+
+
+def _take(ports: list[Port], node: GradNode) -> Port:
+    """Remove and return the first port of `node`. One that was made inside the call has none."""
+    found = next((position for position, port in enumerate(ports) if port[0] is node), None)
+    return (node, 0) if found is None else ports.pop(found)
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return tensor.dtype in _FLOATS
+
+
+def _is_differentiable(tensor: Tensor) -> bool:
+    return tensor.dtype in _FLOATS or tensor.dtype in (paddle.complex64, paddle.complex128)

@@ -1,0 +1,1 @@
+"""Reports PyTorch's forward and backward passes to the diagnosis."""

@@ -1,0 +1,177 @@
+"""Follows one PyTorch backward pass through hooks on its nodes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from sot_notebook.diagnosis import Failure
+from sot_notebook.diagnosis.events import Array, Tensor
+from sot_notebook.diagnosis.vocabulary import REARRANGEMENTS
+from sot_notebook.producers.autograd.nodes import Node, Place, behind
+from sot_notebook.producers.autograd.passes import Passes, Running
+from sot_notebook.producers.torch.backward import saved
+from sot_notebook.producers.torch.backward.failures import explain, next_to_run
+from sot_notebook.producers.torch.backward.mode import is_tracing
+from sot_notebook.producers.torch.backward.reader import Native, TorchReader, following
+from sot_notebook.support.patches import Patches, Watching
+
+CAPABILITY = "Gradients"
+_VIEWS = REARRANGEMENTS - {"cast", "expand"}
+# Their derivatives only move elements about, and are safe to run again.
+_MOVES = _VIEWS | {"cat", "stack", "slice", "select", "index"}
+
+Gradients = Sequence[Tensor | None]
+
+
+class Follower:
+    def __init__(self, patches: Patches, reader: TorchReader, passes: Passes) -> None:
+        self._patches = patches
+        self._reader = reader
+        self._passes = passes
+        self._hooked: set[tuple[Node, int]] = set()
+        self._handles: dict[int, Any] = {}
+        self._unviewed: object = None
+        """The elements that the running node was given, if its derivative may be a view of them."""
+        self.unclaimed: Callable[[Sequence[Tensor]], None] = lambda roots: None
+        """Called with the roots of a pass, in case their nodes were made out of sight."""
+
+    def close(self) -> None:
+        for handle in self._handles.values():
+            handle.remove()
+        self._handles.clear()
+
+    def hooking(self, tensor: Tensor) -> None:
+        """The user is about to register a hook. Ours goes first, to see what theirs is given."""
+        node = self._reader.node(tensor)
+        if node is not None and self._handles.keys().isdisjoint(tensor._backward_hooks or ()):
+            hook = self._callback(self._before_hooks, node, tensor.output_nr)
+            handle = tensor.register_hook(hook)
+            self._handles[handle.id] = handle
+
+    def backward(self, outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Watching:
+        tensors = [output for output in outputs if isinstance(output, torch.Tensor)]
+        if is_tracing() or not any(map(self._reader.is_readable, tensors)):
+            return
+        given = dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False))
+        given |= kwargs
+        self.unclaimed(tensors)
+        running = self._passes.start(tensors, given.get("grads") or ())
+        natives = behind(filter(None, map(_native, tensors)), following)
+        handles: list[Any] = []
+        try:
+            for native in natives:
+                self._attach(running, native, handles)
+            result, error = yield
+        finally:
+            self._passes.running = running.outer
+            for handle in handles:
+                handle.remove()
+        asked = [tensor for tensor in given.get("inputs") or () if isinstance(tensor, torch.Tensor)]
+        results = self._results(running, asked, result or ())
+        if isinstance(error, Exception) and running.failure is None:
+            running.failure = self._failure(running, natives, results, error)
+        self._hooked.clear()
+        self._handles = {n: h for n, h in self._handles.items() if h.hooks_dict_ref() is not None}
+        self._passes.finish(running, error, results, bool(given.get("keep_graph")))
+
+    def _attach(self, running: Running, native: Native, handles: list[Any]) -> None:
+        node = self._reader.record(native)
+        if node.leaf is None and node.saved is None:
+            found = saved.tensors(native).items()
+            node.saved = [(k, self._reader.layout(t)) for k, t in found if not t.is_nested]
+        handles.append(native.register_prehook(self._callback(self._before, running, node)))
+        handles.append(native.register_hook(self._callback(self._after, running, node, native)))
+
+    def _callback(self, method: Callable[..., None], *bound: object) -> Callable[..., None]:
+        return partial(self._patches.attempt, CAPABILITY, method, *bound)
+
+    def _before_hooks(self, node: Node, output: int, gradient: Tensor | None) -> None:
+        running = self._passes.running
+        if running is not None and gradient is not None:
+            running.enter(node)
+            running.stage = "hook"
+            if self._reader.is_readable(gradient):
+                self._hooked.add((node, output))
+                running.events.received(node, gradient, output)
+
+    def _before(self, running: Running, node: Node, received: Gradients) -> None:
+        received = self._readable(received)
+        running.enter(node, received)
+        running.events.ran(node)
+        self._unviewed = _elements(received[0]) if node.op in _VIEWS and received else None
+        for output, gradient in enumerate(received):
+            if gradient is not None:
+                hooked = self._hooked and (node, output) in self._hooked
+                report = running.events.hooked if hooked else running.events.received
+                report(node, gradient, output)
+
+    def _after(
+        self, running: Running, node: Node, native: Native, produced: Gradients, _: Gradients
+    ) -> None:
+        running.stage = "between"
+        if node.leaf is not None:
+            return
+        received = running.entered.get(node, ())
+        edges = zip(native.next_functions, self._readable(produced), strict=False)
+        moves = node.op in _MOVES and not node.custom and len(received) == 1
+        self._reader.running = native
+        try:
+            for position, ((target, output), gradient) in enumerate(edges):
+                if target is not None and gradient is not None:
+                    replay = partial(self._replay, native, received[0], position) if moves else None
+                    port = self._reader.record(target), output
+                    viewed = moves and node.op in _VIEWS and self._is_view(gradient)
+                    running.events.sent(node, received, port, gradient, replay, viewed)
+        finally:
+            self._reader.running = None
+
+    def _is_view(self, gradient: Tensor) -> bool:
+        return self._unviewed is not None and self._unviewed == _elements(gradient)
+
+    def _replay(
+        self, native: Native, received: Tensor, position: int, values: Sequence[Array]
+    ) -> Array:
+        with torch.no_grad():
+            produced = native(self._reader.like(received, values[0]))
+        return self._reader.array(produced[position] if type(produced) is tuple else produced)
+
+    def _readable(self, gradients: Gradients) -> Gradients:
+        is_readable = self._reader.is_readable
+        return [g if g is not None and is_readable(g) else None for g in gradients]
+
+    def _results(self, running: Running, asked: Sequence[Tensor], found: Gradients) -> list[Node]:
+        """`grad()` takes its results without running their nodes."""
+        nodes = [self._reader.node(tensor) for tensor in asked]
+        for tensor, node, gradient in zip(asked, nodes, self._readable(found), strict=False):
+            if node is not None and gradient is not None:
+                self._reader.claim([gradient], {}, Place(running.stack))
+                if node not in running.events.record.gradients:
+                    running.events.received(node, gradient, tensor.output_nr)
+        return [node for node in nodes if node is not None]
+
+    def _failure(
+        self, running: Running, natives: Sequence[Native], results: Sequence[Node], error: Exception
+    ) -> Failure | None:
+        by_node: Mapping[Node, Native] = {self._reader.record(n): n for n in natives}
+        node, in_hook = running.node, running.stage != "derivative"
+        if running.stage == "between":
+            node = next_to_run(by_node, running.entered, results)
+        if node is None or node not in by_node:
+            return None
+        entered = list(running.entered)
+        return explain(self._reader, node, by_node[node], in_hook, error, running.roots, entered)
+
+
+def _elements(gradient: Tensor | None) -> object:
+    """Equal for a gradient and a rearranged view of it, until either is written to."""
+    if gradient is None or gradient.is_inference():
+        return None
+    return gradient.const_data_ptr(), gradient.numel(), gradient._version
+
+
+def _native(tensor: Tensor) -> Native | None:
+    if tensor.grad_fn is not None or not tensor.requires_grad:
+        return tensor.grad_fn
+    return torch.autograd.graph.get_gradient_edge(tensor).node

@@ -1,0 +1,257 @@
+"""Where the recorder attaches to Dynamo, and what it makes of each event."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import torch
+
+from sot_notebook.producers.compiler import stops
+from sot_notebook.producers.compiler.capture import Capture, DraftStep
+from sot_notebook.producers.compiler.listing import CodeListing
+from sot_notebook.producers.compiler.recorder import (
+    CacheEntry,
+    Compiler,
+    CompileRecorder,
+    changing,
+    recording,
+)
+from sot_notebook.producers.compiler.stops import Cause, FoundStop
+from sot_notebook.producers.torch import FOLDER, LAYERS
+from sot_notebook.producers.torch.dynamo import causes, executed_code, graphs
+from sot_notebook.producers.torch.dynamo.guards import GuardTree, is_invalidated
+from sot_notebook.producers.torch.dynamo.reader import (
+    DynamoReader,
+    function_name,
+    is_resumed,
+    start_of,
+)
+from sot_notebook.support.frames import running_frames
+from sot_notebook.support.patches import Outcome, Watching
+from sot_notebook.support.weak import WeakIdentityMap
+from sot_notebook.trace.log import TranslationLog
+from sot_notebook.trace.translation import Attempt
+
+_COMPILE = "torch._dynamo.convert_frame:_compile"
+_TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
+
+entries: WeakIdentityMap[CacheEntry] = WeakIdentityMap()
+"""By the code that Dynamo generated."""
+abandoned: WeakIdentityMap[list[FoundStop]] = WeakIdentityMap()
+"""By the user's code. Dynamo gives no sign when it passes over such code again."""
+
+
+TORCH = Compiler("torch.compile", FOLDER, _COMPILE, LAYERS.path)
+
+
+@dataclass(slots=True)
+class _DynamoFrame:
+    """A frame that Dynamo is translating now."""
+
+    entry: CacheEntry
+    capture: Capture
+    message: str = ""
+    """Dynamo's text for the latest break."""
+    outer_step: DraftStep | None = None
+    """Where the translated frame itself was at that break."""
+
+
+def observing(log: TranslationLog, strict: bool) -> AbstractContextManager[None]:
+    return recording(log, TORCH, _DynamoHooks, strict)
+
+
+def forget() -> None:
+    torch.compiler.reset()
+    abandoned.clear()
+
+
+class _DynamoHooks:
+    """Watches Dynamo's compiles and instruction translators for one recording."""
+
+    def __init__(self, recorder: CompileRecorder) -> None:
+        self._recorder = recorder
+        self._patches = recorder.patches
+        self._listings: WeakIdentityMap[CodeListing] = WeakIdentityMap()
+        self._open: list[_DynamoFrame] = []
+        self._just_built: CodeType | None = None
+        self._abandoned_seen: set[int] = set()
+
+    def attach(self) -> None:
+        watch = self._patches.watch
+        # Anything further out is too far: Dynamo looks at its caller to see if it is disabled.
+        watch(_COMPILE, "Translations", self._compile)
+        watch(f"{_TRANSLATOR}.step", "Steps and the lines of breaks", self._step)
+        watch(f"{_TRANSLATOR}.log_graph_break", "Breaks", self._break)
+        watch(f"{_TRANSLATOR}.step_graph_break", "Partial fallbacks", self._skip_the_rest)
+        watch("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "Graphs", self._graph)
+        watch(
+            "torch._dynamo.convert_frame:CatchErrorsWrapper._handle_skip",
+            "Skipped functions",
+            self._skip,
+        )
+        self._patches.attempt(
+            "Cache hits", executed_code.listen, self._patches, "Cache hits", self._run
+        )
+
+    def finish(self) -> None:
+        executed_code.deliver()
+
+    def _run(self, generated: CodeType) -> None:
+        self._recall_abandoned()
+        if generated is self._just_built:
+            self._just_built = None
+            return
+        entry = entries.get(generated)
+        if entry is None:
+            code = torch._dynamo.utils.orig_code_map.get(generated, generated)
+            cached = next((it for it in _cached(code) if it.code is generated), None)
+            entry = self._unrecorded(code, generated, cached and cached.guard_manager)
+        self._recorder.hit(entry)
+
+    def _recall_abandoned(self) -> None:
+        """Report the callers that an earlier run saw Dynamo give up on."""
+        for frame in running_frames() if abandoned else ():
+            findings = abandoned.get(frame.f_code)
+            if findings and id(findings) not in self._abandoned_seen:
+                self._abandoned_seen.add(id(findings))
+                for finding in findings:
+                    self._recorder.report(finding)
+
+    def _unrecorded(self, code: CodeType, owner: object, manager: Any) -> CacheEntry:
+        entry = CacheEntry(function_name(code), start_of(code), recorded=False)
+        entries[owner] = entry
+        if manager is not None:
+            self._patches.attempt(
+                "Guards", self._read_guards, entry, GuardTree(manager, None), None
+            )
+        return entry
+
+    def _read_guards(self, entry: CacheEntry, tree: GuardTree, capture: Capture | None) -> None:
+        entry.chain = self._recorder.chain(tree.conditions(), capture)
+
+    def _compile(
+        self, code: CodeType, f_globals: object, f_locals: dict[str, object], *_: Any, **__: Any
+    ) -> Watching:
+        executed_code.deliver()
+        older = self._patches.attempt("Failed guards", self._attempts, code, f_locals) or []
+        entry = CacheEntry(function_name(code), start_of(code))
+        with self._recorder.translating(entry.start, DynamoReader(self._listings)) as capture:
+            translation = _DynamoFrame(entry, capture)
+            self._open.append(translation)
+            outcome = yield
+            self._open.pop()
+            guarded = outcome.result and outcome.result.guarded_code
+            if not guarded:
+                self._abandon(code, translation, outcome, older)
+                return
+            tree = GuardTree(guarded.guard_manager, f_locals)
+            self._patches.attempt("Guards", self._read_guards, entry, tree, capture)
+            entries[guarded.code] = entry
+            self._just_built = guarded.code
+            self._recorder.translated(entry, capture, older)
+
+    def _attempts(self, code: CodeType, f_locals: Mapping[str, object]) -> list[Attempt]:
+        attempts = []
+        for cached in _cached(code):
+            manager = cached.guard_manager
+            owner = manager if is_invalidated(manager) else cached.code
+            entry = entries.get(owner) or self._unrecorded(code, owner, manager)
+            answers = GuardTree(manager, f_locals).answers(entry.chain.conditions)
+            attempts.append(self._recorder.attempt(entry, answers))
+        return attempts
+
+    def _abandon(
+        self, code: CodeType, translation: _DynamoFrame, outcome: Outcome, older: list[Attempt]
+    ) -> None:
+        entry = translation.entry
+        findings = entry.findings
+        if cause := self._why_abandoned(code, translation, outcome, older):
+            place = translation.outer_step or entry.start
+            findings.append(self._recorder.finding("fallback", cause, place))
+            abandoned[code] = [finding.without_step() for finding in findings]
+            self._abandoned_seen.add(id(abandoned.get(code)))
+        for finding in findings:
+            self._recorder.report(finding, entry)
+
+    def _why_abandoned(
+        self, code: CodeType, translation: _DynamoFrame, outcome: Outcome, older: list[Attempt]
+    ) -> Cause | None:
+        function, error = translation.entry.function, outcome.error
+        if error is None:
+            reason = outcome.result.skip_reason or ""
+            if "No ops traced" not in reason:
+                return causes.of_lost_code(function, translation.message, translation.outer_step)
+            # Helpers and the tails of functions often have no ops, and lose nothing by it.
+            matters = older or (_is_outermost() and not is_resumed(code))
+            return causes.of_no_ops(function) if matters else None
+        if "recompile limit" in str(getattr(error, "gb_type", "")):
+            consequence = "calls that match none of its graphs run uncompiled"
+            return stops.full_cache(function, consequence, changing(older))
+        if translation.message:
+            return causes.of_lost_code(function, translation.message, translation.outer_step)
+        if isinstance(error, Exception) and torch._dynamo.config.suppress_errors:
+            return causes.of_failure(function, error)
+        return None
+
+    def _step(self, translator: Any) -> Watching:
+        if self._open and translator.instruction_pointer is not None:
+            capture = self._open[-1].capture
+            instruction = translator.instructions[translator.instruction_pointer]
+            capture.begin_step(translator, instruction.offset)
+            outcome = yield
+            capture.end_step(translator, failed=outcome.error is not None)
+
+    def _break(self, translator: Any, options: object, reason: str, exc: Any) -> Watching:
+        if self._open and not exc.logged:
+            translation = self._open[-1]
+            capture, findings = translation.capture, translation.entry.findings
+            step = capture.failed_step or capture.current
+            translation.message = str(exc)
+            translation.outer_step = step and list(step.outwards())[-1]
+            root = step.location if step else capture.start
+            is_new = all(root != earlier.root for earlier in findings)
+            if is_new and not causes.is_exception(translation.message):
+                cause = causes.of_break(translation.message, step)
+                findings.append(self._recorder.finding("break", cause, step or root))
+        yield
+
+    def _skip_the_rest(self, translator: Any, instruction: object) -> Watching:
+        if self._open:
+            translation = self._open[-1]
+            entry, step = translation.entry, translation.outer_step
+            cause = causes.of_lost_code(f"the rest of {entry.function}", translation.message, step)
+            entry.findings.append(self._recorder.finding("fallback", cause, step or entry.start))
+        yield
+
+    def _graph(self, output: Any, module: Any, *_: Any, **__: Any) -> Watching:
+        # Before the call, since a backend may rewrite the graph.
+        if self._open:
+            entry, capture = self._open[-1].entry, self._open[-1].capture
+            entry.ops = graphs.read_ops(
+                module.graph, lambda node: self._recorder.op_line(entry, capture.step_of(node))
+            )
+            entry.source = graphs.read_source(module.graph)
+        yield
+
+    def _skip(self, wrapper: object, result: Any, frame: Any) -> Watching:
+        code = frame.f_code
+        cause = causes.of_skip(function_name(code), result.skip_reason or "")
+        if cause and not (start := start_of(code)).library:
+            self._recorder.report(self._recorder.finding("fallback", cause, start))
+        yield
+
+
+def _cached(code: CodeType) -> Any:
+    return torch._C._dynamo.eval_frame._debug_get_cache_entry_list(code)
+
+
+def _is_outermost() -> bool:
+    """Whether the frame now offered to Dynamo is the one that `torch.compile` was given."""
+    for frame in running_frames():
+        if TORCH.is_model(frame.f_code.co_filename):
+            return False
+        if frame.f_code.co_name == "compile_wrapper":
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Plumbing that every other package needs once. It imports only the standard library."""
