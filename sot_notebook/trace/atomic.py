@@ -12,6 +12,9 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     """Replace the file in one step, so that a failed write leaves the earlier one whole."""
     target = Path(path).expanduser()
     try:
+        # `Path` drops the final separator, and the file would take the folder's name.
+        if os.fspath(path).endswith(("/", os.sep)):
+            raise IsADirectoryError(errno.EISDIR, "This names a folder; add the file's name")
         if target.exists() and not target.is_file():
             # A device or a pipe must be written to, not replaced. A folder raises here.
             target.write_bytes(content)

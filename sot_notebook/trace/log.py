@@ -1,5 +1,6 @@
 """Collects a translator's events into a `Translation`, in bounded memory."""
 
+import bisect
 import linecache
 import sys
 from collections.abc import Callable, Hashable, Iterable
@@ -7,7 +8,8 @@ from dataclasses import replace
 from types import CodeType
 from typing import Literal
 
-from sot_notebook.trace.exceptions import follow
+from sot_notebook.trace.exceptions import ExceptionFollower
+from sot_notebook.trace.recordings import Recording
 from sot_notebook.trace.sampling import StepSampler
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import (
@@ -16,6 +18,7 @@ from sot_notebook.trace.translation import (
     Instruction,
     Lookup,
     Recompile,
+    Step,
     Stop,
     Translation,
 )
@@ -36,7 +39,15 @@ class TranslationLog:
         self.producer = producer
         self.environment = environment
         self.steps = StepSampler(max_steps)
+        self.exceptions = ExceptionFollower()
         self.cache_hits = 0
+        self._first_step = 0
+        self._exception_steps: list[Step] | None = None
+        """Those of the recording in progress, if there is one."""
+        self._recordings: dict[Recording, Recording] = {}
+        """Each that was made or hit, and its form in this run. An earlier run's is copied."""
+        self._cached_graphs = self._cached_turns = 0
+        self._earlier_codes: dict[Code, int] = {}
         self._codes: list[Code] = []
         # Holding the code object keeps its id from being reused.
         self._code_indexes: dict[int, tuple[int, CodeType]] = {}
@@ -53,6 +64,57 @@ class TranslationLog:
             self._code_indexes[id(code)] = len(self._codes), code
             self._codes.append(_describe(code, tuple(listing())))
         return self._code_indexes[id(code)][0]
+
+    def add_step(self, step: Step) -> None:
+        if self.exceptions.add(step) and self._exception_steps is not None:
+            self._exception_steps.append(step)
+        self._keep(step)
+
+    def begin_recording(self) -> None:
+        """The steps from here to `end_recording` are those that make one cache entry."""
+        self._first_step, self._exception_steps = self.steps.count, []
+
+    def end_recording(self, unfinished: Step | None = None) -> Recording:
+        recording = Recording(self._first_step, self.steps.count, self._codes)
+        recording.exception_steps, recording.unfinished = self._exception_steps or [], unfinished
+        self._recordings[recording], self._exception_steps = recording, None
+        return recording
+
+    def replay(self, recording: Recording | None, graphs: int, turns: int = 0) -> Recording | None:
+        """Account for a cache hit that ran so many graphs and turns of loops.
+
+        An earlier run's recording joins this run's steps, once. This returns it as numbered here.
+        """
+        if recording is not None and recording not in self._recordings:
+            self._recordings[recording] = self._adopt(recording)
+        else:
+            self._cached_graphs += graphs
+            self._cached_turns += turns
+        if recording is None:
+            return None
+        recording = self._recordings[recording]
+        for step in recording.exception_steps:
+            self.exceptions.add(step)
+        return recording
+
+    def _adopt(self, earlier: Recording) -> Recording:
+        recording = earlier.moved(self.steps.count, self._codes, self._earlier_code_index)
+        for step in recording.steps:
+            self._keep(step)
+        self.steps.count = recording.end
+        return recording
+
+    def _earlier_code_index(self, code: Code) -> int:
+        if code not in self._earlier_codes:
+            self._earlier_codes[code] = len(self._codes)
+            self._codes.append(code)
+        return self._earlier_codes[code]
+
+    def _keep(self, step: Step) -> None:
+        if self._cached_graphs or self._cached_turns:
+            step = replace(step, cached_graphs=self._cached_graphs, cached_turns=self._cached_turns)
+            self._cached_graphs = self._cached_turns = 0
+        self.steps.add(step)
 
     def graph_id(self, key: Hashable, describe: Callable[[int], Graph]) -> int:
         """The id of the cache entry known by `key`. `describe` is given the id, once."""
@@ -85,6 +147,11 @@ class TranslationLog:
 
     def finish(self, title: str = "", error: str | None = None) -> Translation:
         steps = self.steps.kept()
+        numbers = [step.number for step in steps]
+        for recording in self._recordings.values():
+            start, end = (bisect.bisect_left(numbers, n) for n in (recording.first, recording.end))
+            recording.steps = steps[start:end]
+        exceptions, folded_exceptions = self.exceptions.finish()
         dropped = self.steps.count - len(steps)
         if dropped:
             self.note(
@@ -114,10 +181,11 @@ class TranslationLog:
             recompiles=tuple(self._recompiles),
             breaks=tuple(self._breaks.values()),
             fallbacks=tuple(self._fallbacks.values()),
-            exceptions=follow(steps),
+            exceptions=exceptions,
             cache_hits=self.cache_hits,
             notes=tuple(self._notes),
             error=error,
+            folded_exceptions=folded_exceptions,
         )
 
 

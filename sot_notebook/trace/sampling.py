@@ -14,13 +14,13 @@ class StepSampler:
             raise ValueError(f"max_steps must be 0 or more, not {limit}")
         self.limit = limit
         self.count = 0
-        """How many steps were offered, which is also the next step's number."""
+        """The next step's number."""
         self._early: list[Step] = []
         self._recent: deque[Step] = deque()
         self._seen: set[tuple[int, int]] = set()
 
     def add(self, step: Step) -> None:
-        self.count += 1
+        self.count = max(self.count, step.number + 1)
         place = step.code, step.offset
         notable = place not in self._seen or any(
             event.kind in ("raise", "break", "fallback") for event in step.events

@@ -18,6 +18,9 @@ _LITERAL = re.compile(
     """,
     re.VERBOSE,
 )
+_SUBSCRIPT = re.compile(r"(?<=[\w\])])\[[^\[\]]*\]")
+# Where functions are singular, and where `exp` overflows float16, float32 and float64.
+_MATHEMATICAL = frozenset(("0", "1", "11.1", "88.7", "709.8"))
 _TENSOR = re.compile(r"Tensor\(\w+\[[\d, ]*\]\)")
 _PLAIN_FINDINGS = {
     "raises": "raised an exception",
@@ -59,7 +62,16 @@ def _failed_guard(guard: translation.FailedGuard) -> Any:
 def _finding(finding: backward.Finding) -> Any:
     # The message may quote an exception, whose text has no form that marks the values in it.
     message = f"{finding.node} {_PLAIN_FINDINGS[finding.kind]}."
-    return _literals("hint")(replace(finding, message=message))
+    return replace(finding, message=message, hint=_LITERAL.sub(_unless_mathematical, finding.hint))
+
+
+def _unless_mathematical(literal: re.Match[str]) -> str:
+    return literal[0] if literal[0].rstrip(".") in _MATHEMATICAL else HIDDEN
+
+
+def _keys_in_hint(record: translation.Stop) -> Any:
+    """A hint for a compiler is fixed text around the name of a value, such as `table['key']`."""
+    return replace(record, hint=_SUBSCRIPT.sub(f"[{HIDDEN}]", record.hint))
 
 
 def _statistics(statistics: backward.Statistics) -> backward.Statistics:
@@ -90,7 +102,7 @@ WITHOUT_VALUES: Edits = {
     translation.FailedGuard: _failed_guard,
     translation.Graph: _literals("source"),
     translation.Kernel: _literals("source"),
-    translation.Stop: _literals("reason", "hint"),
+    translation.Stop: lambda stop: _literals("reason")(_keys_in_hint(stop)),
     translation.Raised: lambda raised: replace(raised, text=_exception(raised.text)),
     translation.Translation: _run,
     backward.Statistics: _statistics,

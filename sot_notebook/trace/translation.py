@@ -45,10 +45,13 @@ class Handler:
 
     kind: Literal["block", "table"]
     target: int
-    """The offset of the handler's first instruction."""
+    """The offset that the exception jumps to."""
     lineno: int | None
+    """The first line of the user's that then runs; `None` if the exception leaves the function."""
     covers: tuple[int, int] | None = None
     """The offsets that a table row protects, the end excluded."""
+    cleanup: bool = False
+    """Whether `target` is clean-up code that the compiler added, which runs before `lineno`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +102,14 @@ class Step:
     handlers: tuple[Handler, ...] | None
     """Innermost last."""
     events: tuple[Event, ...] = ()
+    cleanup: bool = False
+    """Whether the compiler added it, to tidy up after an exception. Its line is the raise's."""
+    earlier: bool = False
+    """Whether an earlier run recorded it, values included, and this run hit that cache entry."""
+    cached_graphs: int = 0
+    """How many graphs ran from the cache since the step before, and so have no steps."""
+    cached_turns: int = 0
+    """How many turns of loops ran from the cache since the step before."""
 
     @property
     def depth(self) -> int:
@@ -147,7 +158,7 @@ class Graph:
     guards: tuple[Guard, ...]
     source: str
     step: int | None = None
-    """The number of its first step; `None` if it was recorded before this run."""
+    """The number of its first step; `None` if no recording saw it being made."""
     kernels: tuple[Kernel, ...] = ()
 
 
@@ -221,6 +232,8 @@ class Raised:
     caught: Location | None
     """The `except` clause or `with` statement that took it, if the steps show one."""
     step: int
+    count: int = 1
+    """How often one of this type went the same way. `text` and `step` are those of the first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,3 +261,5 @@ class Translation:
     """Whole sentences for the user: a limit that was reached, a hook that is missing."""
     error: str | None = None
     """The exception that ended the run, like `KeyError('k')`."""
+    folded_exceptions: tuple[Raised, ...] = ()
+    """Those that a builtin such as `hasattr` caught, or that never left a library."""

@@ -15,12 +15,15 @@ COMM_TARGET = "sot_notebook"
 
 def connect(shell: "InteractiveShell") -> "SotViews":
     """Make the shell keep runs for the sidebar, unless it already does."""
+    from sot_notebook.widgets.links import Cells
     from sot_notebook.widgets.shelf import SotViews
 
     for configurable in _configurables(shell):
         if isinstance(configurable, SotViews):
             return configurable
-    views = SotViews(parent=shell)
+    cells = Cells(shell)
+    views = SotViews(cells, parent=shell)
+    shell.events.register("post_run_cell", cells.note_running_cell)
     _configurables(shell).append(views)
 
     # Each request is a comm of its own, so a restart or a reload leaves nothing to reconnect.
@@ -34,7 +37,10 @@ def connect(shell: "InteractiveShell") -> "SotViews":
 
 def disconnect(shell: "InteractiveShell") -> None:
     """Undo `connect`, and forget the kept runs."""
-    _configurables(shell).remove(connect(shell))
+    views = connect(shell)
+    _configurables(shell).remove(views)
+    if views.cells:
+        shell.events.unregister("post_run_cell", views.cells.note_running_cell)
     if manager := _comm_manager(shell):
         manager.unregister_target(COMM_TARGET, None)
     # Importing it would import ipywidgets, and only a widget can have started it.

@@ -12,6 +12,7 @@ from sot_notebook.trace.format.encoding import Edits, encode
 from sot_notebook.trace.run import Run
 from sot_notebook.trace.sharing import WITHOUT_FOLDERS
 from sot_notebook.trace.translation import Translation
+from sot_notebook.widgets.links import Link
 
 MIME_TYPE = "application/vnd.sot-notebook.run+json"
 
@@ -28,6 +29,9 @@ class Parcel(TypedDict):
     """The JSON form, deflated, in base64."""
     limit: int | None
     """The limit in bytes that `data` was cut down to meet; `None` when it is the whole run."""
+    shown_at: float | None
+    """When the kernel first showed it, in seconds since 1970. Equal runs differ in this."""
+    links: dict[str, Link]
 
 
 def pack(run: Run, edits: Edits = WITHOUT_FOLDERS) -> Parcel:
@@ -38,6 +42,8 @@ def pack(run: Run, edits: Edits = WITHOUT_FOLDERS) -> Parcel:
         headline="",
         data=base64.b64encode(zlib.compress(encoded)).decode(),
         limit=None,
+        shown_at=None,
+        links={},
     )
 
 

@@ -1,5 +1,7 @@
 """Outputs and widgets in a live notebook."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -92,3 +94,62 @@ def test_a_run_over_the_limit_is_fetched_from_the_kernel(lab):
     for cell in outputs:
         cell.get_by_role("tab", name="Steps").click()
         expect(cell.get_by_role("region", name="Source")).to_contain_text("y = x + 1")
+
+
+def selected_line(lab):
+    """The active cell's index and its selected line's number, once a link has moved there."""
+    lab.page.wait_for_function("getSelection().toString().includes('KeyError')")
+    line = lab.on_panel("content.activeCell.editor.getSelection().start.line")
+    return lab.on_panel("content.activeCellIndex"), line + 1
+
+
+def test_a_link_follows_its_own_cell_and_line_through_edits(lab):
+    source = "%%sot\n" + 'try:\n    raise KeyError("k")\nexcept KeyError:\n    pass\n' * 2
+    cell = lab.run(source)
+    index = lab.on_panel("content.activeCellIndex")
+    lab.run(source + "y = 1")
+    edited = source.replace("try:", "# A comment.\n" * 4 + "try:", 1)
+    lab.on_panel(f"content.widgets[{index}].model.sharedModel.source = {edited!r}")
+    lab.on_panel(f"content.widgets[{index}].model.executionCount = null")
+    cell.get_by_role("button", name="line 7").click()
+    assert selected_line(lab) == (index, 11)
+
+
+def test_a_widget_in_a_row_is_wide_and_has_links_also_in_messages(lab):
+    lab.run(cells.CAUGHT)
+    index = lab.on_panel("content.activeCellIndex")
+    cell = lab.run("""
+import dataclasses, ipywidgets, sot_notebook
+note = f"Look at {trace.exceptions[0].caught}."
+widget = sot_notebook.Trace(dataclasses.replace(trace._run, notes=(note,))).widget()
+ipywidgets.HBox([ipywidgets.VBox([widget]), ipywidgets.Label("beside it")])
+""")
+    expect(cell.get_by_text("beside it", exact=True)).to_be_visible()
+    view = cell.locator(".sot-widget .sot")
+    assert 400 < view.bounding_box()["width"] < cell.bounding_box()["width"]
+    expect(view.locator(".sot-verdict", has_text="Look at").get_by_role("button")).to_have_text(
+        re.compile("line 5")
+    )
+    view.get_by_role("button", name="line 4").click()
+    assert selected_line(lab) == (index, 4)
+
+
+def test_a_break_keeps_its_step_when_the_cell_runs_again(lab):
+    source = "%%sot\nif x.sum() > 0:\n    y = x + 1"
+    lab.run(source)
+    cell = lab.run(source)
+    cell.locator(".sot-verdict", has_text="Branches").get_by_role("button", name="Step").click()
+    expect(cell.locator(".sot-instruction")).to_contain_text("from the run that filled it")
+    expect(cell.get_by_role("region", name="Source")).to_contain_text("if x.sum() > 0:")
+
+
+def test_an_html_file_in_jupyterlab_says_how_to_see_it(lab):
+    lab.run(cells.CAUGHT)
+    lab.run("trace.to_html('run.html')")
+    lab.open("run.html")
+    expect(lab.page.frame_locator(".jp-HTMLViewer iframe").locator("body")).to_contain_text(
+        "Trust HTML", use_inner_text=True
+    )
+    lab.on_panel("dispose()")
+    # Chromium reports each script that the sandbox keeps from running.
+    lab.problems[:] = [each for each in lab.problems if "Blocked script execution" not in each]

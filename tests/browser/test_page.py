@@ -1,5 +1,6 @@
 """The views in detail, through the HTML export."""
 
+import sys
 from dataclasses import fields, is_dataclass, replace
 
 import pytest
@@ -178,3 +179,54 @@ def test_numerics_open_where_the_runs_part(export, tmp_path):
     expect(page.get_by_role("cell", name="12", exact=True)).to_have_count(0)
     page.get_by_label("Only those that differ").uncheck()
     expect(page.get_by_role("cell", name="12", exact=True).first).to_be_visible()
+
+
+def long_loop(x):
+    for _ in range(200):
+        x = x + 1
+    try:
+        raise KeyError("k")
+    except KeyError:
+        x = x * int("oops")
+        x = x - 1
+
+
+def record_long_loop(**options):
+    with sot_notebook.record(fresh=True, **options) as trace, pytest.raises(ValueError):
+        paddle.jit.to_static(long_loop)(paddle.ones([2]))
+    return trace._run
+
+
+def test_a_move_says_what_it_skipped(export):
+    page = export(record_long_loop(), "Steps")
+    page.get_by_role("button", name="Next exception").click()
+    instruction = page.locator(".sot-instruction")
+    expect(instruction).to_contain_text("Before this step, 135 turns of a loop ran from the cache")
+    page.keyboard.press("Home")
+    expect(instruction).to_contain_text("After this step, 135 turns")
+
+    run = record_long_loop(max_steps=100)
+    page = export(run, "Steps")
+    page.get_by_role("button", name="Forward").click()
+    page.keyboard.press("End")
+    expect(instruction).to_contain_text(f"{run.steps_dropped} steps went past the limit")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="3.10 needs no clean-up code there")
+def test_clean_up_steps_are_marked(export):
+    page = export(record_long_loop(), "Steps")
+    page.get_by_role("button", name="Forward").click()
+    page.keyboard.press("End")
+    expect(page.locator(".sot-instruction")).to_contain_text("clean-up")
+    expect(pane(page, "Source").locator("[aria-current=true]")).to_contain_text('int("oops")')
+    expect(pane(page, "ExceptionStack")).to_contain_text("in flight ValueError")
+
+
+def test_a_layer_is_found_by_its_name_in_a_state_dict(export):
+    net = paddle.nn.Sequential(paddle.nn.Sequential(paddle.nn.Linear(2, 2), paddle.nn.Tanh()))
+    with sot_notebook.backward_debug() as report:
+        net(paddle.ones([2])).sum().backward()
+    page = export(report._run, "Backward")
+    page.get_by_role("searchbox").fill("Sequential.0.1")
+    page.keyboard.press("Enter")
+    expect(pane(page, "Node")).to_contain_text("TanhGradNode")

@@ -63,6 +63,35 @@ def test_a_line_is_revealed_in_its_cell_until_it_is_edited(lab):
     link.click()
     expect(lab.page.get_by_text("In [2] line 3 has been edited")).to_be_visible()
 
-    for first_line in ("def distances", "%%backward_debug"):
-        lab.command("sot-notebook:toggle-backward_debug")
-        assert lab.on_panel("content.activeCell.model.sharedModel.source").startswith(first_line)
+
+def test_a_magic_is_toggled_under_other_cell_magics(lab):
+    lab.open_without_kernel(nbformat.v4.new_notebook(), "toggle.ipynb")
+    source = "content.activeCell.model.sharedModel.source"
+    for above in ("", "%%time\n"):
+        lab.on_panel(f"{source} = {above + 'y = 1'!r}")
+        for expected in (f"{above}%%backward_debug\ny = 1", f"{above}y = 1"):
+            lab.command("sot-notebook:toggle-backward_debug")
+            assert lab.on_panel(source) == expected
+
+
+def test_equal_runs_stay_apart_the_newest_comes_first_and_a_rename_shows(lab):
+    lab.create("order.ipynb")
+    lab.run(cells.SETUP + "import sot_notebook")
+    for _ in range(2):
+        lab.run("with sot_notebook.record() as trace:\n    pass\ntrace")
+    lab.command("sot-notebook:show-runs")
+    expect(listed(lab)).to_contain_text(["In [3] · sot", "In [2] · sot"])
+
+    # A later kernel's output has a lower count, and after one more restart no kernel has it.
+    lab.page.evaluate("jupyterapp.shell.collapseRight()")
+    lab.run("'Any request of the sidebar is answered before this.'")
+    lab.restart_kernel()
+    lab.run(cells.SETUP)
+    lab.run(cells.BACKWARD)
+    lab.restart_kernel()
+    lab.command("sot-notebook:show-runs")
+    expect(listed(lab)).to_contain_text(["In [2] · backward", "In [3] · sot", "In [2] · sot"])
+    expect(lab.sidebar.get_by_role("tabpanel")).to_contain_text("SqrtGradNode")
+
+    lab.on_panel("context.rename('renamed.ipynb')")
+    expect(lab.sidebar).to_contain_text("renamed.ipynb")

@@ -5,7 +5,7 @@ import pytest
 
 from sot_notebook.trace.files import load, save
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.translation import Graph, Guard, Translation
+from sot_notebook.trace.translation import Graph, Guard, Stop, Translation
 from sot_notebook.widgets.html import to_html
 from tests.views import runs
 from tests.views.unpacking import unpack
@@ -60,3 +60,37 @@ def test_a_page_can_leave_values_out_too(tmp_path):
     [parcel] = json.loads(page.split('id="parcels">')[1].split("</script>")[0])
     assert unpack(parcel).findings[0].message == "ScaleGradNode raised an exception."
     assert runs.SECRET not in page
+
+
+@pytest.mark.parametrize(
+    ("hint", "kept"),
+    [
+        (
+            "The slope of acos is infinite at 1 and -1.",
+            "The slope of acos is infinite at 1 and -1.",
+        ),
+        (
+            "exp overflows float32 above 88.7: subtract",
+            "exp overflows float32 above 88.7: subtract",
+        ),
+        ("An input reaches 3e+38: clip at 0.", "An input reaches …: clip at 0."),
+    ],
+)
+def test_a_hint_keeps_its_constants_and_loses_what_was_measured(hint, kept, tmp_path):
+    run = runs.diagnosis()
+    run = replace(run, findings=(replace(run.findings[0], hint=hint),))
+    save(run, tmp_path / "run.json", values=False)
+    assert load(tmp_path / "run.json").findings[0].hint == kept
+
+
+def test_a_hint_for_a_compiler_loses_only_keys(tmp_path):
+    stop = Stop("kind", Location("f.py", 1, ""), "", "Fix table['secret'], or use CPython 3.10.")
+    save(Translation("engine", "", breaks=(stop,)), tmp_path / "run.json", values=False)
+    assert load(tmp_path / "run.json").breaks[0].hint == "Fix table[…], or use CPython 3.10."
+
+
+@pytest.mark.parametrize("write", [save, to_html])
+def test_a_path_that_names_a_new_folder_is_refused(write, tmp_path):
+    with pytest.raises(IsADirectoryError, match=r"names a folder.*newdir"):
+        write(Translation("engine", ""), f"{tmp_path}/newdir/")
+    assert not list(tmp_path.iterdir())

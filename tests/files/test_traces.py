@@ -85,7 +85,7 @@ def test_equal_records_are_stored_once():
 
     encoded = encode(Translation("engine", "", steps=tuple(map(step, range(1000)))))
     assert encoded.count(b"x" * 99) == 1
-    assert len(encoded) < 40 * 1000
+    assert len(encoded) < 50 * 1000
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

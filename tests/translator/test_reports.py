@@ -396,3 +396,47 @@ def test_a_full_cache_is_reported_in_the_body_and_not_at_the_decorator():
     offset = 1
     (fallback,) = traced(run, *[([X] * count,) for count in range(1, 11)]).fallbacks
     assert fallback.location.line == "return paddle.stack(tensors) + offset"
+
+
+def test_a_cache_hit_leads_to_the_recording_that_made_it():
+    run = to_static(lambda x: branching(x * 2))
+    first, again = traced(run), traced(run, (X,), (X,))
+    assert [step.opname for step in again.steps] == [step.opname for step in first.steps]
+    assert all(step.earlier for step in again.steps)
+    assert not any(step.earlier for step in first.steps)
+    (stop,) = again.breaks
+    step = again.steps[stop.step]
+    assert (step.location, [event.kind for event in step.events]) == (stop.location, ["break"])
+    assert again.codes[step.code].name == "branching"
+    assert [graph.step for graph in again.graphs] == [graph.step for graph in first.graphs]
+
+
+def test_a_step_says_how_many_turns_ran_from_the_cache_before_it():
+    @to_static
+    def run(x):
+        for _ in range(300):
+            x = x + 1
+        return x
+
+    steps = traced(run).steps
+    stepped = sum(event.kind == "op" for step in steps for event in step.events)
+    (after,) = [step for step in steps if step.cached_turns]
+    assert after.cached_turns == after.cached_graphs == 300 - stepped
+
+
+@pytest.mark.parametrize("wrap", [str, str.encode])
+def test_a_long_string_is_shown_where_it_changed(wrap):
+    run = to_static(lambda x, path: x + len(path.upper()))
+    paths = (wrap("data/" * 30 + name + "/model" * 20) for name in ("run_0001", "run_0002"))
+    (failed,) = traced(run, *((X, path) for path in paths)).recompiles[0].failed
+    assert "run_0001" in failed.expected
+    assert "run_0002" in failed.actual
+
+
+def test_a_recompile_names_the_patched_method(monkeypatch):
+    run = to_static(lambda x: x * 2)
+    with sot_notebook.record() as trace:
+        run(X)
+        monkeypatch.setattr(paddle.Tensor, "__mul__", lambda x, factor: x + x)
+        run(X)
+    assert "Tensor.__mul__" in trace.recompiles[0].failed[0].actual

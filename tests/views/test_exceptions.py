@@ -1,13 +1,14 @@
 """The verdict on each exception, on real translations."""
 
 import contextlib
+import os
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import sot_notebook
 import sot_notebook.engine as paddle
-from sot_notebook.trace.exceptions import follow
 
 
 def record(function):
@@ -121,11 +122,67 @@ def test_the_raise_and_the_clause_that_took_it(function, verdicts):
     assert [(each.location.line, each.caught and each.caught.line) for each in found] == verdicts
 
 
-def test_no_clause_is_named_across_dropped_steps():
-    trace = record(second_clause)
-    [raised] = trace.exceptions
-    kept = [step for step in trace.steps if step.number != raised.step + 1]
-    assert follow(kept) == (replace(raised, caught=None),)
+def test_the_step_limit_loses_no_verdict():
+    with sot_notebook.record(fresh=True, max_steps=4) as trace:
+        paddle.jit.to_static(in_a_loop)(paddle.ones([2]))
+    assert trace.exceptions == record(in_a_loop).exceptions
+
+
+def test_what_never_left_a_library_is_folded():
+    (folded,) = record(only_inside_a_library).folded_exceptions
+    assert (folded.text, folded.location.line) == ("StopIteration()", "with plain():")
+
+
+def many_turns(x, turns):
+    for _ in range(turns):
+        try:
+            x = x * {}["gain"]
+        except KeyError:
+            x = x + 1
+    return x
+
+
+def raised_for_real(x, turns):
+    for turn in range(turns):
+        try:
+            x = x * np.ones(2)[turn % 2 * (turn + 5)].item()
+            os.listdir(f"no such folder {turn}")
+        except (OSError, IndexError):
+            x = x + 1
+    return x
+
+
+def counts(trace):
+    return [(each.text.partition("(")[0], each.count) for each in trace.exceptions]
+
+
+@pytest.mark.parametrize("turns", [6, 100, 300])
+def test_alike_exceptions_are_counted_also_in_turns_from_the_cache(turns):
+    for fresh in (True, False):
+        with sot_notebook.record(fresh=fresh) as trace:
+            paddle.jit.to_static(many_turns)(paddle.ones([2]), turns)
+        assert counts(trace) == [("KeyError", turns)]
+        assert f"({turns} times)" in repr(trace)
+
+
+def test_exceptions_from_real_calls_are_counted_as_they_happen():
+    for fresh, turns in (True, 10), (False, 7):
+        with sot_notebook.record(fresh=fresh) as trace:
+            paddle.jit.to_static(raised_for_real)(paddle.ones([2]), turns)
+        assert counts(trace) == [
+            ("FileNotFoundError", (turns + 1) // 2),
+            ("IndexError", turns // 2),
+        ]
+        assert all(each.caught.line.startswith("except (") for each in trace.exceptions)
+
+
+def test_an_exception_that_ends_a_cached_call_is_shown():
+    first = record(replaced_in_finally)
+    with sot_notebook.record() as again:
+        for _ in range(3):
+            with contextlib.suppress(OSError):
+                paddle.jit.to_static(replaced_in_finally)(paddle.ones([2]))
+    assert again.exceptions == tuple(replace(each, count=3) for each in first.exceptions)
 
 
 def test_the_text_names_the_clause():

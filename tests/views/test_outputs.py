@@ -40,8 +40,10 @@ def test_an_output_holds_the_text_and_the_run_but_no_script(notebook):
     assert notebook.cells[2].outputs[0].text == "False\n"
 
 
-def test_another_kernel_stores_the_same_output(notebook):
-    assert execute(CELLS[:2]).cells[1].outputs == notebook.cells[1].outputs
+def test_another_kernel_stores_the_same_run_but_for_its_times(notebook):
+    [first], [second] = notebook.cells[1].outputs, execute(CELLS[:2]).cells[1].outputs
+    assert first.data == second.data
+    assert unpack(first.metadata[MIME_TYPE]) == unpack(second.metadata[MIME_TYPE])
 
 
 def test_vs_code_gets_a_widget(notebook):

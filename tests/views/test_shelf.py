@@ -30,7 +30,7 @@ def test_a_run_over_the_limit_loses_its_steps_first():
     assert len(embedded["data"]) <= embedded["limit"] == shelf.max_embedded_bytes
     assert len(unpack(embedded).steps) < len(run.steps)
     assert unpack(embedded).graphs == unpack(whole).graphs
-    assert shelf.answer({"key": embedded["key"]}) == {"parcel": whole}
+    assert shelf.answer({"key": embedded["key"]})["parcel"]["data"] == whole["data"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import { render } from "preact";
 import type { Parcel } from "../run/parcel";
 import { RunView } from "../views/RunView";
 import { type Host, type Selection, START } from "../views/session";
+import { linksFrom } from "./bridge";
 
 const SHARED = ["view", "step", "graph", "node"] as const;
 
@@ -24,7 +25,8 @@ function fetchFrom(model: AnyModel<Traits>): Host {
 }
 
 const renderWidget: Render<Traits> = ({ model, el }) => {
-  const host = fetchFrom(model);
+  const host = { ...fetchFrom(model), ...linksFrom(el) };
+  el.classList.add("sot-widget");
   let selection = START;
 
   function draw() {

@@ -16,12 +16,24 @@ export interface Label {
   readonly key: string;
   readonly kind: Run["kind"];
   readonly headline: string;
+  /** When its kernel showed it, in seconds. Release 0.1.0 did not save this. */
+  readonly shown_at?: number | null;
+}
+
+/** How to find a line again, from `sot_notebook.widgets.links`. */
+export interface Link {
+  readonly cell_id: string | null;
+  readonly text: string;
+  /** How many earlier lines of the cell had the same text. */
+  readonly occurrence: number | null;
 }
 
 export interface Parcel extends Label {
   readonly data: string;
   /** The limit in bytes that the run was cut down to meet; null when it is whole. */
   readonly limit: number | null;
+  /** By names like `In [3] line 6`. */
+  readonly links?: Readonly<Record<string, Link>>;
 }
 
 interface Table {

@@ -46,6 +46,7 @@ export interface Handler {
   readonly target: number;
   readonly lineno: number | null;
   readonly covers: readonly [number, number] | null;
+  readonly cleanup: boolean;
 }
 
 export interface Event {
@@ -65,6 +66,10 @@ export interface Step {
   readonly exceptions: ReadonlyArray<ExceptionEntry> | null;
   readonly handlers: ReadonlyArray<Handler> | null;
   readonly events: ReadonlyArray<Event>;
+  readonly cleanup: boolean;
+  readonly earlier: boolean;
+  readonly cached_graphs: number;
+  readonly cached_turns: number;
 }
 
 export interface GraphOp {
@@ -144,6 +149,7 @@ export interface Raised {
   readonly location: Location;
   readonly caught: Location | null;
   readonly step: number;
+  readonly count: number;
 }
 
 export interface Translation {
@@ -163,6 +169,7 @@ export interface Translation {
   readonly cache_hits: number;
   readonly notes: ReadonlyArray<string>;
   readonly error: string | null;
+  readonly folded_exceptions: ReadonlyArray<Raised>;
 }
 
 export interface Finding {

@@ -34,7 +34,7 @@ export function RunView({ parcel, host, text, selection: shared, onSelect }: Pro
   const select = onSelect ?? ((change) => setOwn((before) => ({ ...before, ...change })));
   return (
     <section class="sot" aria-label="sot_notebook run" onKeyDown={keepKeyInside}>
-      <SessionContext.Provider value={{ host, selection, select }}>
+      <SessionContext.Provider value={{ host, links: parcel.links, selection, select }}>
         {error ? (
           <>
             <p class="sot-note sot-bad" role="alert">

@@ -1,14 +1,19 @@
 /** What every view can ask of its surroundings. */
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
-import type { Parcel } from "../run/parcel";
-import type { Location } from "../run/records";
+import type { Link, Parcel } from "../run/parcel";
+
+/** A line of a cell, with the execution count and line number that it had in the run. */
+export interface Target extends Link {
+  readonly count: number;
+  readonly lineno: number;
+}
 
 export interface Host {
   /** The whole of a run that was cut down; null when the kernel no longer has it. */
   readonly fetch?: (key: string) => Promise<Parcel | null>;
   /** Show a line in its notebook cell. */
-  readonly reveal?: (location: Location) => void;
+  readonly reveal?: (target: Target) => void;
 }
 
 /** Where the user is in a run. A null leaves the choice to the view. */
@@ -34,6 +39,7 @@ export const START: Selection = {
 
 interface Session {
   readonly host: Host;
+  readonly links: Parcel["links"];
   readonly selection: Selection;
   readonly select: (change: Partial<Selection>) => void;
 }

@@ -17,6 +17,7 @@ from sot_notebook.engine.core.devices import CPU, GPU, Place, as_place, backend
 from sot_notebook.engine.core.lacking import Lacking
 from sot_notebook.engine.core.nodes import AccumulationNode, Edge, GradNode, Hook
 from sot_notebook.engine.core.observers import installed, notify
+from sot_notebook.engine.core.patched import ListsPatches
 from sot_notebook.engine.core.state import graph_op, state
 from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, as_dtype, bfloat16
 from sot_notebook.engine.ops.table import Array, Shape
@@ -54,7 +55,7 @@ class HookHandle:
         return bool(node and node.hooks and node.hooks.pop(self, None))
 
 
-class Tensor(Lacking):
+class Tensor(Lacking, metaclass=ListsPatches):
     """An array that records how it was computed. Make one with `to_tensor`."""
 
     __slots__ = ("__dict__", "__weakref__", "_array", "_dtype", "_edge", "_storage")

@@ -56,6 +56,8 @@ class Instruction:
     """The height of the value stack before it runs; None if nothing leads here."""
     starts_line: bool = False
     starts_loop: bool = False
+    is_cleanup: bool = False
+    """Whether it is in a block that the compiler added, to tidy up and pass an exception on."""
     stand_in: CodeType | None = None
 
 
@@ -75,6 +77,7 @@ def decode(code: CodeType) -> dict[int, Instruction]:
                 instructions[offset].blocks = (row,)
     _follow_flow(instructions, rows)
     _mark_loops(instructions)
+    _mark_cleanup(instructions)
     return instructions
 
 
@@ -96,6 +99,21 @@ def past_prologue(instruction: Instruction) -> Instruction:
     return instruction
 
 
+def next_with_line(instruction: Instruction, instructions: dict[int, Instruction]) -> Instruction:
+    """This instruction or, if the compiler gave it no line, the next to run that has one.
+
+    The line before it in the code may be of a branch that was not taken.
+    """
+    following, seen = instruction, set()
+    while not following.has_line and following.offset not in seen:
+        seen.add(following.offset)
+        if following.opname.startswith("JUMP") and following.target is not None:
+            following = instructions[following.target]
+        elif following.next is not None and following.opname not in _NO_FALL_THROUGH:
+            following = following.next
+    return following if following.has_line else instruction
+
+
 def first_line(code: CodeType) -> int:
     """A cell's statement claims to start at line 1, which is the magic's."""
     lines = (line for _, _, line in code.co_lines() if line and line > 1)
@@ -105,7 +123,7 @@ def first_line(code: CodeType) -> int:
 def _read(code: CodeType) -> Iterator[Instruction]:
     lineno = first_line(code)
     for raw in read_instructions(code):
-        lineno, has_line = raw.lineno or lineno, bool(raw.lineno) or VERSION == (3, 10)
+        lineno, has_line = raw.lineno or lineno, bool(raw.lineno)
         yield Instruction(
             raw.offset,
             raw.opname,
@@ -177,6 +195,17 @@ def _mark_loops(instructions: dict[int, Instruction]) -> None:
             header = instructions[jump.target]
             if not header.starts_loop and header.opname not in ("SEND", "END_SEND"):
                 header.starts_loop = jump.offset not in _reached_without(header, instructions)
+
+
+def _mark_cleanup(instructions: dict[int, Instruction]) -> None:
+    """A handler from the source opens with PUSH_EXC_INFO or, on 3.10, has a line."""
+    for target in {block.target for each in instructions.values() for block in each.blocks}:
+        first = instructions[target]
+        is_written = first.has_line if VERSION == (3, 10) else first.opname == "PUSH_EXC_INFO"
+        block: Instruction | None = None if is_written else first
+        while block is not None:
+            block.is_cleanup = True
+            block = None if block.opname in _NO_FALL_THROUGH else block.next
 
 
 def _reached_without(barrier: Instruction, instructions: dict[int, Instruction]) -> set[int]:

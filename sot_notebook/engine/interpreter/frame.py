@@ -22,8 +22,8 @@ class Frame:
     """Its values are in whatever form the machine's semantics uses."""
 
     __slots__ = (
-        "finished", "function", "handled", "locals", "names", "native", "pc", "program", "running",
-        "stack",
+        "finished", "function", "handled", "locals", "names", "native", "pc", "program",
+        "raised_at", "running", "stack",
     )  # fmt: skip
 
     def __init__(self, program: Program, function: Any, locals: list[Any], names: Any = None):
@@ -35,6 +35,8 @@ class Frame:
         self.stack: list[Any] = []
         self.handled: list[Any] = []
         """The exceptions that this frame is handling, innermost last."""
+        self.raised_at: Instruction | None = None
+        """The latest instruction to raise, other than one in the compiler's clean-up code."""
         self.pc = 0
         """The index of the next action."""
         self.running = False

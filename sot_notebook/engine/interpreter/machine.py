@@ -144,6 +144,8 @@ class Machine:
 
     def _enter_handler(self, frame: Frame, block: Block, error: Any) -> None:
         constant = self.semantics.constant
+        if not frame.instruction.is_cleanup:
+            frame.raised_at = frame.instruction
         del frame.stack[block.depth :]
         if block.pushes_offset:
             frame.stack.append(constant(frame.instruction.offset))

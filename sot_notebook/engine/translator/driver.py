@@ -137,6 +137,9 @@ class Driver:
         self.vm.step()
 
     def _run_segment(self) -> None:
+        if self.reporters and (raised := self.vm.exceptions.in_flight) is not None:
+            for reporter in self.reporters:
+                reporter.stepper.finish(raised)
         point = point_of(self.vm)
         entries = self.cache.entries.get(point, ())
         for entry in entries:
@@ -183,9 +186,9 @@ class Driver:
             return None
         cache.learn(misses)
         steppers = [reporter.stepper for reporter in self.reporters]
-        for stepper in steppers:
-            stepper.finish(vm.exceptions.in_flight)
-        numbers = [stepper.number for stepper in steppers]
+        for reporter in self.reporters:
+            reporter.stepper.finish()
+            reporter.log.begin_recording()
         try:
             entry = record(vm, cache.history, stops.upcoming_place(vm), steppers)
         except RecorderFault as fault:
@@ -196,9 +199,8 @@ class Driver:
             return None
         cache.add(point, entry)
         self.watching = True
-        if self._is_shown(entry, point[1:] == (0,)) or any(each.ops for each, _ in misses):
-            for reporter, number in zip(self.reporters, numbers, strict=True):
-                reporter.recorded(entry, number, misses)
+        for reporter in self.reporters:
+            reporter.recorded(entry, point[1:] == (0,), misses)
         return entry
 
     def _explain(self, entries: Sequence[Entry]) -> list[tuple[Entry, Miss]]:
@@ -213,15 +215,11 @@ class Driver:
                 return []  # Its guards held, and an op raised: this is no recompilation.
         return misses
 
-    def _is_shown(self, entry: Entry, is_start: bool) -> bool:
-        """Segments without ops are the plumbing between graphs, unless a function starts there."""
-        return bool(entry.ops) or (is_start and not entry.is_cell)
-
     def report_hit(self, entry: Entry, is_start: bool) -> None:
         self._stop_watching()
-        if self._is_shown(entry, is_start):
-            for reporter in self.reporters:
-                reporter.hit(entry)
+        self.vm.exceptions.in_flight = None  # The entry has run the handler's first instruction.
+        for reporter in self.reporters:
+            reporter.hit(entry, is_start, self.vm)
 
     def _begin_step(self) -> None:
         if self.watching:

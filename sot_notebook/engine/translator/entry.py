@@ -21,6 +21,7 @@ from sot_notebook.engine.translator.variables import (
     Stage,
     Variable,
 )
+from sot_notebook.trace.differences import differing_parts
 from sot_notebook.trace.stacks import stands_for
 
 _FILENAME = "<sot_notebook segment>"
@@ -41,6 +42,7 @@ class Check:
 
 class Failure(NamedTuple):
     guard: int
+    expected: str
     actual: str
     changed: tuple[str, ...]
     """The labels of the scalars and dimensions that differ only in value."""
@@ -81,6 +83,8 @@ class Ending:
     idle_turns: int = 0
     """The turns of loops that it made after its last op."""
     finishes: bool = False
+    turns: int = 0
+    """All the turns of the user's loops that it made."""
 
 
 class Entry:
@@ -149,8 +153,13 @@ class Entry:
         elif check.kind == "shape" and len(actual) == len(check.recorded):
             pairs = enumerate(zip(check.recorded, actual, strict=True))
             changed = [f"{check.subject}[{axis}]" for axis, (old, new) in pairs if old != new]
-        text = describe(actual)
-        return Failure(index, f"another {text}" if text == check.expected else text, tuple(changed))
+        expected, text = differing_parts(check.recorded, actual) or (
+            check.expected,
+            describe(actual),
+        )
+        return Failure(
+            index, expected, f"another {text}" if text == expected else text, tuple(changed)
+        )
 
 
 def _check(guard: Guard) -> Check:

@@ -230,6 +230,13 @@ def reduce(function: Function, items: Iterable[Any], initial: Any = NO_DEFAULT, 
     return initial
 
 
+def from_keys(cls: Any, keys: Iterable[Any], value: Any = None, /) -> Any:
+    mapping = cls()
+    for key in keys:
+        mapping[key] = value
+    return mapping
+
+
 def merged_into(target: dict[Any, Any], extra: dict[Any, Any]) -> dict[Any, Any]:
     target.update(extra)
     return target
@@ -267,6 +274,21 @@ def contains(items: Iterable[Any], wanted: Any) -> bool:
         if item is wanted or item == wanted:
             return True
     return False
+
+
+def index_of(items: tuple[Any, ...], wanted: Any, first: int, kind: Any) -> Any:
+    """`items` start at position `first` of a `kind`, a list or a tuple."""
+    for position, item in enumerate(items, first):
+        if item is wanted or item == wanted:
+            return position
+    return kind().index(wanted)  # Raises, in this Python's words.
+
+
+def remove(items: list[Any], wanted: Any) -> None:
+    for position, item in enumerate(list.copy(items)):
+        if item is wanted or item == wanted:
+            return list.__delitem__(items, position)
+    return list.remove([], wanted)
 
 
 def total(items: Iterable[Any], /, start: Any = 0) -> Any:

@@ -37,6 +37,10 @@ class Reason(Enum):
         "Uses {}, which the translator does not model.",
         "Tensors, scalars, lists, tuples, dicts, sets and Python classes stay in one graph.",
     )
+    PATCHED_METHOD = Explanation(
+        "The tensor operation {} calls a method that was patched onto Tensor.",
+        "Restore the method before calling translated code.",
+    )
     RAISES = Explanation(
         "{} raises an error that only Python can word.", "It runs for real and reaches its handler."
     )

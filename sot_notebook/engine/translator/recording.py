@@ -60,14 +60,15 @@ def _run(rec: Recorder, steppers: Sequence[Stepper]) -> Ending:
                     stepper.begin(vm)
             vm.step()
     except Break as stop:
-        return Ending(True, stop.reason, stop.subject, rec.graph.idle_turns)
-    return Ending(idle_turns=rec.graph.idle_turns, finishes=not vm.frames)
+        return Ending(True, stop.reason, stop.subject, rec.graph.idle_turns, turns=loops.turns)
+    return Ending(idle_turns=rec.graph.idle_turns, finishes=not vm.frames, turns=loops.turns)
 
 
 class _Loops:
     """Decides how far loops are unrolled."""
 
     def __init__(self, rec: Recorder) -> None:
+        self.turns = 0
         self._rec = rec
         self._count = 0
         self._last: Instruction | None = None
@@ -89,6 +90,7 @@ class _Loops:
             return False
         graph = self._rec.graph
         graph.idle_turns += 1
+        self.turns += not frame.program.transparent
         if key not in self._turns:
             return True  # The segment began inside this loop, so it is one turn of it.
         self._turns[key] += 1

@@ -209,6 +209,14 @@ class DictRecord(Record):
         template = "del {0}[{1}]" if type(self.real) is dict else self._method("__delitem__", 1)
         self.log(key.value, template, key)
 
+    def move_to_end(self, key: Variable, last: bool) -> None:
+        """The key must be known, and known to be in this OrderedDict."""
+        self._before_write()
+        OrderedDict.move_to_end(self.real, key.value, last)
+        if self.complete:
+            self.entries = {each: self.entries[each] for each in keys_of(self.real)}
+        self.log_call(OrderedDict.move_to_end, key, self.segment.constant(last))
+
     def open(self, fix_key: Callable[[Variable], Any]) -> dict[Any, Variable]:
         """All the entries. The same keys in the same order, and the same writes, end the same."""
         if not self.complete:

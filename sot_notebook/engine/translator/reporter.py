@@ -3,12 +3,14 @@
 import contextlib
 import re
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 from sot_notebook.engine.core.state import state
+from sot_notebook.engine.interpreter.machine import Machine
 from sot_notebook.engine.nn.paths import layer_path
 from sot_notebook.engine.translator.entry import Entry, Miss
 from sot_notebook.engine.translator.reasons import Reason
@@ -17,6 +19,7 @@ from sot_notebook.engine.translator.variables import Place
 from sot_notebook.support.frames import is_library
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
+from sot_notebook.trace.recordings import Recording
 from sot_notebook.trace.translation import (
     Attempt,
     Event,
@@ -32,25 +35,42 @@ from sot_notebook.trace.translation import (
 
 _ALWAYS_NEWS = Reason.TENSOR_BRANCH, Reason.OP_RAISED, Reason.REQUESTED
 
+_earlier_recordings: weakref.WeakKeyDictionary[Entry, Recording] = weakref.WeakKeyDictionary()
+
 
 class Reporter:
+    """Puts what the driver does into the words of one run's log."""
+
     def __init__(self, log: TranslationLog, strict: bool) -> None:
         self.log = log
         self.strict = strict
         self.stepper = Stepper(log)
         self._hits: dict[Entry, Lookup] = {}
+        self._recordings: dict[Entry, Recording | None] = {}
         self._listed: set[Entry] = set()
         self._stops: dict[tuple[Reason, str, Location], Stop] = {}
 
-    def hit(self, entry: Entry) -> None:
-        if entry not in self._hits:
-            where = self._locate(entry.start)
-            self._hits[entry] = Lookup(where.function, where, "hit", self._graph(entry))
-        self.log.add_lookup(self._hits[entry])
+    def hit(self, entry: Entry, is_start: bool, vm: Machine) -> None:
+        """`entry` has just run on `vm`. `is_start` says that a function starts with it."""
+        if entry not in self._recordings:
+            self._recordings[entry] = _earlier_recordings.get(entry)
+        ending = entry.ending
+        recording = self.log.replay(self._recordings[entry], int(bool(entry.ops)), ending.turns)
+        self.stepper.resume(recording.unfinished if recording else None)
+        if not ending.real:
+            self.stepper.finish(vm.outcome if vm.failed else None)
+        if _is_shown(entry, is_start):
+            if entry not in self._hits:
+                where, graph = self._locate(entry.start), self._graph(entry, recording)
+                self._hits[entry] = Lookup(where.function, where, "hit", graph)
+            self.log.add_lookup(self._hits[entry])
 
-    def recorded(self, entry: Entry, step: int, misses: Sequence[tuple[Entry, Miss]]) -> None:
-        """`step` is the number that the recording's first step got."""
-        graph, where = self._graph(entry, step), self._locate(entry.start)
+    def recorded(self, entry: Entry, is_start: bool, misses: Sequence[tuple[Entry, Miss]]) -> None:
+        """`entry` was made by the steps since the log began its latest recording."""
+        recording = self._recordings[entry] = self.log.end_recording(self.stepper.unfinished())
+        if not _is_shown(entry, is_start) and not any(each.ops for each, _ in misses):
+            return
+        graph, where = self._graph(entry, recording), self._locate(entry.start)
         misses = [each for each in misses if each[1].failures]
         attempts = tuple(self._attempt(*each) for each in misses)
         outcome: Literal["miss", "first"] = "miss" if attempts else "first"
@@ -59,6 +79,7 @@ class Reporter:
             nearest = min(reversed(misses), key=lambda each: _distance(*each))
             closest = attempts[misses.index(nearest)]
             failed = tuple(guard for _, guard in closest.failed)
+            step = recording.first
             self.log.add_recompile(Recompile(where.function, where, failed, closest.graph, step))
 
     def stop(self, reason: Reason, subject: str, place: Place) -> Stop:
@@ -78,7 +99,7 @@ class Reporter:
             return self.stepper.locate(*found)
         return Location("<unknown>", 0, "")
 
-    def _graph(self, entry: Entry, step: int | None = None) -> int:
+    def _graph(self, entry: Entry, recording: Recording | None = None) -> int:
         def describe(number: int) -> Graph:
             where = self._locate(entry.start)
             ops = tuple(
@@ -89,6 +110,7 @@ class Reporter:
                 Guard(check.text, self._locate(check.place) if check.place else None)
                 for check in entry.checks
             )
+            step = recording.first if recording else None
             return Graph(number, where.function, where, ops, guards, entry.source, step)
 
         number = self.log.graph_id(entry, describe)
@@ -97,6 +119,7 @@ class Reporter:
 
     def finish(self) -> None:
         self.stepper.finish()
+        _earlier_recordings.update({entry: it for entry, it in self._recordings.items() if it})
         for entry in self._listed:
             used = entry.kernels.copy()  # Another thread may be adding to it.
             kernels = tuple(Kernel(*about, source) for source, about in used.items())
@@ -104,13 +127,16 @@ class Reporter:
 
     def _attempt(self, entry: Entry, miss: Miss) -> Attempt:
         failed = []
-        for index, actual, _ in miss.failures:
+        for index, expected, actual, _ in miss.failures:
             check = entry.checks[index]
             where = self._locate(check.place) if check.place else None
-            failed.append(
-                (index, FailedGuard(check.text, check.subject, check.expected, actual, where))
-            )
+            failed.append((index, FailedGuard(check.text, check.subject, expected, actual, where)))
         return Attempt(self._graph(entry), tuple(failed), tuple(miss.not_reached))
+
+
+def _is_shown(entry: Entry, is_start: bool) -> bool:
+    """Segments without ops are the plumbing between graphs, unless a function starts there."""
+    return bool(entry.ops) or (is_start and not entry.is_cell)
 
 
 def _distance(entry: Entry, miss: Miss) -> tuple[bool, int]:

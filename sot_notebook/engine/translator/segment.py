@@ -156,8 +156,9 @@ class Segment:
             test = f"type({{0}}) is {{2}} and {test}"
         operands = variable, self.constant(expected), self.constant(kind)
         guard = self.guard(test, "{0}", describe(value), *operands)
+        guard.recorded = value
         if kind in MAY_VARY or kind is range:
-            guard.kind, guard.recorded = "scalar", value
+            guard.kind = "scalar"
         self._now_typed(variable)
         variable.known = True
         return value

@@ -1,6 +1,6 @@
 """Turns the machine's state before each instruction into a step of the trace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -22,6 +22,7 @@ from sot_notebook.engine.translator.variables import (
     Variable,
     real_value,
 )
+from sot_notebook.trace.handlers import through_cleanup
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
 from sot_notebook.trace.stacks import locate_line
@@ -39,6 +40,8 @@ _NAME_OPCODES = frozenset(("LOAD_NAME", "STORE_NAME", "DELETE_NAME"))
 
 
 class Stepper:
+    """Makes the steps of one run. A step stays open for its events until the next begins."""
+
     def __init__(self, log: TranslationLog) -> None:
         self._log = log
         self._open: Step | None = None
@@ -48,11 +51,8 @@ class Stepper:
         self._shown: dict[tuple[str, Variable], Local | None] = {}
         """The locals as they were last put into words, until anything is changed in place."""
         self._cell_names: dict[Program, list[str]] = {}
-
-    @property
-    def number(self) -> int:
-        """That of the step in progress or, if there is none, of the next."""
-        return self._log.steps.count
+        self._handlers: dict[bytecode.Instruction, tuple[Handler, ...]] = {}
+        self._in_flight: ExceptionEntry | None = None
 
     def locate(self, program: Program, instruction: bytecode.Instruction) -> Location:
         if instruction not in self._locations:
@@ -60,8 +60,10 @@ class Stepper:
             if instruction.span is not None:
                 last_line, start, end = instruction.span
                 span = start, end if last_line == instruction.lineno else None
-            code = program.code
-            lined = instruction if instruction.has_line else bytecode.past_prologue(instruction)
+            code, lined = program.code, instruction
+            if not instruction.has_line:
+                lined = bytecode.past_prologue(instruction)
+                lined = bytecode.next_with_line(lined, program.instructions)
             location = locate_line(code.co_filename, lined.lineno, code.co_name, span)
             self._locations[instruction] = location
         return self._locations[instruction]
@@ -74,18 +76,30 @@ class Stepper:
             return
         self.finish(in_flight)
         callers = (each for each in vm.frames[:-1] if not each.program.transparent)
+        if instruction not in self._handlers:
+            self._handlers[instruction] = through_cleanup(_handlers(program, instruction))
+        shown_at = frame.raised_at if instruction.is_cleanup else None
         self._open = Step(
-            number=self.number,
+            number=self._log.steps.count,
             opname=instruction.opname,
             offset=instruction.offset,
             code=self._log.code_index(program.code, lambda: _listing(program)),
-            location=self.locate(program, instruction),
+            location=self.locate(program, shown_at or instruction),
             callers=tuple(self.locate(each.program, each.instruction) for each in callers),
             stack=tuple(map(_value, frame.stack)),
             locals=tuple(self._locals(frame)),
-            exceptions=_exceptions(vm),
-            handlers=tuple(_handlers(program, instruction)),
+            exceptions=self._exceptions(vm, instruction),
+            handlers=self._handlers[instruction],
+            cleanup=instruction.is_cleanup,
         )
+
+    def unfinished(self) -> Step | None:
+        """The step in progress, with its events so far."""
+        return self._open and _with_events(self._open, self._events)
+
+    def resume(self, step: Step | None) -> None:
+        """Make a recorded step the one in progress again, after a cache hit has run up to it."""
+        self._open = step
 
     def note(self, event: Event) -> int | None:
         """Add an event to the step in progress, and return that step's number."""
@@ -119,14 +133,29 @@ class Stepper:
         events, self._events = self._events, []
         if step is None:
             return
-        shown = [
-            Event("guard", guard_text(each)) if isinstance(each, Guard) else each
-            for each in events
-            if not isinstance(each, Guard) or (each.needed and not each.loose)
-        ]
         if raised is not None:
-            shown.append(Event("raise", describe(real_value(raised))))
-        self._log.steps.add(replace(step, events=tuple(shown)) if shown else step)
+            events.append(Event("raise", describe(real_value(raised))))
+        step = _with_events(step, events)
+        if step.number < self._log.steps.count:  # A cache hit has repeated it.
+            self._log.exceptions.add(step)
+        else:
+            self._log.add_step(step)
+
+    def _exceptions(
+        self, vm: Machine, instruction: bytecode.Instruction
+    ) -> tuple[ExceptionEntry, ...]:
+        in_flight = real_value(vm.exceptions.in_flight)
+        handled = [real_value(each) for each in vm.exceptions.handled]
+        if in_flight is not None:
+            self._in_flight = _entry(in_flight, "in flight")
+        elif not instruction.is_cleanup:  # Clean-up code only carries the exception onwards.
+            self._in_flight = None
+        entries = [_entry(error, "handled") for error in handled]
+        if self._in_flight is None:
+            return tuple(entries)
+        if bytecode.VERSION == (3, 10):
+            del entries[-1:]  # 3.10 starts handling it as it jumps to the handler.
+        return *entries, self._in_flight
 
     def _locals(self, frame: Frame) -> Iterable[Local]:
         program = frame.program
@@ -153,6 +182,15 @@ class Stepper:
                     yield Local(name, _value(names[name]))
 
 
+def _with_events(step: Step, events: Iterable[Event | Guard]) -> Step:
+    shown = [
+        Event("guard", guard_text(each)) if isinstance(each, Guard) else each
+        for each in events
+        if not isinstance(each, Guard) or (each.needed and not each.loose)
+    ]
+    return replace(step, events=(*step.events, *shown)) if shown else step
+
+
 def _local(name: str, value: Any) -> Local | None:
     shown = _value(value)
     return None if shown.text in ("NULL", repr(MISSING)) else Local(name, shown)
@@ -164,32 +202,21 @@ def _value(value: Any) -> Value:
     return Value("NULL" if real is MISSING else describe(real), value.label if named else "")
 
 
-def _exceptions(vm: Machine) -> tuple[ExceptionEntry, ...]:
-    in_flight = real_value(vm.exceptions.in_flight)
-    handled = [real_value(each) for each in vm.exceptions.handled]
-    if handled and handled[-1] is in_flight and bytecode.VERSION == (3, 10):
-        handled.pop()  # 3.10 starts handling it as it jumps to the handler.
-    entries = [_entry(error, "handled") for error in handled]
-    return tuple(entries if in_flight is None else [*entries, _entry(in_flight, "in flight")])
-
-
 def _entry(error: BaseException, state: Any) -> ExceptionEntry:
     cause, context = (link.__get__(error) for link in (CAUSE, CONTEXT))
     links = (None if each is None else describe(each) for each in (cause, context))
     return ExceptionEntry(describe(error), state, *links)
 
 
-def _handlers(program: Program, instruction: bytecode.Instruction) -> Iterable[Handler]:
-    for block in instruction.blocks:
-        if block.kind != "except":
-            # A handler opens with instructions that have no line; its first line comes after.
-            first = program.instructions[block.target]
-            while not first.has_line and first.opname != "RERAISE" and first.next is not None:
-                first = first.next
-            kind: Any = "table" if block.kind == "row" else "block"
-            yield Handler(
-                kind, block.target, first.lineno if first.has_line else None, block.covers
-            )
+def _handlers(program: Program, instruction: bytecode.Instruction) -> Iterator[Handler]:
+    """The handlers that an exception would meet if each passed it on, innermost first."""
+    while block := next((it for it in reversed(instruction.blocks) if it.kind != "except"), None):
+        instruction = program.instructions[block.target]
+        first = bytecode.next_with_line(bytecode.past_prologue(instruction), program.instructions)
+        lineno = None if instruction.is_cleanup else first.lineno
+        yield Handler(
+            "table" if block.kind == "row" else "block", block.target, lineno, block.covers
+        )
 
 
 def _listing(program: Program) -> Iterable[Instruction]:

@@ -93,7 +93,7 @@ class CompileRecorder:
             yield capture
         finally:
             for draft in capture.steps:
-                self.log.steps.add(self._step(draft))
+                self.log.add_step(self._step(draft))
             # Steps and calls refer to each other; the layers must not wait for the collector.
             for draft in capture.steps:
                 draft.call.latest = None

@@ -56,7 +56,7 @@ def _raised(error: str | None, raised: Raised) -> Iterator[str]:
         fate = f" was caught at {place(raised.caught)}"
     else:
         fate = " ended the run." if _is_final(raised, error) else ": no recorded step caught it."
-    return entry("exception", place(raised.location), raised.text + fate)
+    return entry("exception", place(raised.location) + times(raised.count), raised.text + fate)
 
 
 def _is_final(raised: Raised, error: str | None) -> bool:

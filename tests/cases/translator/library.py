@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import itertools
-from collections import deque
+from collections import OrderedDict, deque
 
 import numpy as np
 
@@ -218,3 +218,70 @@ def case_numpy_on_changing_numbers(fw, jit):
                 return x, items
 
     return [run(pair(fw), step % 11, [1]) for step in range(13)]
+
+
+def case_whole_popping_and_reordering_dicts(fw, jit):
+    @jit
+    def run(x, table, recent):
+        key, value = table.popitem()
+        recent.move_to_end("a")
+        recent["c"] = x * value
+        recent.move_to_end("c", last=False)
+        order = list(recent)
+        recent.move_to_end("b")
+        errors = []
+        for failing in ({}.popitem, lambda: recent.move_to_end("z")):
+            try:
+                failing()
+            except KeyError as error:
+                errors.append(error.args)
+        return key, order, recent.popitem(last=False), list(recent), errors
+
+    def call(*keys):
+        table, recent = dict.fromkeys(keys, 2), OrderedDict.fromkeys(keys, 1)
+        return run(fw.to_tensor([1.0]), table, recent), table, recent
+
+    return [call("a", "b"), call("a", "b"), call("b", "a", "d")]
+
+
+def case_whole_dicts_from_keys(fw, jit):
+    @jit
+    def run(x, names):
+        ordered = OrderedDict.fromkeys(name.upper() for name in names)
+        return dict.fromkeys(names, x * 2), ordered, {}.fromkeys(range(2))
+
+    return [run(fw.to_tensor([1.0]), names) for names in ("ab", "ab", ["c"])]
+
+
+def case_whole_searches_that_stop_before_a_tensor(fw, jit):
+    @jit
+    def run(x, items):
+        found = [items.index("a"), items.index("a", 1), items.index(2, -3, 3), (x, 1).index(x)]
+        items.remove("a")
+        for search in ([None].remove, [("a",)].index, (("a",),).index):
+            try:
+                search("z")
+            except ValueError as error:
+                found.append(str(error))
+        return x * len(items), found
+
+    x = fw.to_tensor([1.0])
+    return [(run(x, items), items) for items in (["a", 2, "a", x], ["a", 2, "a", x])]
+
+
+def case_whole_super_as_an_argument(fw, jit):
+    class Base:
+        def scaled(self, x):
+            return x * self.gain
+
+    class Middle(Base):
+        def scaled(self, x):
+            return x - self.gain
+
+    class Last(Middle):
+        def __init__(self, gain):
+            self.gain = gain
+
+    run, x = jit(lambda parent, x: parent.scaled(x)), fw.to_tensor([1.0])
+    proxies = super(Middle, Last(2)), super(Middle, Last(2)), super(Last, Last(3))
+    return [run(proxy, x) for proxy in proxies]

@@ -7,8 +7,11 @@ import {
 import { ICommandPalette } from "@jupyterlab/apputils";
 import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
 import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { answerWidgets } from "../bridge";
+import { reveal } from "./links";
 import { savedIn } from "./notebook";
 import { outputFactory } from "./output";
+import { idOf } from "./runs";
 import { Sidebar } from "./sidebar";
 
 // The lower rank wins, and ipywidgets has -10. In a notebook we go first, to stand in for a
@@ -27,6 +30,20 @@ const outputs: JupyterFrontEndPlugin<void> = {
       createNew(panel: NotebookPanel) {
         panel.content.rendermime.addFactory(outputFactory(panel), BEFORE_WIDGETS);
       },
+    });
+  },
+};
+
+const widgetLinks: JupyterFrontEndPlugin<void> = {
+  id: "sot-notebook:widget-links",
+  description: "Shows the lines that sot_notebook widgets link to.",
+  autoStart: true,
+  requires: [INotebookTracker],
+  activate(_: JupyterFrontEnd, notebooks: INotebookTracker) {
+    answerWidgets((source, target) => {
+      // An output can also be shown in a tab of its own.
+      const panel = notebooks.find(({ node }) => node.contains(source)) ?? notebooks.currentWidget;
+      if (panel) reveal(panel, target);
     });
   },
 };
@@ -52,16 +69,17 @@ const sidebar: JupyterFrontEndPlugin<void> = {
       app.commands.addCommand(command, { label, execute, isEnabled });
       palette?.addItem({ command, category: "sot_notebook" });
     };
-    const open = (key?: string) => {
-      if (notebooks.currentWidget) widget.pick(notebooks.currentWidget, key);
+    const open = (id?: string) => {
+      if (notebooks.currentWidget) widget.pick(notebooks.currentWidget, id);
       app.shell.activateById(widget.id);
     };
-    const cellRun = () => (notebooks.activeCell ? savedIn(notebooks.activeCell).at(-1) : undefined);
+    const cellRun = () =>
+      (notebooks.activeCell ? savedIn(notebooks.activeCell) : []).map(idOf).at(-1);
     add("show-runs", "Show the Newest Run in the Sidebar", () => open());
     add(
       "show-cell-run",
       "Show This Cell's Run in the Sidebar",
-      () => open(cellRun()?.parcel.key),
+      () => open(cellRun()),
       () => cellRun() !== undefined,
     );
     for (const magic of ["sot", "backward_debug"]) {
@@ -75,11 +93,18 @@ const sidebar: JupyterFrontEndPlugin<void> = {
   },
 };
 
+/** Ours goes under other cell magics: above `%%time`, it would see only the call of that magic. */
 function toggleMagic(notebooks: INotebookTracker, magic: string) {
   const cell = notebooks.activeCell?.model.sharedModel;
-  const found = cell?.getSource().match(new RegExp(`^%%${magic}\\b.*\\n?`, "m"));
-  if (found?.index === undefined) cell?.updateSource(0, 0, `%%${magic}\n`);
-  else cell?.updateSource(found.index, found.index + found[0].length, "");
+  if (!cell) return;
+  const magics = cell.getSource().match(/^\s*(%%.*(\n|$))+/)?.[0] ?? "";
+  const found = magics.match(new RegExp(`^%%${magic}\\b.*\\n?`, "m"));
+  if (found?.index !== undefined) {
+    cell.updateSource(found.index, found.index + found[0].length, "");
+  } else {
+    const newline = magics && !magics.endsWith("\n") ? "\n" : "";
+    cell.updateSource(magics.length, magics.length, `${newline}%%${magic}\n`);
+  }
 }
 
-export default [outputs, sidebar];
+export default [outputs, widgetLinks, sidebar];

@@ -1,10 +1,8 @@
-/** What the views need of a notebook: its saved runs, its kernel's runs, and its lines. */
-import { Notification } from "@jupyterlab/apputils";
+/** What the views need of a notebook: its saved runs and its kernel's runs. */
 import type { NotebookPanel } from "@jupyterlab/notebook";
 import { type Label, type Parcel, parcelsIn } from "../../run/parcel";
-import type { Location } from "../../run/records";
-import { placeName } from "../../views/format";
 import type { Host } from "../../views/session";
+import { reveal } from "./links";
 
 const COMM_TARGET = "sot_notebook";
 
@@ -21,6 +19,7 @@ export interface Saved {
   readonly parcel: Parcel;
   /** The execution count of its cell; null while the cell is running. */
   readonly count: number | null;
+  readonly cellId: string;
 }
 
 export function hostOf(panel: NotebookPanel): Host {
@@ -30,7 +29,7 @@ export function hostOf(panel: NotebookPanel): Host {
       await Promise.race([panel.sessionContext.ready, new Promise((go) => setTimeout(go, 10_000))]);
       return (await ask<{ parcel: Parcel | null }>(panel, { key })).parcel ?? null;
     },
-    reveal: (location) => void reveal(panel, location),
+    reveal: (target) => void reveal(panel, target),
   };
 }
 
@@ -45,7 +44,7 @@ export function savedIn({ model }: Cell): Saved[] {
   const { outputs, executionCount } = model as CodeModel;
   return Array.from({ length: outputs?.length ?? 0 }, (_, index) => outputs?.get(index))
     .flatMap((output) => parcelsIn(output?.metadata ?? {}))
-    .map((parcel) => ({ parcel, count: executionCount ?? null }));
+    .map((parcel) => ({ parcel, count: executionCount ?? null, cellId: model.id }));
 }
 
 interface CodeModel {
@@ -65,32 +64,4 @@ async function ask<Answer>(panel: NotebookPanel, request: { key?: string }) {
   // A restart cancels the request, and the new kernel has no runs.
   await future.done.catch(() => undefined);
   return answer;
-}
-
-/** Cells are run again and edited, so the line's text decides and the count only breaks ties. */
-async function reveal(panel: NotebookPanel, location: Location) {
-  const notebook = panel.content;
-  const lineIn = (cell: Cell) =>
-    cell.model.sharedModel.getSource().split("\n")[location.lineno - 1];
-  const cells = notebook.widgets.filter((cell) => lineIn(cell)?.trim() === location.line);
-  const cell =
-    cells.find(({ model }) => (model as CodeModel).executionCount === location.cell) ??
-    (cells.length === 1 ? cells[0] : undefined);
-  if (!cell) {
-    const message = `${placeName(location)} has been edited or run again since this run.`;
-    Notification.info(message, { autoClose: 4000 });
-    return;
-  }
-  const line = location.lineno - 1;
-  const text = lineIn(cell) ?? "";
-  notebook.deselectAll();
-  notebook.activeCellIndex = notebook.widgets.indexOf(cell);
-  cell.inputHidden = false;
-  await notebook.scrollToCell(cell);
-  await cell.ready;
-  const start = { line, column: text.search(/\S|$/) };
-  notebook.mode = "edit";
-  cell.editor?.setSelection({ start, end: { line, column: text.length } });
-  cell.editor?.revealPosition(start);
-  cell.editor?.focus();
 }

@@ -5,6 +5,8 @@ import type { Label } from "../../run/parcel";
 import { type Saved, type Shelf, savedIn, shelfOf } from "./notebook";
 
 export interface Listed extends Label {
+  /** Tells equal runs from different cells apart. */
+  readonly id: string;
   /** Absent for a run that only the kernel has: it was quiet, or its cell has run again. */
   readonly saved: Saved | undefined;
 }
@@ -56,18 +58,24 @@ function scan(panel: NotebookPanel): Saved[] {
 }
 
 function signature(saved: Saved[]): string {
-  return saved.map(({ parcel, count }) => `${parcel.key}:${count}`).join();
+  return saved.map((each) => `${idOf(each)}:${each.count}`).join();
 }
 
-/** Running cells first, then the kernel's runs, then those that earlier kernels left. */
+export function idOf({ parcel, cellId }: Saved): string {
+  return `${parcel.key}:${parcel.shown_at ?? cellId}`;
+}
+
+/** An execution count orders only one kernel's runs, so it is for outputs that have no time. */
 function newestFirst(saved: Saved[], kept: readonly Label[]): Listed[] {
-  const byKey = new Map(saved.map((each) => [each.parcel.key, each]));
-  const finished = saved.filter(({ count }) => count !== null);
-  const oldestFirst: Label[] = [
-    ...finished.sort((a, b) => (a.count ?? 0) - (b.count ?? 0)).map(({ parcel }) => parcel),
-    ...kept,
-    ...saved.filter(({ count }) => count === null).map(({ parcel }) => parcel),
+  const all: Listed[] = [
+    ...kept.map((label) => ({ ...label, id: `${label.key}:${label.shown_at}`, saved: undefined })),
+    ...saved.map((each) => ({ ...each.parcel, id: idOf(each), saved: each })),
   ];
-  const unique = new Map(oldestFirst.toReversed().map((label) => [label.key, label]));
-  return [...unique].map(([key, label]) => ({ ...label, saved: byKey.get(key) }));
+  const unique = new Map(all.map((run) => [run.id, run]));
+  return [...unique.values()]
+    .reverse()
+    .sort(
+      (a, b) =>
+        (b.shown_at ?? 0) - (a.shown_at ?? 0) || (b.saved?.count ?? 0) - (a.saved?.count ?? 0),
+    );
 }

@@ -28,7 +28,7 @@ const icon = new LabIcon({
 });
 
 export class Sidebar extends Widget {
-  /** The key of the run that the user picked in each notebook. */
+  /** The id of the run that the user picked in each notebook. */
   private readonly picked = new WeakMap<NotebookPanel, string>();
 
   constructor(private readonly notebooks: INotebookTracker) {
@@ -38,11 +38,13 @@ export class Sidebar extends Widget {
     this.title.caption = "sot_notebook runs";
     this.addClass("sot-sidebar");
     notebooks.currentChanged.connect(() => this.update());
+    // The tracker says this when a notebook is renamed.
+    notebooks.widgetUpdated.connect(() => this.update());
   }
 
-  /** Select a run. With no key, the newest is selected, and the next one when it comes. */
-  pick(panel: NotebookPanel, key: string | undefined) {
-    if (key) this.picked.set(panel, key);
+  /** Select a run. With no id, the newest is selected, and the next one when it comes. */
+  pick(panel: NotebookPanel, id: string | undefined) {
+    if (id) this.picked.set(panel, id);
     else this.picked.delete(panel);
     this.update();
   }
@@ -63,7 +65,7 @@ export class Sidebar extends Widget {
         key={panel.id}
         panel={panel}
         picked={this.picked.get(panel)}
-        pick={(key) => this.pick(panel, key)}
+        pick={(id) => this.pick(panel, id)}
       />
     ) : (
       <div class="sot">
@@ -77,13 +79,13 @@ export class Sidebar extends Widget {
 interface RunsProps {
   readonly panel: NotebookPanel;
   readonly picked: string | undefined;
-  readonly pick: (key: string | undefined) => void;
+  readonly pick: (id: string | undefined) => void;
 }
 
 function Runs({ panel, picked, pick }: RunsProps) {
   const { runs, shelf } = useRuns(panel);
   const host = useMemo(() => hostOf(panel), [panel]);
-  const selected = runs.find(({ key }) => key === picked) ?? runs[0];
+  const selected = runs.find(({ id }) => id === picked) ?? runs[0];
   return (
     <>
       <div class="sot sot-runs">
@@ -91,15 +93,15 @@ function Runs({ panel, picked, pick }: RunsProps) {
           <strong>{panel.title.label}</strong>
           <span class="sot-producer">{counted(runs.length, "run")}</span>
         </header>
-        <Choices label="Runs" current={selected?.key}>
+        <Choices label="Runs" current={selected?.id}>
           {runs.map((run, index) => (
             <button
-              key={run.key}
+              key={run.id}
               type="button"
               title={run.headline}
               aria-current={run === selected}
               tabIndex={run === selected ? 0 : -1}
-              onClick={() => pick(index ? run.key : undefined)}
+              onClick={() => pick(index ? run.id : undefined)}
             >
               <small>
                 {run.saved ? `In [${run.saved.count ?? "*"}]` : "In the kernel"} · {KINDS[run.kind]}
@@ -116,7 +118,7 @@ function Runs({ panel, picked, pick }: RunsProps) {
         )}
         {!selected && <FirstSteps loaded={shelf !== null} />}
       </div>
-      {selected && <Selected key={selected.key} run={selected} host={host} />}
+      {selected && <Selected key={selected.id} run={selected} host={host} />}
     </>
   );
 }

@@ -88,8 +88,17 @@ function useOpenLayers(current: readonly string[] | null): ReadonlySet<string> |
 
 function nextMatch(nodes: readonly Node[], after: Node, query: string): Node | undefined {
   const start = nodes.indexOf(after) + 1;
-  const wanted = query.trim().toLowerCase();
+  const wanted = searchable(query.trim());
   return [...nodes.slice(start), ...nodes.slice(0, start)].find(({ name, call, layer }) =>
-    `${name} ${call} ${layer}`.toLowerCase().includes(wanted),
+    searchable(`${name} ${call} ${layer}`).includes(wanted),
   );
+}
+
+/** A layer is `layers[2]` in source and `layers.2` in a state dict. Either finds it. */
+function searchable(text: string): string {
+  return text
+    .toLowerCase()
+    .replace(/\[['"]?/g, ".")
+    .replace(/['"]?\]/g, ".")
+    .replaceAll("..", ".");
 }

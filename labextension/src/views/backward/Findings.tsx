@@ -1,7 +1,7 @@
 /** The verdicts of a diagnosis, root cause first. */
 import type { Diagnosis, Finding, Location } from "../../run/records";
 import { whole } from "../format";
-import { Frame, Stack } from "../parts/Code";
+import { Frame, Message, Stack } from "../parts/Code";
 import { type Tone, usePaged } from "../parts/Pane";
 import { Footnotes, Verdict } from "../parts/Verdict";
 
@@ -54,14 +54,20 @@ function verdictOf(finding: Finding, passes: number) {
   return (
     <Verdict tag={tag} tone={tone} opens={node === null ? undefined : opens}>
       <p>
-        <strong>{finding.message}</strong>
+        <strong>
+          <Message text={finding.message} />
+        </strong>
       </p>
       {stack.length > 0 && <Stack frames={stack} />}
       {!(origin && stack.includes(origin)) && <Frame at={origin} culprit />}
       <Related words="Overwritten at" at={finding.write} />
       <Related words="Freed at" at={finding.freed} />
       <p class="sot-muted">{details.filter(Boolean).join(" ")}</p>
-      {finding.hint && <p class="sot-hint">{finding.hint}</p>}
+      {finding.hint && (
+        <p class="sot-hint">
+          <Message text={finding.hint} />
+        </p>
+      )}
     </Verdict>
   );
 }

@@ -3,7 +3,7 @@ import { useMemo } from "preact/hooks";
 import type { Location } from "../../run/records";
 import { classes, counted, placeName } from "../format";
 import { stretches } from "../grouping";
-import { useSession } from "../session";
+import { type Target, useSession } from "../session";
 import { highlight, isPython, slice, type Token } from "./highlight";
 import { NotObserved } from "./Pane";
 import { Rows } from "./Rows";
@@ -53,17 +53,39 @@ export function Listing({ source }: { source: string }) {
 
 /** `In [3] line 6`: a link to the cell, where the host can show it. */
 export function Place({ at }: { at: Location | null }) {
-  const { reveal } = useSession().host;
+  const { links } = useSession();
   if (!at) return <span class="sot-unobserved">line not observed</span>;
-  if (!reveal || at.cell === null) return <span class="sot-place">{placeName(at)}</span>;
+  const name = placeName(at);
+  // A run that was loaded from a file names cells of another kernel, which have other text.
+  const known = links?.[name];
+  const link = known?.text === at.line ? known : { cell_id: null, text: at.line, occurrence: null };
+  const target = at.cell === null ? undefined : { ...link, count: at.cell, lineno: at.lineno };
+  return <LineLink name={name} target={target} />;
+}
+
+/** A sentence of a verdict, in which each `In [3] line 6` is a link. */
+export function Message({ text }: { text: string }) {
+  const { links } = useSession();
+  const parts = text.split(/(In \[\d+\] line \d+)/).map((part, index) => {
+    const link = index % 2 ? links?.[part] : undefined;
+    if (!link) return part;
+    const [count = 0, lineno = 0] = part.match(/\d+/g)?.map(Number) ?? [];
+    return <LineLink key={index} name={part} target={{ ...link, count, lineno }} />;
+  });
+  return <>{parts}</>;
+}
+
+function LineLink({ name, target }: { name: string; target: Target | undefined }) {
+  const { reveal } = useSession().host;
+  if (!reveal || !target) return <span class="sot-place">{name}</span>;
   return (
     <button
       type="button"
       class="sot-place sot-link"
       title="Show this line in its cell"
-      onClick={() => reveal(at)}
+      onClick={() => reveal(target)}
     >
-      {placeName(at)}
+      {name}
     </button>
   );
 }

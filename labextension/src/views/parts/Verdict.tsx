@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { classes } from "../format";
 import { type Selection, useSession } from "../session";
+import { Message } from "./Code";
 import { Tag, type Tone } from "./Pane";
 
 export interface Opens {
@@ -47,7 +48,7 @@ export function Footnotes({ notes, error }: { notes: readonly string[]; error?: 
       )}
       {notes.map((note) => (
         <Verdict key={note} tag="note" tone="quiet">
-          {note}
+          <Message text={note} />
         </Verdict>
       ))}
     </>

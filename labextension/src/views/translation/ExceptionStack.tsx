@@ -9,7 +9,7 @@ export function ExceptionStack({ step: { exceptions, handlers } }: { step: Step 
       <ol>{exceptions?.toReversed().map(entryItem)}</ol>
       <div class="sot-handlers">
         {handlers?.toReversed().map(handlerLine)}
-        {handlers?.length === 0 && <p>No handler covers this instruction.</p>}
+        {handlers?.length === 0 && <p>An exception here leaves this function.</p>}
         {!handlers && (
           <p>
             Handlers: <NotObserved />
@@ -36,12 +36,20 @@ function entryItem({ text, state, cause, context }: ExceptionEntry) {
   );
 }
 
-function handlerLine({ kind, target, lineno, covers }: Handler, index: number) {
+function handlerLine({ kind, target, lineno, covers, cleanup }: Handler, index: number) {
   const row = covers ? `offsets ${covers[0]} up to ${covers[1]} ` : "";
   return (
     <p>
-      {index ? "Then" : "An exception here goes"} to{" "}
-      {lineno === null ? "clean-up code" : <strong>line {lineno}</strong>} (
+      {index ? "Then" : "An exception here goes"}{" "}
+      {lineno === null ? (
+        "through clean-up code"
+      ) : (
+        <>
+          to <strong>line {lineno}</strong>
+          {cleanup && ", through clean-up code"}
+        </>
+      )}
+      {lineno === null && cleanup && " and out of this function"} (
       {kind === "block" ? "block stack" : "exception table"}: {row}→ {target})
     </p>
   );

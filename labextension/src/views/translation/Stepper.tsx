@@ -1,7 +1,8 @@
 /** Steps through the recorded instructions, forwards and backwards. */
-import { useMemo, useState } from "preact/hooks";
+import type { ComponentChildren } from "preact";
+import { useMemo, useRef, useState } from "preact/hooks";
 import type { Event, Step, Translation } from "../../run/records";
-import { counted, whole } from "../format";
+import { whole } from "../format";
 import { Stack } from "../parts/Code";
 import { Empty, Pane, Tag, Toggle, type Tone } from "../parts/Pane";
 import { useSession } from "../session";
@@ -18,6 +19,7 @@ import {
   search,
 } from "./moves";
 import { explain } from "./opcodes";
+import { followsGap, Skipped } from "./Skipped";
 import { Locals, ValueStack } from "./Values";
 
 const EVENT_TONES: Record<Event["kind"], Tone> = {
@@ -29,7 +31,9 @@ const EVENT_TONES: Record<Event["kind"], Tone> = {
   raise: "bad",
 };
 const MARK_SLOTS = 200;
-const CACHED = "A call that hits the cache has none: %%sot --fresh translates it again.";
+const CACHED = "No recording saw these graphs being made: %%sot --fresh translates them again.";
+const CLEANUP = "Python's compiler added this step, to tidy up and pass the exception on.";
+const EARLIER = "This run hit the cache. The step and its values are from the run that filled it.";
 
 export function Stepper({ run }: { run: Translation }) {
   const { selection, select } = useSession();
@@ -37,6 +41,7 @@ export function Stepper({ run }: { run: Translation }) {
   const { steps } = run;
   const index = Math.min(selection.step, steps.length - 1);
   const step = steps[index];
+  const from = usePreviousIndex(index);
   if (!step) {
     return <Empty>No steps were observed in this run. {run.cache_hits > 0 && CACHED}</Empty>;
   }
@@ -57,7 +62,9 @@ export function Stepper({ run }: { run: Translation }) {
     // biome-ignore lint/a11y/useSemanticElements: a fieldset is for forms
     <div class="sot-stepper" role="group" data-home="steps" tabIndex={-1} onKeyDown={onKeyDown}>
       <Controls position={position} go={go} onLibrary={setLibrary} />
-      <Instruction step={step} skipped={step.number - (steps[index - 1]?.number ?? -1) - 1} />
+      <Instruction step={step}>
+        <Skipped steps={steps} from={from} to={index} />
+      </Instruction>
       <div class="sot-grid">
         <Source codes={run.codes} step={step} goTo={goTo} />
         <Bytecode code={run.codes[step.code]} step={step} goTo={goTo} />
@@ -70,6 +77,13 @@ export function Stepper({ run }: { run: Translation }) {
       </div>
     </div>
   );
+}
+
+/** The index before the latest move, or at first the one just before this. */
+function usePreviousIndex(index: number): number {
+  const move = useRef({ from: index - 1, to: index });
+  if (move.current.to !== index) move.current = { from: move.current.to, to: index };
+  return move.current.from;
 }
 
 interface ControlsProps {
@@ -119,13 +133,14 @@ function Controls({ position, go, onLibrary }: ControlsProps) {
   );
 }
 
-/** Where the breaks and exceptions lie along the slider. */
+/** Where the breaks, exceptions and gaps lie along the slider. */
 function Marks({ steps }: { steps: readonly Step[] }) {
   const slots = new Map<number, Tone>();
   steps.forEach((step, index) => {
     const slot = Math.round((index / Math.max(steps.length - 1, 1)) * MARK_SLOTS);
     if (raises(step)) slots.set(slot, "bad");
     else if (breaks(step) && !slots.has(slot)) slots.set(slot, "warn");
+    else if (followsGap(steps, index) && !slots.has(slot)) slots.set(slot, "quiet");
   });
   return (
     <div class="sot-marks">
@@ -136,20 +151,28 @@ function Marks({ steps }: { steps: readonly Step[] }) {
   );
 }
 
-function Instruction({ step, skipped }: { step: Step; skipped: number }) {
+function Instruction({ step, children }: { step: Step; children: ComponentChildren }) {
   return (
     <div class="sot-instruction" aria-live="polite">
       <p>
         <code>{step.opname}</code> {explain(step.opname)}
       </p>
-      {skipped > 0 && (
-        <p class="sot-muted">{counted(skipped, "step")} before this one went unrecorded.</p>
+      {children}
+      {step.cleanup && (
+        <p>
+          <Tag tone="quiet">clean-up</Tag> {CLEANUP}
+        </p>
       )}
       {step.events.map(({ kind, text }) => (
         <p key={kind + text}>
           <Tag tone={EVENT_TONES[kind]}>{kind}</Tag> <code>{text}</code>
         </p>
       ))}
+      {step.earlier && (
+        <p>
+          <Tag tone="quiet">earlier run</Tag> {EARLIER}
+        </p>
+      )}
     </div>
   );
 }

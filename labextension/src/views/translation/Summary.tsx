@@ -2,7 +2,7 @@
 import type { Raised, Stop, Translation } from "../../run/records";
 import { counted, whole } from "../format";
 import { groupBy } from "../grouping";
-import { Frame } from "../parts/Code";
+import { Frame, Message } from "../parts/Code";
 import { type Tone, usePaged } from "../parts/Pane";
 import { Footnotes, type Opens, Verdict } from "../parts/Verdict";
 import { indexOfStep } from "./moves";
@@ -35,7 +35,15 @@ export function Summary({ run, cut }: { run: Translation; cut: boolean }) {
       {verdicts}
       {more}
       {!verdicts.length && !run.error && !cut && <Clean run={run} />}
-      <Exceptions run={run} />
+      <Exceptions run={run} found={run.exceptions} />
+      {run.folded_exceptions.length > 0 && (
+        <details class="sot-expected">
+          <summary>
+            {counted(run.folded_exceptions.length, "exception")} that a library or a builtin caught
+          </summary>
+          <Exceptions run={run} found={run.folded_exceptions} />
+        </details>
+      )}
       {expected.length > 0 && (
         <details class="sot-expected">
           <summary>{counted(expected.length, "expected break")}: nothing to fix</summary>
@@ -75,9 +83,13 @@ function StopVerdict(props: { run: Translation; stop: Stop; tag: string; tone: T
     <Verdict tag={props.tag} tone={props.tone} opens={opensStep(props.run, step)}>
       <Frame at={location} culprit />
       <p>
-        {reason} {details && <span class="sot-muted">{details}</span>}
+        <Message text={reason} /> {details && <span class="sot-muted">{details}</span>}
       </p>
-      {hint && <p class="sot-hint">{hint}</p>}
+      {hint && (
+        <p class="sot-hint">
+          <Message text={hint} />
+        </p>
+      )}
     </Verdict>
   );
 }
@@ -86,17 +98,17 @@ function isFinal({ text, caught }: Raised, { error }: Translation): boolean {
   return !caught && text.slice(0, COMPARED_LETTERS) === error?.slice(0, COMPARED_LETTERS);
 }
 
-function Exceptions({ run }: { run: Translation }) {
-  const [exceptions, more] = usePaged(run.exceptions, FIRST_EXCEPTIONS);
+function Exceptions({ run, found }: { run: Translation; found: readonly Raised[] }) {
+  const [exceptions, more] = usePaged(found, FIRST_EXCEPTIONS);
   const fate = (raised: Raised) => {
     if (raised.caught) return " was caught at";
     return isFinal(raised, run) ? " ended the run." : ": no recorded step caught it.";
   };
   return (
     <>
-      {exceptions.map((raised) => (
+      {exceptions.map((raised, index) => (
         <Verdict
-          key={raised.step}
+          key={index}
           tag="exception"
           tone={raised.caught ? "quiet" : "bad"}
           opens={opensStep(run, raised.step)}
@@ -107,6 +119,7 @@ function Exceptions({ run }: { run: Translation }) {
             {fate(raised)}
           </p>
           {raised.caught && <Frame at={raised.caught} />}
+          {raised.count > 1 && <p class="sot-muted">{whole(raised.count)} times</p>}
         </Verdict>
       ))}
       {more}

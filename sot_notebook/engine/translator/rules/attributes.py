@@ -28,7 +28,7 @@ from sot_notebook.engine.translator.describe import type_name
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import DictRecord
 from sot_notebook.engine.translator.rules import tensors
-from sot_notebook.engine.translator.rules.data import TENSORS, concrete
+from sot_notebook.engine.translator.rules.data import concrete
 from sot_notebook.engine.translator.rules.table import rule, unmodelled
 from sot_notebook.engine.translator.segment import Kinds
 from sot_notebook.engine.translator.variables import Stage, Variable
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder
 
 _TupleGetter = type(vars(namedtuple("Pair", "first")).get("first"))
+_SUPER_FIELDS = [vars(super)[name] for name in ("__thisclass__", "__self__", "__self_class__")]
+_FROM_KEYS = vars(dict)["fromkeys"], vars(OrderedDict)["fromkeys"]
 _CONTAINERS = LayerDict, LayerList, ParameterList, Sequential
 FIELDS = Kinds(MemberDescriptorType, GetSetDescriptorType)
 _METHODS = Kinds(FunctionType, MethodDescriptorType, WrapperDescriptorType)
@@ -86,7 +88,8 @@ def get_attribute(
     rec: Recorder, owner: Variable, name: Variable, default: Variable | None = None, /
 ) -> Any:
     text, kind = name_of(rec, name), rec.type_of(owner)
-    if kind in TENSORS and (known := tensors.attribute(rec, owner, text)):
+    is_plain_tensor = tensors.has_own(rec, kind, text, "__getattribute__")
+    if is_plain_tensor and (known := tensors.attribute(rec, owner, text)):
         return known
     if kind is ModuleType and owner.stage is Stage.CONSTANT:
         return rec.constant(getattr(owner.value, text))  # Only a polyfill's globals are constants.
@@ -166,7 +169,7 @@ def _find(rec: Recorder, owner: Variable, kind: type, name: str) -> Found:
         return Pending(getter, (owner, rec.constant(name)))
     if getter is type:
         return _find_on_class(rec, owner, kind, name)
-    if getter is super and owner.parts is not None:
+    if getter is super and kind is super:
         return _find_on_super(rec, owner, name)
     if getter not in ORDINARY:
         if type(primitives.class_attribute(kind, name)) is MethodDescriptorType:
@@ -202,9 +205,16 @@ def _find_on_class(rec: Recorder, owner: Variable, meta: type, name: str) -> Fou
 
 
 def _find_on_super(rec: Recorder, proxy: Variable, name: str) -> Found:
-    assert proxy.parts is not None
-    after, receiver = proxy.parts
     cls = proxy.value.__self_class__
+    if cls is None:
+        raise Break(Reason.UNMODELLED, "an unbound super()")
+    if proxy.parts is None:  # It was made before the segment.
+        after, receiver, start = map(rec.heap.fields(proxy).get, _SUPER_FIELDS)
+        rec.pin(after)
+        rec.pin(start)
+        rec.segment.identical(receiver, start)
+        proxy.parts = after, receiver
+    after, receiver = proxy.parts
     found = rec.heap.class_attribute(cls, name, after.value)
     if found is None or name == "__class__":
         raise Break(Reason.UNMODELLED, f"super().{name}")
@@ -241,7 +251,7 @@ def _bind(rec: Recorder, attribute: Variable, owner: Variable | None, cls: type)
         if rec.type_of(function) is FunctionType:
             return _method(rec, function, rec.constant(cls))
     elif kind is ClassMethodDescriptorType:
-        raise Break(None)  # Calling it is the break to report.
+        return _builtin_class_method(rec, attribute, cls)
     elif owner is None:
         if kind in _METHODS or kind in FIELDS or kind is property:
             return attribute
@@ -262,6 +272,17 @@ def _method(rec: Recorder, function: Variable, receiver: Variable) -> Variable:
     real = function.value.__get__(receiver.value)
     method = rec.segment.derive(real, "{1}.__get__({0})", receiver, function, stage=Stage.COMMIT)
     method.parts = function, receiver
+    return method
+
+
+def _builtin_class_method(rec: Recorder, descriptor: Variable, cls: type) -> Variable:
+    if rec.pin(descriptor) not in _FROM_KEYS:
+        raise Break(None)  # Calling it is the break to report.
+    real, owner = descriptor.value.__get__(None, cls), rec.constant(cls)
+    method = rec.segment.derive(
+        real, "{1}.__get__(None, {0})", owner, descriptor, stage=Stage.COMMIT
+    )
+    method.parts = rec.constant(polyfills.from_keys), owner
     return method
 
 

@@ -10,7 +10,14 @@ from sot_notebook.engine.interpreter import primitives
 from sot_notebook.engine.translator import polyfills
 from sot_notebook.engine.translator.reasons import Break, Reason
 from sot_notebook.engine.translator.records import EVERYTHING, DictRecord
-from sot_notebook.engine.translator.rules.data import VIEWS, View, entries_of, items_of, key_of
+from sot_notebook.engine.translator.rules.data import (
+    VIEWS,
+    View,
+    concrete,
+    entries_of,
+    items_of,
+    key_of,
+)
 from sot_notebook.engine.translator.rules.table import family, methods, rule, unmodelled
 from sot_notebook.engine.translator.segment import Kinds
 from sot_notebook.engine.translator.variables import Variable
@@ -144,6 +151,40 @@ def pop(
         return default or rec.fail(method, mapping, key)
     record.delete(key)
     return found if method.__name__ == "pop" else rec.constant(None)
+
+
+@rule(dict.popitem)
+def pop_item(rec: Recorder, mapping: Variable, /) -> Variable:
+    if issubclass(rec.type_of(mapping), OrderedDict):
+        raise unmodelled("dict.popitem of an {}", mapping)
+    return _pop_end(rec, dict.popitem, rec.heap.dict_record(mapping), True)
+
+
+@rule(OrderedDict.popitem)
+def pop_ordered_item(rec: Recorder, mapping: Variable, /, last: Variable | None = None) -> Variable:
+    record = _exact(rec, OrderedDict.popitem, mapping)
+    return _pop_end(rec, OrderedDict.popitem, record, last is None or concrete(rec, last))
+
+
+def _pop_end(rec: Recorder, method: Any, record: DictRecord, last: bool) -> Variable:
+    entries = list(entries_of(rec, record).items())
+    if not entries:
+        rec.fail(method, record.variable)
+    key, item = entries[-1 if last else 0]
+    record.delete(rec.constant(key))
+    return rec.heap.new_tuple((rec.constant(key), item))
+
+
+@rule(OrderedDict.move_to_end)
+def move_to_end(
+    rec: Recorder, mapping: Variable, /, key: Variable, last: Variable | None = None
+) -> Variable:
+    record, key = rec.heap.dict_record(mapping), key_of(rec, key)
+    to_last = last is None or bool(concrete(rec, last))
+    if record.get(key) is None or not issubclass(type(mapping.value), OrderedDict):
+        rec.fail(OrderedDict.move_to_end, mapping, key)
+    record.move_to_end(key, to_last)
+    return rec.constant(None)
 
 
 @family(*_both("setdefault"))

@@ -16,7 +16,6 @@ from sot_notebook.engine.translator.rules.data import (
     concrete,
     is_lazy,
     items_of,
-    key_of,
     snapshot,
 )
 from sot_notebook.engine.translator.rules.scalars import compute
@@ -101,13 +100,32 @@ def get_item(method: Any, rec: Recorder, sequence: Variable, index: Variable, /)
     return _like(rec, sequence, items[position]) if type(position) is slice else items[position]
 
 
-@family(*(each for cls in (list, tuple) for each in methods(cls, "__contains__ count index")))
+@family(*(each for cls in (list, tuple) for each in methods(cls, "__contains__ count")))
 def search(method: Any, rec: Recorder, sequence: Variable, wanted: Variable, /) -> Any:
     items = _own_items(rec, sequence)
-    simple = all(type(each.value) in SCALARS for each in (wanted, *items))
-    if method.__name__ == "__contains__" and not simple:
+    if method.__name__ == "__contains__" and not _are_scalars(wanted, *items):
         return rec.invoke(polyfills.contains, rec.heap.new_tuple(items), wanted)
     return compute(rec, method, (sequence, wanted), other=by_identity)
+
+
+@family(list.index, tuple.index)
+def index(
+    method: Any, rec: Recorder, sequence: Variable, wanted: Variable, /, *bounds: Variable
+) -> Any:
+    """Items are compared one at a time, since a match may come before any tensor does."""
+    items = _own_items(rec, sequence)
+    if not items or _are_scalars(wanted, *items):
+        return compute(rec, method, (sequence, wanted, *bounds), other=by_identity)
+    if len(bounds) > 2 or any(rec.type_of(each) is not int for each in bounds):
+        raise Break(Reason.UNMODELLED, "this form of index()")
+    start, stop = (*(concrete(rec, each) for each in bounds), None, None)[:2]
+    first = slice(start, stop).indices(len(items))[0]
+    searched = rec.heap.new_tuple(items[start:stop])
+    return rec.invoke(polyfills.index_of, searched, wanted, first, method.__objclass__)
+
+
+def _are_scalars(*variables: Variable) -> bool:
+    return all(type(each.value) in SCALARS for each in variables)
 
 
 @rule(list.append)
@@ -142,13 +160,10 @@ def change(method: Any, rec: Recorder, target: Variable, /, *args: Variable) -> 
 
 
 @rule(list.remove)
-def remove(rec: Recorder, target: Variable, wanted: Variable, /) -> Variable:
-    for each in (*_own_items(rec, target), wanted):
-        key_of(rec, each)
-    if wanted.value not in list.copy(target.value):
+def remove(rec: Recorder, target: Variable, wanted: Variable, /) -> Any:
+    if not _own_items(rec, target):
         rec.fail(list.remove, target, wanted)
-    index = rec.constant(list.index(target.value, wanted.value))
-    return change(list.__delitem__, rec, target, index)
+    return rec.invoke(polyfills.remove, target, wanted)
 
 
 @rule(list.sort)

@@ -58,7 +58,9 @@ class _Binary:
     def __call__(self, rec: Recorder, left: Variable, right: Variable, /) -> Any:
         kinds = rec.type_of(left), rec.type_of(right)
         template = f"{{0}} {self.symbol} {{1}}"
-        if any(kind in TENSORS for kind in kinds) and all(map(tensors.is_operand, kinds)):
+        methods = f"__{self.name}__", f"__{self.reflected}__", f"__i{self.name}__"
+        is_op = any(tensors.has_own(rec, kind, *methods) for kind in kinds)
+        if is_op and all(map(tensors.is_operand, kinds)):
             if self.in_place and kinds[0] in TENSORS:
                 return tensors.call_function(rec, rec.constant(self.function), (left, right), {})
             return tensors.operate(rec, self.name, template, left, right)
@@ -165,7 +167,7 @@ def power(rec: Recorder, base: Variable, exponent: Variable, /) -> Any:
 @family(*_UNARY)
 def unary(function: Any, rec: Recorder, value: Variable, /) -> Any:
     kind = rec.type_of(value)
-    if kind in TENSORS:
+    if tensors.has_own(rec, kind, f"__{function.__name__}__"):
         return tensors.operate(rec, function.__name__, _UNARY[function], value)
     if is_numpy_constant(value):
         return numeric.fold(function, rec, value)
@@ -221,7 +223,7 @@ def _special(rec: Recorder, value: Variable, name: str) -> Variable:
 
 @rule(len)
 def length(rec: Recorder, value: Variable, /) -> Any:
-    if rec.type_of(value) in TENSORS and value.value.ndim:
+    if tensors.has_own(rec, rec.type_of(value), "__len__") and value.value.ndim:
         return tensors.dimensions(rec, value)[0]
     method = _special(rec, value, "__len__")
     if type(method.value) is FunctionType:
@@ -231,14 +233,14 @@ def length(rec: Recorder, value: Variable, /) -> Any:
 
 @rule(operator.getitem)
 def get_item(rec: Recorder, container: Variable, key: Variable, /) -> Any:
-    if rec.type_of(container) in TENSORS:
+    if tensors.has_own(rec, rec.type_of(container), "__getitem__"):
         return tensors.operate(rec, "getitem", "{0}[{1}]", container, key)
     return rec.invoke(_special(rec, container, "__getitem__"), container, key)
 
 
 @family(operator.setitem, operator.delitem)
 def change_item(function: Any, rec: Recorder, container: Variable, /, *rest: Variable) -> Any:
-    if rec.type_of(container) in TENSORS:
+    if tensors.has_own(rec, rec.type_of(container), f"__{function.__name__}__"):
         return tensors.call_function(rec, rec.constant(function), (container, *rest), {})
     return rec.invoke(_special(rec, container, f"__{function.__name__}__"), container, *rest)
 

@@ -22,6 +22,7 @@ from sot_notebook.engine.translator import runtime
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.heap import is_mutable_class
 from sot_notebook.engine.translator.reasons import Break, Reason
+from sot_notebook.engine.translator.rules import patches
 from sot_notebook.engine.translator.rules.data import TENSORS, snapshot
 from sot_notebook.engine.translator.rules.table import family, unmodelled
 from sot_notebook.engine.translator.segment import SCALARS, Kinds, call_template
@@ -55,6 +56,11 @@ class GraphState:
     """Whether an in-place op may have changed an input's shape or type."""
     sizes: dict[Variable, Sequence[Variable]] = field(default_factory=dict)
     """The dimensions of each tensor whose dimensions have been guarded."""
+    guards_patches: bool = False
+    new_tensors: set[Variable] = field(default_factory=set)
+    """Those that an op made, which can have no attribute of their own."""
+    unshadowed: set[tuple[Variable, str]] = field(default_factory=set)
+    """Each older tensor and method name that a guard keeps from being an attribute of its own."""
 
 
 def is_graph_op(function: Any) -> bool:
@@ -67,6 +73,11 @@ def is_graph_op(function: Any) -> bool:
 def reshapes(op: str) -> bool:
     """Whether the op of this name may change the shape or dtype of a tensor that it is given."""
     return op.endswith("_") or op in ("set_value", "setattr")
+
+
+def has_own(rec: Recorder, kind: type, *methods: str) -> bool:
+    """Whether this is a type of tensor, and these methods of it are still the engine's."""
+    return kind in TENSORS and not patches.is_patched(rec, *methods)
 
 
 def is_operand(kind: type) -> bool:
@@ -136,7 +147,8 @@ def _run(
 ) -> Variable:
     values = [each.value for each in args], {key: each.value for key, each in kwargs.items()}
     try:
-        result = runtime.undoably(standin.call_from, _callers(rec), None, function, *values)
+        with patches.stopping_at_patches(rec, name):
+            result = runtime.undoably(standin.call_from, _callers(rec), None, function, *values)
     except runtime.Abandoned:
         raise Break(Reason.OP_RAISED, name) from None
     graph = rec.graph
@@ -147,6 +159,8 @@ def _run(
     is_tensor = type(result) in TENSORS
     summary = describe_tensor(result) if is_tensor else describe(result)
     variable = _add(rec, name, result, template, operands, summary)
+    if is_tensor and not any(result is each.value for each in (*operands, *args)):
+        graph.new_tensors.add(variable)
     return _result(rec, variable)
 
 
@@ -267,6 +281,7 @@ def attribute(rec: Recorder, tensor: Variable, name: str) -> Variable | None:
         or name in vars(real)
     ):
         return None
+    patches.guard_not_shadowed(rec, tensor, name)
     bound = rec.segment.derive(getattr(real, name), f"{{0}}.{name}", tensor, stage=Stage.COMMIT)
     bound.parts = rec.constant(method), tensor
     return bound
