@@ -146,6 +146,17 @@ class Kernel:
 
 
 @dataclass(frozen=True, slots=True)
+class Path:
+    """One way in which a cached graph has run: as a plan, or op by op."""
+
+    phase: Literal["forward", "backward"]
+    reason: str
+    """Completes "op by op, because". Empty for a plan."""
+    calls: int | None = None
+    """Since the graph was translated. `None` if it never runs in any other way."""
+
+
+@dataclass(frozen=True, slots=True)
 class Graph:
     """A cache entry: the ops it captured and the guards that admit a call to it."""
 
@@ -160,6 +171,8 @@ class Graph:
     step: int | None = None
     """The number of its first step; `None` if no recording saw it being made."""
     kernels: tuple[Kernel, ...] = ()
+    """Its plans and their fused kernels."""
+    paths: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ import sot_notebook
 import sot_notebook.engine as paddle
 from sot_notebook.trace.format import schema
 from sot_notebook.trace.numerics import Numerics, OperatorCount
-from sot_notebook.trace.translation import FailedGuard, Kernel
+from sot_notebook.trace.translation import FailedGuard, Kernel, Path
 from tests.views import runs
 
 pytestmark = pytest.mark.browser
@@ -107,6 +107,16 @@ def test_an_op_shows_its_line_and_a_kernel_its_source(export):
     expect(pane(page, "Generated code")).to_contain_text(graph.source.splitlines()[0])
     page.get_by_label("Code", exact=True).select_option("fused (cuda)")
     expect(pane(page, "Generated code")).to_contain_text("i = cuda.grid(1)")
+
+
+def test_a_graph_says_which_way_it_ran(export):
+    run = runs.translation()
+    paths = Path("forward", "", 12), Path("backward", "create_graph was set", 1)
+    page = export(replace(run, graphs=(replace(run.graphs[0], paths=paths),)), "Graph")
+    expect(page.get_by_label("Forward path")).to_contain_text("plan 12 calls")
+    expect(page.get_by_label("Backward path")).to_contain_text(
+        "op by op 1 call, because create_graph was set"
+    )
 
 
 def test_a_models_parameters_are_listed_and_not_drawn(export):

@@ -7,20 +7,22 @@ import sys
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.kernels.cpu import loops, store
+from tests.plans.running import Planned
 
 PROGRAM = """
 import sys
 import sot_notebook.engine as paddle
-from sot_notebook.engine.core.fusion import fused
-from sot_notebook.engine.kernels import recipes
+from sot_notebook import record
+from sot_notebook.engine.kernels import compiling
 
-x, journal = paddle.ones([1 << 18]), {}
 if sys.argv[1] == "hot":
-    recipes.WORK_BEFORE_ANY = recipes.WORK_BEFORE_EACH = 0
-total = fused(lambda x: (x * 2 + x).sum(), x, journal=journal)
-print(total.item(), len(journal), "numba" in sys.modules)
+    compiling.WORK_BEFORE_ANY = compiling.WORK_BEFORE_EACH = 0
+x, function = paddle.ones([1 << 18]), paddle.jit.to_static(lambda x: (x * 2 + x).sum())
+with record() as trace:
+    totals = [function(x).item() for _ in range(12)]
+kernels = [kernel for kernel in trace.graphs[0].kernels if "fused" in kernel.name]
+print(totals[-1], len(kernels), "numba" in sys.modules)
 """
 
 
@@ -71,16 +73,17 @@ def test_a_folder_that_cannot_be_written_costs_a_warning(compiling, monkeypatch,
     # Unlike a permission, a file in the way stops root too.
     (tmp_path / "file").touch()
     monkeypatch.setenv("SOT_NOTEBOOK_CACHE", str(tmp_path / "file" / "kernels"))
-    journal = {}
+    planned = Planned(lambda x: x - x * x * x - x)
     with pytest.warns(RuntimeWarning, match="SOT_NOTEBOOK_CACHE"):
-        result = fused(lambda x: x - x * x * x - x, paddle.ones([1 << 18]), journal=journal)
-    assert journal and (result == -1).all()
+        results = [planned(paddle.ones([1 << 18])) for _ in range(8)]
+    assert planned.kernels and (results[-1] == -1).all()
 
 
 def test_a_kernel_that_cannot_be_built_costs_a_warning(compiling, monkeypatch):
     monkeypatch.delenv("SOT_NOTEBOOK_RAISE_FAULTS")
     monkeypatch.setattr(loops, "_CAPSULE", b"a later NumPy")
-    journal = {}
+    planned = Planned(lambda x: (x * 2).exp() - x * x)
     with pytest.warns(RuntimeWarning, match="run one by one"):
-        result = fused(lambda x: (x * 2).exp(), paddle.zeros([1 << 18]), journal=journal)
-    assert not journal and (result == 1).all()
+        results = [planned(paddle.zeros([1 << 18])) for _ in range(8)]
+    assert planned.reasons("forward")[-1] == "one of its kernels could not be compiled"
+    assert (results[-1] == 1).all()

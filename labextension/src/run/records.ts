@@ -91,6 +91,12 @@ export interface Kernel {
   readonly source: string;
 }
 
+export interface Path {
+  readonly phase: "forward" | "backward";
+  readonly reason: string;
+  readonly calls: number | null;
+}
+
 export interface Graph {
   readonly id: number;
   readonly function: string;
@@ -100,6 +106,7 @@ export interface Graph {
   readonly source: string;
   readonly step: number | null;
   readonly kernels: ReadonlyArray<Kernel>;
+  readonly paths: ReadonlyArray<Path>;
 }
 
 export interface FailedGuard {

@@ -8,10 +8,9 @@ from typing import Any, TypeAlias
 
 from sot_notebook.engine.autograd.dot import dumping_graph
 from sot_notebook.engine.autograd.passes import Backward
-from sot_notebook.engine.core.devices import placed
 from sot_notebook.engine.core.state import state
 from sot_notebook.engine.core.tensor import Tensor, describe
-from sot_notebook.engine.ops.creation import full
+from sot_notebook.engine.ops.creation import full, placed
 from sot_notebook.support.frames import capture
 
 Tensors: TypeAlias = Tensor | Sequence[Tensor]

@@ -9,7 +9,6 @@ from pathlib import Path
 from sot_notebook.engine.autograd import failures
 from sot_notebook.engine.autograd.passes import Backward
 from sot_notebook.engine.core.nodes import GradNode
-from sot_notebook.engine.flags.dumps import format_stack
 
 
 @contextmanager
@@ -25,7 +24,8 @@ def dumping_graph(backward: Backward, folder: str | os.PathLike[str]) -> Iterato
         failed = failure.graph[failure.failed].node() if failure else None
         nodes = backward.nodes()
         stacks = (
-            f"{_identity(node)} : {node.name()}\n{format_stack(node.stack)}" for node in nodes
+            f"{_identity(node)} : {node.name()}\n{failures.format_stack(node.stack)}"
+            for node in nodes
         )
         prefix = f"{datetime.now():%Y-%m-%d_%H-%M-%S.%f}"
         for name, text in {

@@ -1,22 +1,16 @@
 """What is said and remembered when a GradNode raises, whether or not anyone was observing."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from sot_notebook.engine import flags
 from sot_notebook.engine.autograd.sketches import Sketch, sketch
-from sot_notebook.engine.core.nodes import AccumulationNode, GradNode, Mismatch, Phase
-from sot_notebook.engine.core.observers import installed, notify
+from sot_notebook.engine.core.events import installed, notify
+from sot_notebook.engine.core.nodes import AccumulationNode, GradNode, Mismatch, Phase, reachable
+from sot_notebook.engine.core.state import flags_in_force
 from sot_notebook.engine.core.tensor import Storage, describe
-from sot_notebook.engine.flags.dumps import format_stack
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.frames import RawStack, traceback_stack
 from sot_notebook.trace.stacks import resolve, user_line
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.autograd.passes import Backward
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,23 +44,26 @@ class Failure:
 last: Failure | None = None
 
 
-def record(backward: Backward, node: GradNode, phase: Phase, error: Exception) -> None:
+def record(
+    roots: Sequence[GradNode], stack: RawStack, node: GradNode, phase: Phase, error: Exception
+) -> None:
+    """Note that `node` raised, in the pass that was started from `roots` at `stack`."""
     global last
     # With a backward pass inside a hook or PyLayer, the innermost node is the one to blame.
-    if last is not None and last.is_about(error) and _is_inside(last.backward, backward.stack):
+    if last is not None and last.is_about(error) and _is_inside(last.backward, stack):
         return
     stale = stale_tensor(node) if phase == "stale" else None
-    nodes = backward.nodes()
+    nodes = reachable(roots)
     leaf = node.saved()[stale[0]].grad_fn if stale else None
     last = Failure(
         graph=sketch(nodes),
-        roots=tuple(map(nodes.index, backward.root_nodes)),
+        roots=tuple(map(nodes.index, roots)),
         failed=nodes.index(node),
         phase=phase,
         error=describe_error(error),
         raised=traceback_stack(error),
         mismatch=node.mismatch,
-        backward=backward.stack,
+        backward=stack,
         stale=stale[0] if stale else "",
         parameter=nodes.index(leaf)
         if isinstance(leaf, AccumulationNode) and leaf in nodes
@@ -119,9 +116,18 @@ def _at(stack: RawStack) -> str:
     return f" at {location} (`{location.line}`)" if location.line else f" at {location}"
 
 
+def format_stack(stack: RawStack) -> str:
+    """The user's frames as a traceback shows them, outermost first."""
+    return "".join(
+        f'  File "{at.filename if at.cell is None else at.label}", line {at.lineno}, '
+        f"in {at.function}\n    {at.line}\n"
+        for at in resolve(stack)
+    )
+
+
 def _note(node: GradNode) -> str:
     ending = f"[GradNode < {node.name()} > error]"
-    if flags.value("call_stack_level") >= 3:
+    if flags_in_force["call_stack_level"] >= 3:
         frames = format_stack(node.stack)
         return f"Forward Traceback (most recent call last):\n{frames}{ending}"
     where = _at(node.stack)

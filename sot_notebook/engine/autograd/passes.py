@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from sot_notebook.engine.autograd import failures
 from sot_notebook.engine.core.devices import CPU
+from sot_notebook.engine.core.events import installed, notify
 from sot_notebook.engine.core.nodes import (
     AccumulationNode,
     Edge,
@@ -14,9 +15,8 @@ from sot_notebook.engine.core.nodes import (
     Phase,
     reachable,
 )
-from sot_notebook.engine.core.observers import installed, notify
 from sot_notebook.engine.core.state import state, swap_amp, swap_grad_enabled
-from sot_notebook.engine.core.tensor import Tensor, describe
+from sot_notebook.engine.core.tensor import Pending, Region, Tensor, describe
 from sot_notebook.engine.core.writes import overwrite
 from sot_notebook.engine.ops.arithmetic import add, assign, cast
 from sot_notebook.engine.ops.reductions import sum_to
@@ -46,7 +46,7 @@ class Backward:
         """The gradients that arrived at `targets`."""
         self.root_nodes = [root._edge[0] for root in roots if root._edge is not None]
         self._routes = None if targets is None else self._find_routes(targets, blocked)
-        self._pending: dict[GradNode, list[Tensor | None]] = {}
+        self._pending: Pending = {}
         self._ready: list[tuple[int, GradNode]] = []
         self._phase: Phase = "derivative"
 
@@ -60,7 +60,6 @@ class Backward:
             swap_grad_enabled(self.create_graph),
             swap_amp(None),
             state.deriving,
-            state.fusing,
         )
         try:
             if installed:
@@ -68,20 +67,39 @@ class Backward:
             state.deriving = True
             for root, seed in zip(self.roots, seeds, strict=True):
                 if root._edge is not None:
-                    self._send(root._edge, conform(seed, root._edge), is_new=False)
-            # Latest first: by then, all that consumed a node's outputs have sent their share.
-            while self._ready:
-                node = heapq.heappop(self._ready)[1]
-                try:
-                    self._visit(node, self._pending.pop(node))
-                except Exception as error:
-                    failures.record(self, node, self._phase, error)
-                    raise
+                    seed._shared()  # So that no leaf takes it for its own.
+                    self._send(root._edge, conform(seed, root._edge))
+            self._visit_all()
         finally:
-            state.grad_switch, state.grad_enabled, state.amp, state.deriving, state.fusing = modes
+            state.grad_switch, state.grad_enabled, state.amp, state.deriving = modes
             self._pending.clear()
             if installed:
                 notify("backward_finished", self)
+
+    def _visit_all(self) -> None:
+        """Latest first: by then, all that consumed a node's outputs have sent their share."""
+        ready, pending = self._ready, self._pending
+        while ready:
+            node = heapq.heappop(ready)[1]
+            if node.region is not None and node in pending:
+                self._visit_region(node.region)
+            received = pending.pop(node, None)
+            if received is None:
+                continue  # A plan has taken its gradient.
+            try:
+                self._visit(node, received)
+            except Exception as error:
+                failures.record(self.root_nodes, self.stack, node, self._phase, error)
+                raise
+
+    def _visit_region(self, region: Region) -> None:
+        """Run a region's backward plan, or else expand it so that its nodes are visited."""
+        if installed or self.create_graph:
+            region.expand("an observer was watching" if installed else "create_graph was set")
+            return
+        sent = region.backward(self._pending, None if self.retain_graph else self.stack)
+        for (node, index), gradient in sent or ():
+            self._slots(node)[index] = gradient
 
     def _find_routes(
         self, targets: Collection[Edge], blocked: Collection[Edge]
@@ -102,7 +120,6 @@ class Backward:
         return routes
 
     def _visit(self, node: GradNode, received: list[Tensor | None]) -> None:
-        state.fusing = None if node.hooks or self.create_graph else node.journal
         if installed:
             self._phase = node.phase
             notify("node_started", node, tuple(received))
@@ -124,7 +141,9 @@ class Backward:
         is_builtin = type(node) is OpNode
         for position, edge in enumerate(wanted):
             if edge is not None and (gradient := produced[position]) is not None:
-                self._send(edge, gradient, is_builtin and gradient is not received[0])
+                if not is_builtin or gradient is received[0]:
+                    gradient._shared()  # So that no leaf takes it for its own.
+                self._send(edge, gradient)
 
     def _derive(
         self, node: GradNode, received: Gradients, wanted: Sequence[Edge | None]
@@ -149,7 +168,7 @@ class Backward:
                 continue
             if self.targets is not None:
                 if (node, index) in self.targets:
-                    self.results[node, index] = assign(gradient)._settled()
+                    self.results[node, index] = assign(gradient)
             elif isinstance(node, AccumulationNode):
                 leaf = node.leaf()
                 if leaf is not None and leaf._edge is not None:
@@ -161,22 +180,24 @@ class Backward:
                 if tensor is not None:
                     _accumulate(tensor, gradient)
 
-    def _send(self, edge: Edge, gradient: Tensor, is_new: bool) -> None:
-        node, index = edge
-        if not is_new:
-            gradient._shared()  # So that no leaf takes it for its own.
+    def _send(self, edge: Edge, gradient: Tensor) -> None:
+        slots, index = self._slots(edge[0]), edge[1]
+        earlier = slots[index]
+        slots[index] = gradient if earlier is None else add(earlier, gradient)
+
+    def _slots(self, node: GradNode) -> list[Tensor | None]:
+        """Where the gradients for a node's outputs are collected. The first call queues it."""
         slots = self._pending.get(node)
         if slots is None:
             slots = self._pending[node] = [None] * len(node.outputs)
             heapq.heappush(self._ready, (-node.sequence, node))
-        earlier = slots[index]
-        slots[index] = gradient if earlier is None else add(earlier, gradient)
+        return slots
 
 
 def conform(gradient: Tensor, edge: Edge) -> Tensor:
     """Undo the broadcast and the cast that the forward op applied to an input."""
     shape, dtype = edge[0].outputs[edge[1]]
-    if gradient._shape != shape:
+    if gradient._array.shape != shape:
         gradient = sum_to(gradient, shape)
     return gradient if gradient._dtype is dtype else cast(gradient, dtype=dtype)
 
@@ -185,11 +206,11 @@ def _accumulate(tensor: Tensor, gradient: Tensor, may_keep: bool = False) -> Non
     total = tensor._grad
     if total is None:
         kept = may_keep and _is_unshared(gradient)
-        tensor._grad, tensor._cleared = gradient if kept else assign(gradient)._settled(), None
+        tensor._grad, tensor._cleared = gradient if kept else assign(gradient), None
     elif total._dtype is gradient._dtype:
         overwrite(total, add(total, gradient))
     else:
-        tensor._grad = add(cast(total, dtype=gradient._dtype), gradient)._settled()
+        tensor._grad = add(cast(total, dtype=gradient._dtype), gradient)
 
 
 def _is_unshared(gradient: Tensor) -> bool:

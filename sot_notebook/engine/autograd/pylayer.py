@@ -6,13 +6,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sot_notebook.engine.core.devices import placed
+from sot_notebook.engine.core.events import installed, notify
 from sot_notebook.engine.core.nodes import Edge, Gradients, GradNode
-from sot_notebook.engine.core.observers import installed, notify
 from sot_notebook.engine.core.state import state, swap_grad_enabled
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.ops.arithmetic import assign
-from sot_notebook.engine.ops.creation import full
+from sot_notebook.engine.ops.creation import full, placed
 from sot_notebook.support.frames import RawStack, capture
 
 

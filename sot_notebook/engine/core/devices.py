@@ -5,8 +5,6 @@ from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from sot_notebook.engine.ops.table import Op
-
 _ADVICE = (
     "The 'gpu' device needs an NVIDIA GPU, its driver, and `pip install 'sot_notebook[cuda]'`, "
     "which adds numba-cuda and a NumPy that it works with. To try it without a GPU, set "
@@ -49,6 +47,8 @@ def CUDAPlace(device_id: int) -> Place:
 def as_place(device: Device) -> Place:
     if device is None:
         return _default
+    if device is CPU:
+        return CPU
     name = device.device if isinstance(device, Place) else device
     if name == "cpu":
         return CPU
@@ -71,19 +71,6 @@ def backend() -> Any:
         raise RuntimeError(f"The GPU cannot be used: {error}\n{_ADVICE}") from error
     gpus_in_use.append(GPU)
     return cuda
-
-
-def placed(op: Op, device: Device) -> Op:
-    """An op that takes no tensor, set to make its result on `device`."""
-    place = _default if device is None else device
-    return op if place is CPU or as_place(place) is CPU else _on_gpu(op)
-
-
-@cache
-def _on_gpu(op: Op) -> Op:
-    alias = op.named(op.name)
-    alias.on_gpu = True
-    return alias
 
 
 def set_device(device: Place | str) -> Place:

@@ -1,86 +1,71 @@
-"""Runs one primitive: casts its inputs, computes, records a GradNode and tells the observers."""
+"""Casts, promotes and moves a primitive's inputs, and picks the function that computes it.
+
+`calls` then runs it.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from functools import cache, partial
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from numpy import ndarray
 
-from sot_notebook.engine.core import fusion, offload
+from sot_notebook.engine.core import offload
+from sot_notebook.engine.core.calls import Call, Compute, fast_call, general_call
 from sot_notebook.engine.core.devices import gpus_in_use
-from sot_notebook.engine.core.nodes import record
-from sot_notebook.engine.core.observers import installed, notify
 from sot_notebook.engine.core.state import state
-from sot_notebook.engine.core.tensor import Tensor, describe, wrap
+from sot_notebook.engine.core.tensor import Tensor, describe
+from sot_notebook.engine.kernels.curves import CurveKernel
 from sot_notebook.engine.ops.arithmetic import cast
-from sot_notebook.engine.ops.dtypes import DType, outranks, wider
-from sot_notebook.engine.ops.table import QUIET, Array, Op, floating
+from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, outranks, wider
+from sot_notebook.engine.ops.table import Array, Op, floating
 
-OPERAND_ERRORS = IndexError, ValueError, TypeError, ZeroDivisionError, OverflowError
+Route: TypeAlias = Literal["cpu", "widened", "gpu"]
+"""Where an op computes. "widened" is the CPU, with float16 and bfloat16 taken as float32."""
+
+
+def make_call(op: Op, otherwise: Call | None = None) -> Call:
+    """What calling `op` runs. `otherwise` gets the calls that are off the fast path."""
+    otherwise = otherwise or partial(apply, op)
+    return otherwise if op.variadic else fast_call(op, compute_for(op, "cpu"), otherwise)
+
+
+Op.make_call = make_call
 
 
 def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
-    """Run any op on any inputs. `shortcuts` does the usual cases in fewer steps."""
+    """Run any op on any inputs."""
     if state.amp is not None and op.primitive is not cast:
         return _apply_auto_cast(op, inputs, attrs)
-    dtype, unusual = None, False
     for tensor in inputs:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{op.name} takes tensors, not {type(tensor).__name__}")
-        if tensor._dtype is not dtype:
-            unusual = dtype is not None or not tensor._dtype.is_plain
-            dtype = tensor._dtype
-    if op.fuses and state.fusing is not None and not installed:
-        output = fusion.put_off(op, inputs, attrs)
-        if output is not None:
-            _differentiate(op, inputs, attrs, output)
-            return output
-    if unusual and op.result is not None and (promoted := _promoted(op, inputs)):
+    if op.result is not None and (promoted := _promoted(op, inputs)):
         return apply(op, *promoted, **attrs)
-    on_gpu = gpus_in_use and offload.runs_on_gpu(op, inputs)
-    if on_gpu and (moved := offload.brought_over(op, inputs)):
+    route = route_of(op, inputs)
+    if route == "gpu" and (moved := offload.brought_over(op, inputs)):
         return apply(op, *moved, **attrs)
-
-    arrays = [tensor._array for tensor in inputs]
-    try:
-        if on_gpu:
-            array = QUIET.copy().run(offload.compute, op, inputs, attrs)
-        elif unusual and op.widens and any(tensor._dtype.is_half for tensor in inputs):
-            array = QUIET.copy().run(_compute_widened, op, inputs, attrs)
-        else:
-            # NumPy gives a scalar, not an array, for a result with no axes.
-            array = np.asarray(QUIET.copy().run(op.forward, *arrays, **attrs))
-    except OPERAND_ERRORS as error:
-        reject(op, inputs, error)
-
-    output = wrap(array)
-    if op.is_view and is_view(array, arrays[0]):
-        output._storage = inputs[0]._shared()
-    _differentiate(op, inputs, attrs, output)
-    if installed:
-        notify("op", op, inputs, attrs, output, output.grad_fn)
-    return output
+    return _call_for(op, route)(*inputs, **attrs)
 
 
-def _differentiate(
-    op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any], output: Tensor
-) -> None:
-    if not state.grad_enabled or not output._dtype.is_floating:
-        return
-    edges = [tensor._edge for tensor in inputs]
-    if plan := op.plan(*[edge is not None for edge in edges]):
-        for position in plan.blocked:
-            edges[position] = None
-        node = record(op, plan, inputs, attrs, output, output._shape, edges)
-        if type(output) is fusion.Deferred:
-            node.journal = state.fusing
+def route_of(op: Op, inputs: Sequence[Tensor]) -> Route:
+    if gpus_in_use and offload.runs_on_gpu(op, inputs):
+        return "gpu"
+    return "widened" if op.widens and any(x._dtype.is_half for x in inputs) else "cpu"
 
 
-def is_view(result: Array, source: Array) -> bool:
-    """A reshape may have had to copy."""
-    if type(source) is not ndarray:
-        return result.buffer is source.buffer
-    return result.base is source or np.may_share_memory(result, source)
+@cache
+def compute_for(op: Op, route: Route) -> Compute:
+    """The function from the op's arrays to its result."""
+    if route == "gpu":
+        return partial(offload.compute, op)
+    if route == "widened":
+        return partial(_compute_widened, compute_for(op, "cpu"))
+    return CurveKernel(op).compute if op.curve else op.forward
+
+
+@cache
+def _call_for(op: Op, route: Route) -> Call:
+    return general_call(op, compute_for(op, route))
 
 
 def common_dtype(action: str, tensors: Sequence[Tensor]) -> DType:
@@ -112,12 +97,12 @@ def _promoted(op: Op, inputs: Sequence[Tensor]) -> list[Tensor] | None:
     return [tensor if tensor._dtype is dtype else cast(tensor, dtype=dtype) for tensor in inputs]
 
 
-def _compute_widened(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Array:
-    arrays = [t._array.astype(np.float32) if t._dtype.is_half else t._array for t in inputs]
-    result = op.forward(*arrays, **attrs)
-    first = next((tensor._dtype for tensor in inputs if tensor._dtype.is_floating), None)
-    rounds = first is not None and first.is_half and result.dtype == np.float32
-    return np.asarray(result, first.numpy if first is not None and rounds else None)
+def _compute_widened(compute: Compute, /, *arrays: Array, **attrs: Any) -> Array:
+    dtypes = [BY_NUMPY[array.dtype] for array in arrays]
+    pairs = zip(arrays, dtypes, strict=True)
+    result = compute(*[x.astype(np.float32) if dtype.is_half else x for x, dtype in pairs], **attrs)
+    first = next(dtype for dtype in dtypes if dtype.is_floating)
+    return np.asarray(result, first.numpy if first.is_half and result.dtype == np.float32 else None)
 
 
 def _apply_auto_cast(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor:
@@ -127,8 +112,3 @@ def _apply_auto_cast(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any])
         return apply(op, *settings.cast_inputs(op, inputs), **attrs)
     finally:
         state.amp = settings
-
-
-def reject(op: Op, inputs: Sequence[Tensor], error: Exception) -> NoReturn:
-    kind = next(kind for kind in OPERAND_ERRORS if isinstance(error, kind))
-    raise kind(f"{op.name}({', '.join(map(describe, inputs))}): {str(error).strip()}") from None

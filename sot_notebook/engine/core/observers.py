@@ -1,20 +1,18 @@
 """The one way to watch the engine: diagnosis, `amp.debugging` and the dump flags all use it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from sot_notebook.engine.core.state import is_bookkeeping, state
+from sot_notebook.engine.autograd.failures import Failure
+from sot_notebook.engine.autograd.passes import Backward
+from sot_notebook.engine.core.events import installed, notify
+from sot_notebook.engine.core.nodes import Gradients, GradNode
+from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.ops.table import Op
 
-if TYPE_CHECKING:
-    from sot_notebook.engine.autograd.failures import Failure
-    from sot_notebook.engine.autograd.passes import Backward
-    from sot_notebook.engine.core.nodes import Gradients, GradNode
-    from sot_notebook.engine.core.tensor import Tensor
-    from sot_notebook.engine.ops.table import Op
+__all__ = ["Observer", "install", "installed", "notify", "observing", "uninstall"]
 
 
 class Observer:
@@ -48,6 +46,9 @@ class Observer:
     def cut(self, tensor: Tensor, how: str, result: object) -> None:
         """A value left the graph through `detach`, `numpy`, `item`, `float`, `tolist`, ..."""
 
+    def read(self, tensor: Tensor) -> None:
+        """Python is about to look at a tensor's elements, for the user or for the engine."""
+
     def backward_started(self, backward: Backward) -> None:
         """`backward()` or `grad()` was called."""
 
@@ -72,9 +73,6 @@ class Observer:
 
 _Observer = TypeVar("_Observer", bound=Observer)
 
-installed: list[tuple[Observer, int | None]] = []
-"""Each with the thread that it watches, or None for all. Test it before calling `notify`."""
-
 
 def install(observer: Observer, *, all_threads: bool = False) -> None:
     installed.append((observer, None if all_threads else get_ident()))
@@ -94,20 +92,3 @@ def observing(observer: _Observer) -> Iterator[_Observer]:
         yield observer
     finally:
         uninstall(observer)
-
-
-def notify(event: str, *details: object) -> None:
-    is_about_ops = event in ("op", "write", "cut")
-    for observer, thread in tuple(installed):
-        if is_about_ops:
-            if state.deriving and not observer.sees_derivatives:
-                continue
-            if event != "cut" and not observer.sees_bookkeeping and is_bookkeeping():
-                continue
-        if state.notifying or (thread is not None and thread != get_ident()):
-            continue
-        amp, state.amp, state.notifying = state.amp, None, True
-        try:
-            getattr(observer, event)(*details)
-        finally:
-            state.notifying, state.amp = False, amp

@@ -1,13 +1,13 @@
 """Hands ops and writes to the GPU. An op runs there if any of its inputs is there, as in Paddle."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sot_notebook.engine import flags
 from sot_notebook.engine.core.devices import GPU, backend
-from sot_notebook.engine.core.observers import installed
-from sot_notebook.engine.core.tensor import Tensor, describe
+from sot_notebook.engine.core.events import installed
+from sot_notebook.engine.core.state import flags_in_force
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Array, Op
 from sot_notebook.engine.ops.transfers import memcpy_h2d
 
@@ -28,20 +28,20 @@ def _must_move(tensor: Tensor) -> bool:
     return tensor.place is not GPU and (tensor.ndim > 0 or tensor._edge is not None)
 
 
-def compute(op: Op, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Array:
-    with _watched(op.name, inputs):
-        return backend().run(op, [tensor._array for tensor in inputs], attrs)
+def compute(op: Op, /, *arrays: Array, **attrs: Any) -> Array:
+    with _watched(op.name, arrays):
+        return backend().run(op, arrays, attrs)
 
 
 def write(target: Tensor, source: Tensor) -> None:
-    with _watched("copy_", (target, source)):
+    with _watched("copy_", (target._array, source._array)):
         backend().write(target._array, source._array)
 
 
 @contextmanager
-def _watched(action: str, inputs: Sequence[Tensor]) -> Iterator[None]:
+def _watched(action: str, inputs: Sequence[Array]) -> Iterator[None]:
     """Kernels run behind the program, so their errors come late unless each is waited for."""
-    if not (installed or flags.value("check_cuda_error")):
+    if not (installed or flags_in_force["check_cuda_error"]):
         yield
         return
     _wait("in a kernel from before", action, inputs)
@@ -49,9 +49,9 @@ def _watched(action: str, inputs: Sequence[Tensor]) -> Iterator[None]:
     _wait("in", action, inputs)
 
 
-def _wait(when: str, action: str, inputs: Sequence[Tensor]) -> None:
+def _wait(when: str, action: str, inputs: Sequence[Array]) -> None:
     try:
         backend().synchronize()
     except Exception as error:
-        call = f"{action}({', '.join(map(describe, inputs))})"
+        call = f"{action}({', '.join(f'{x.dtype.name}{list(x.shape)}' for x in inputs)})"
         raise RuntimeError(f"The GPU failed {when} {call}: {error}") from error

@@ -10,8 +10,8 @@ from sot_notebook.support.frames import RawStack, capture
 LayerChain: TypeAlias = "tuple[Any, LayerChain] | None"
 """The innermost running layer, and the chain of those that called it."""
 
-UNLISTED: dict[str, Any] = {}
-"""The `fusing` journal of code that is in no translated graph."""
+flags_in_force: dict[str, Any] = {}
+"""Paddle's flags by their names without the prefix. `flags` sets them, for the whole process."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -27,9 +27,6 @@ class State(threading.local):
     undo: list[Callable[[], None]] | None = None
     """While this is a list, whatever changes a tensor or a random generator first appends a
     function that puts it back. A cached graph that fails half way is undone with these."""
-    fusing: dict[str, Any] | None = None
-    """While this is a `recipes.Journal`, large elementwise ops may be put off. It must be None
-    whenever the user's code runs."""
     deriving: bool = False
     """Whether the backward pass is running its own ops, as opposed to the user's."""
     notifying: bool = False

@@ -1,6 +1,7 @@
-"""The Tensor: its data, its place in the backward graph, and the reads that leave the graph.
+"""The Tensor and the GradNode, each of which holds the other, and the reads that leave the graph.
 
-Its operators and most methods are the functions in `functions/`, which attach themselves.
+A tensor's operators and most methods are the functions in `functions/`, which attach
+themselves.
 """
 
 from __future__ import annotations
@@ -8,27 +9,36 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from sot_notebook.engine.core.devices import CPU, GPU, Place, as_place, backend
+from sot_notebook.engine.core.events import installed, notify
 from sot_notebook.engine.core.lacking import Lacking
-from sot_notebook.engine.core.nodes import AccumulationNode, Edge, GradNode, Hook
-from sot_notebook.engine.core.observers import installed, notify
 from sot_notebook.engine.core.patched import ListsPatches
-from sot_notebook.engine.core.state import graph_op, state
-from sot_notebook.engine.ops.dtypes import BY_NUMPY, DType, as_dtype, bfloat16
-from sot_notebook.engine.ops.table import Array, Shape
+from sot_notebook.engine.core.state import LayerChain, graph_op, state
+from sot_notebook.engine.ops.dtypes import BY_NUMPY, Array, DType, Shape, as_dtype, bfloat16
 from sot_notebook.support.frames import RawStack, capture
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.kernels.formulas import Formula
 
 Operand: TypeAlias = "Tensor | float | np.ndarray[Any, Any] | np.generic"
 _Binary: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
+Edge: TypeAlias = tuple["GradNode", int]
+"""Where a tensor's gradient goes: the node that made it, and which of its outputs it is."""
+Gradients: TypeAlias = Sequence["Tensor | None"]
+Hook: TypeAlias = Callable[["Tensor"], "Tensor | None"]
+Phase: TypeAlias = Literal["hook", "derivative", "PyLayer", "accumulation", "stale", "freed"]
+Mismatch: TypeAlias = Literal["count", "shape", ""]
+Pending: TypeAlias = dict["GradNode", list["Tensor | None"]]
+"""The gradients that a backward pass has sent to each node that has not run yet."""
+Sent: TypeAlias = tuple[Edge, "Tensor"]
 _Result = TypeVar("_Result")
+
+clock = itertools.count(1)
+"""Orders nodes and in-place writes. Edges always lead to an earlier node, and a saved tensor is
+stale when it was written later than its node was made."""
+tick = clock.__next__
 
 
 class Storage:
@@ -37,12 +47,127 @@ class Storage:
     __slots__ = ("readers", "version", "written_at", "written_by")
 
     def __init__(self) -> None:
-        self.readers: Sequence[weakref.ref[Formula]] = ()
-        """The ops on it that were put off. They must be computed before a write."""
+        self.readers: list[weakref.ref[Region]] = []
+        """The regions that need its present values to be able to expand."""
         self.version = 0
         self.written_at = 0
-        """The `nodes.tick` of the last write."""
+        """The `tick` of the last write."""
         self.written_by: RawStack = []
+
+    def add_reader(self, reader: weakref.ref[Region]) -> None:
+        if not len(self.readers) % 32:
+            self.readers = [each for each in self.readers if each() is not None]
+        self.readers.append(reader)
+
+    def expand_readers(self) -> None:
+        """Call before the values change."""
+        readers, self.readers = self.readers, []
+        for reader in readers:
+            if (region := reader()) is not None:
+                region.before_write()
+
+
+class Region(Protocol):
+    """The ops of one call that ran as a plan, and so recorded no GradNodes of their own."""
+
+    def expand(self, reason: str) -> None:
+        """Give each op its node, as if the call had run op by op."""
+
+    def before_write(self) -> None:
+        """One of its inputs or results is about to change."""
+
+    def backward(self, pending: Pending, freed_by: RawStack | None) -> list[Sent] | None:
+        """Take this region's gradients out of `pending`, and return those of its inputs.
+
+        Each includes what `pending` held for that input. None if the region was expanded instead.
+        """
+
+
+class GradNode:
+    """One step of the backward pass, and where in the forward pass it came from."""
+
+    edges: Sequence[Edge | None]
+    """One per input; None where no gradient is wanted."""
+    outputs: Sequence[tuple[Shape, DType]]
+    stack: RawStack
+    layers: LayerChain
+    sequence: int
+
+    phase: Phase = "derivative"
+    """What to call a failure in `derive`."""
+    mismatch: Mismatch = ""
+    """What was wrong with the gradients from the user's code, while that error is in flight."""
+    hooks: dict[object, tuple[int, Hook]] | None = None
+    """By handle: which output each is on, and the function."""
+    retained: dict[int, weakref.ref[Tensor]] | None = None
+    """The outputs that asked to keep their gradient."""
+    freed_by: RawStack | None = None
+    """The backward call that released the saved tensors."""
+    region: Region | None = None
+    """Set while this node stands for the result of a plan, whose ops have no nodes yet."""
+    unique_name = ""
+    """Such as `add1`, under `FLAGS_enable_unique_name`."""
+
+    def __init__(
+        self, edges: Sequence[Edge | None], outputs: Sequence[Tensor], stack: RawStack
+    ) -> None:
+        self.edges = edges
+        self.outputs = [(output._array.shape, output._dtype) for output in outputs]
+        self.stack = stack
+        self.layers = state.layers
+        self.sequence = tick()
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def op_name(self) -> str:
+        """The forward op; empty for a leaf."""
+        return ""
+
+    @property
+    def next_functions(self) -> list[GradNode | None]:
+        return [edge and edge[0] for edge in self.edges]
+
+    def saved(self) -> dict[str, Tensor]:
+        """The tensors that `derive` will read, by name. Empty once freed."""
+        return {}
+
+    def is_stale(self) -> bool:
+        """Whether a saved tensor has been written to since."""
+        return self._any_written(self.saved().values())
+
+    def _any_written(self, tensors: Iterable[Tensor | None]) -> bool:
+        for tensor in tensors:
+            storage = None if tensor is None else tensor._storage
+            if storage is not None and storage.written_at > self.sequence:
+                return True
+        return False
+
+    def derive(self, received: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
+        """The gradient for each of `wanted`, which is `edges` with some left out."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Drop the saved tensors."""
+
+
+class AccumulationNode(GradNode):
+    """The end of the graph at a leaf. Its stack is where the leaf began to want a gradient."""
+
+    phase = "accumulation"
+
+    def __init__(self, leaf: Tensor, stack: RawStack) -> None:
+        super().__init__((), (leaf,), stack)
+        self.leaf = weakref.ref(leaf)
+
+    def name(self) -> str:
+        return "GradNodeAccumulation"
+
+    def derive(self, received: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
+        return ()
 
 
 class HookHandle:
@@ -114,7 +239,6 @@ class Tensor(Lacking, metaclass=ListsPatches):
 
     @property
     def _shape(self) -> Shape:
-        """Unlike `_array.shape`, this does not compute a tensor that was put off."""
         shape: Shape = self._array.shape
         return shape
 
@@ -203,7 +327,7 @@ class Tensor(Lacking, metaclass=ListsPatches):
             if gradient.shape != self.shape:
                 raise ValueError(f"A grad of shape {gradient.shape} does not fit {self.shape}")
         self._before_change()
-        self._grad = None if gradient is None else gradient._settled()
+        self._grad = gradient
         self._cleared = None
 
     def register_hook(self, hook: Hook) -> HookHandle:
@@ -224,6 +348,8 @@ class Tensor(Lacking, metaclass=ListsPatches):
     def _needs_gradient(self, action: str) -> Edge:
         if self._edge is None:
             raise RuntimeError(f"{action} needs a tensor whose stop_gradient is False")
+        if (region := self._edge[0].region) is not None:
+            region.expand(f"{action} was called on its result")
         return self._edge
 
     @graph_op
@@ -239,6 +365,7 @@ class Tensor(Lacking, metaclass=ListsPatches):
     def data(self, other: Tensor) -> None:
         """Take over `other`'s storage, shape and dtype."""
         self._before_change()
+        self._shared().expand_readers()
         self._array, self._dtype, self._storage = other._array, other._dtype, other._shared()
         self._refit_leaf()
         if self.is_leaf:
@@ -260,10 +387,6 @@ class Tensor(Lacking, metaclass=ListsPatches):
         alias._edge, alias._storage = edge, self._shared()
         return alias
 
-    def _settled(self) -> Tensor:
-        """Itself, fit to be handed to the user: see `fusion.Deferred`."""
-        return self
-
     def _before_change(self) -> None:
         """Let `state.undo` restore everything about this tensor but its elements."""
         if state.undo is None:
@@ -282,6 +405,8 @@ class Tensor(Lacking, metaclass=ListsPatches):
 
     def _read(self) -> Array:
         """The elements on the host, for the engine's own use: no cut is reported."""
+        if installed:
+            notify("read", self)
         return self._array if type(self._array) is np.ndarray else backend().download(self._array)
 
     def _duplicate(self) -> Tensor:

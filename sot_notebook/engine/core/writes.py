@@ -7,10 +7,10 @@ import numpy as np
 
 from sot_notebook.engine.core import offload
 from sot_notebook.engine.core.devices import GPU, gpus_in_use
-from sot_notebook.engine.core.nodes import AccumulationNode, OpNode, reachable, tick
-from sot_notebook.engine.core.observers import installed, notify
+from sot_notebook.engine.core.events import installed, notify
+from sot_notebook.engine.core.nodes import AccumulationNode, OpNode, reachable
 from sot_notebook.engine.core.state import state
-from sot_notebook.engine.core.tensor import Tensor, describe
+from sot_notebook.engine.core.tensor import Tensor, describe, tick
 from sot_notebook.engine.ops.arithmetic import subtract
 from sot_notebook.engine.ops.table import QUIET
 from sot_notebook.support.frames import capture
@@ -46,10 +46,8 @@ def subtract_from(target: Tensor, amount: Tensor) -> None:
 
 def _before_write(target: Tensor) -> None:
     storage = target._shared()
-    for reader in storage.readers:
-        if (formula := reader()) is not None:
-            formula.value()
-    storage.readers = ()
+    if storage.readers:
+        storage.expand_readers()
     if state.undo is not None:
         memory, elements = target._alias(), target._duplicate()
         history = storage.version, storage.written_at, storage.written_by

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sot_notebook.engine.core import observers
-from sot_notebook.engine.flags import dumps
+from sot_notebook.engine.core.state import flags_in_force
 from sot_notebook.engine.flags.checker import Checker
+from sot_notebook.engine.flags.dumps import Dumper, append, for_this_process
 
 _PREFIX = "FLAGS_"
 
@@ -45,13 +46,13 @@ _FLAGS = {
 }
 
 _chosen: dict[str, Any] = {name: flag.default for name, flag in _FLAGS.items()}
-_in_force = dict(_chosen)
-_dumper, _checker = dumps.Dumper(), Checker()
+flags_in_force.update(_chosen)
+_dumper, _checker = Dumper(), Checker()
 
 
 def value(name: str) -> Any:
     """A flag in force, by its name without the prefix."""
-    return _in_force[name]
+    return flags_in_force[name]
 
 
 def get_flags(flags: str | Iterable[str]) -> dict[str, Any]:
@@ -69,10 +70,10 @@ def set_flags(flags: Mapping[str, Any]) -> None:
             continue
         for linked, to in flag.links.items():
             in_force[linked] = to.format(setting) if isinstance(to, str) else to
-        if flag.writes and setting != _in_force[name]:
-            _touch(name, setting if flag.writes == "file" else dumps.for_this_process(setting))
+        if flag.writes and setting != flags_in_force[name]:
+            _touch(name, setting if flag.writes == "file" else for_this_process(setting))
     _chosen.update(chosen)
-    _in_force.update(in_force)
+    flags_in_force.update(in_force)
     _arrange_observers()
 
 
@@ -103,7 +104,7 @@ def _checked(name: str, given: Any) -> bool | int | str:
 
 def _touch(name: str, path: str) -> None:
     try:
-        dumps.append(path, "")
+        append(path, "")
     except OSError as error:
         raise ValueError(f"{_PREFIX}{name}: cannot write {path}: {error.strerror}") from None
 

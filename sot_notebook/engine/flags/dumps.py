@@ -7,21 +7,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sot_notebook.engine.autograd.failures import format_stack
 from sot_notebook.engine.core.nodes import Gradients, GradNode
 from sot_notebook.engine.core.observers import Observer
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.support.frames import RawStack, capture
-from sot_notebook.trace.stacks import resolve
-
-
-def format_stack(stack: RawStack) -> str:
-    """The user's frames as a traceback shows them, outermost first."""
-    return "".join(
-        f'  File "{at.filename if at.cell is None else at.label}", line {at.lineno}, '
-        f"in {at.function}\n    {at.line}\n"
-        for at in resolve(stack)
-    )
+from sot_notebook.support.frames import capture
 
 
 def for_this_process(path: str) -> str:

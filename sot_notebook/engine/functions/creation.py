@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sot_notebook.engine.core.devices import CPU, Device, Place, as_place, placed
+from sot_notebook.engine.core.devices import CPU, Device, Place, as_place
 from sot_notebook.engine.core.state import graph_op
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.functions.arguments import Integers, Name, integers, method, number
 from sot_notebook.engine.ops import arithmetic, creation, dtypes, transfers
+from sot_notebook.engine.ops.creation import placed
 from sot_notebook.engine.ops.dtypes import DType, DTypeLike, as_dtype
 
 _default = dtypes.float32

@@ -4,7 +4,6 @@ import math
 from typing import Any, Protocol
 
 from sot_notebook.engine.core.dispatch import common_dtype
-from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.core.state import graph_op
 from sot_notebook.engine.core.tensor import Operand, Tensor
 from sot_notebook.engine.functions.arguments import Name, method, number, renamed
@@ -116,8 +115,8 @@ _BULK = 1 << 17
 
 @method
 def tanh(x: Tensor, name: Name = None) -> Tensor:
-    if isinstance(x, Tensor) and x._dtype is float32 and math.prod(x._shape) >= _BULK:
-        return fused(_bulk_tanh, x)
+    if isinstance(x, Tensor) and x._dtype is float32 and x._array.size >= _BULK:
+        return _bulk_tanh(x)
     return unary.tanh(x)
 
 

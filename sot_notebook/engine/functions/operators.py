@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sot_notebook.engine.core.dispatch import apply
-from sot_notebook.engine.core.shortcuts import of_two, shortcut
+from sot_notebook.engine.core.dispatch import apply, make_call
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import method, renamed
 from sot_notebook.engine.functions.creation import as_operand, cast, dtype_or_default
@@ -16,10 +15,10 @@ from sot_notebook.engine.ops.table import Op
 
 _NUMBERS = float, int, np.floating, np.integer
 _OPERANDS = float, int, np.generic, np.ndarray, list, tuple
-_full = shortcut(full)
-_add = shortcut(arithmetic.add_number)
-_subtract = shortcut(arithmetic.subtract_number)
-_multiply = shortcut(arithmetic.multiply_by_number)
+_full = make_call(full)
+_add = make_call(arithmetic.add_number)
+_subtract = make_call(arithmetic.subtract_number)
+_multiply = make_call(arithmetic.multiply_by_number)
 
 
 def _operator(
@@ -30,7 +29,7 @@ def _operator(
     reflected: bool = False,
 ) -> None:
     """`with_number` is the op for a floating tensor and a number, if that has its own."""
-    with_tensor = shortcut(op)
+    with_tensor = make_call(op)
 
     def operate(x: Tensor, y: Any) -> Any:
         if isinstance(y, Tensor):
@@ -45,7 +44,7 @@ def _operator(
             return NotImplemented
         return with_tensor(y, x) if reflected else with_tensor(x, y)
 
-    method(renamed(f"__{name}__", operate if reflected else of_two(op, operate)))
+    method(renamed(f"__{name}__", operate if reflected else make_call(op, operate)))
 
 
 def _plus(x: Tensor, y: float) -> Tensor:
@@ -100,7 +99,7 @@ def _divided(x: Tensor, y: Any) -> Any:
     return apply(arithmetic.divide, x, as_operand(y, x))
 
 
-method(renamed("__truediv__", of_two(arithmetic.divide, _divided)))
+method(renamed("__truediv__", make_call(arithmetic.divide, _divided)))
 
 
 @method

@@ -5,13 +5,13 @@ import secrets
 import threading
 from collections.abc import Sequence
 
-from sot_notebook.engine.core.devices import Device, placed
+from sot_notebook.engine.core.devices import Device
 from sot_notebook.engine.core.state import graph_op, state
 from sot_notebook.engine.core.tensor import Tensor, describe
 from sot_notebook.engine.functions.arguments import Integers, Name, integers, method, number
 from sot_notebook.engine.functions.creation import cast, dtype_or_default
 from sot_notebook.engine.ops import creation, ordering
-from sot_notebook.engine.ops.creation import Key
+from sot_notebook.engine.ops.creation import Key, placed
 from sot_notebook.engine.ops.dtypes import DType, DTypeLike, float64, int64
 
 _key: Key = secrets.randbits(63), 0
@@ -35,7 +35,8 @@ def set_rng_state(state_list: Sequence[Key]) -> None:
         raise ValueError("set_rng_state needs what get_rng_state returned") from None
 
 
-def _next_key() -> Key:
+def next_key() -> Key:
+    """The key of one draw from the generator."""
     global _key
     with _lock:
         key = _key
@@ -66,7 +67,7 @@ def uniform(
     """A `seed` other than 0 fixes the draw and leaves the generator alone."""
     chosen, low, high = _floating("uniform", dtype), number(min), number(max)
     unit = placed(creation.uniform, device)(
-        shape=integers(shape), dtype=chosen, key=(seed, 0) if seed else _next_key()
+        shape=integers(shape), dtype=chosen, key=(seed, 0) if seed else next_key()
     )
     return cast(unit if (low, high) == (0, 1) else unit.scale(high - low, low), chosen)
 
@@ -84,7 +85,7 @@ def randn(
 ) -> Tensor:
     chosen = _floating("randn", dtype)
     draw = placed(creation.gaussian, device)
-    return cast(draw(shape=integers(shape), dtype=chosen, key=_next_key()), chosen)
+    return cast(draw(shape=integers(shape), dtype=chosen, key=next_key()), chosen)
 
 
 @graph_op
@@ -127,7 +128,7 @@ def randint(
 ) -> Tensor:
     low, high = integers([0, low] if high is None else [low, high])
     drawn = placed(creation.randint, None)(
-        shape=integers(shape), low=low, high=high, key=_next_key()
+        shape=integers(shape), low=low, high=high, key=next_key()
     )
     return cast(drawn, dtype or int64)
 

@@ -49,6 +49,10 @@ class Step:
     template: str
     arguments: tuple[tuple[str, Argument], ...]
 
+    def reads(self) -> list[str]:
+        """The names of the values among its arguments."""
+        return [given.name for _, given in self.arguments if isinstance(given, Value)]
+
 
 @dataclass(frozen=True, slots=True)
 class Expression:

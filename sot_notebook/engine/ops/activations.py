@@ -1,16 +1,10 @@
 """The activations that are one op, for speed or for the sake of their GradNode's name."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.arithmetic import where
 from sot_notebook.engine.ops.table import Array, elementwise, floating
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @elementwise(kernel="0 if {x} < 0 else {x}", result=floating)

@@ -1,17 +1,11 @@
 """Elementwise arithmetic, selection and conversion."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.creation import constant
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.ops.table import Array, binary, elementwise, floating
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @elementwise(kernel="{x}", result=None, widens=False)

@@ -1,16 +1,14 @@
 """Ops that take no tensor: filling, counting, loading from the host, and random draws."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, TypeAlias
+from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
+from sot_notebook.engine.core.devices import CPU, Device, as_place
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.dtypes import DType, float64
-from sot_notebook.engine.ops.table import Array, Shape, primitive
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.ops.table import Array, Op, Shape, primitive
 
 Key: TypeAlias = tuple[int, int]
 """The seed and the number of draws before this one. It makes a draw a pure function."""
@@ -57,3 +55,15 @@ def randint(*, shape: Shape, low: int, high: int, key: Key) -> Array:
 
 def _precision(dtype: DType) -> type[np.float32 | np.float64]:
     return np.float64 if dtype is float64 else np.float32
+
+
+def placed(op: Op, device: Device) -> Op:
+    """An op that takes no tensor, set to make its result on `device`."""
+    return op if as_place(device) is CPU else _on_gpu(op)
+
+
+@cache
+def _on_gpu(op: Op) -> Op:
+    alias = op.named(op.name)
+    alias.on_gpu = True
+    return alias

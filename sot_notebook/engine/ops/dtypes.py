@@ -8,6 +8,10 @@ import numpy as np
 
 Kind: TypeAlias = Literal["bool", "integer", "floating"]
 
+# Any, because NumPy's stubs give Any for most results, and a scalar where an array has no axes.
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
 
 BY_NUMPY: dict[np.dtype[Any], "DType"] = {}
 """Holds the type of every array that came from a DType's `numpy`."""

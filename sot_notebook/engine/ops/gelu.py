@@ -1,17 +1,12 @@
 """GELU, exact and approximate. NumPy has no `erf`, so the normal distribution is fitted here."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.curves import LOG2_E, exp2, in_blocks, polynomial
 from sot_notebook.engine.ops.table import Array, elementwise, floating
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 # The normal CDF is (1 + tanh(x * P(x * x))) / 2. These are P's coefficients, lowest first: the
 # usual approximation, and a minimax fit that is within 3e-8, under half a float32 step at 1.

@@ -4,17 +4,12 @@ The `indices` broadcast against each other and address consecutive axes from `ax
 NumPy's `x[:, i, j]`. Every indexing function is one of these two ops.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Array, Shape, primitive
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("gather", widens=False)

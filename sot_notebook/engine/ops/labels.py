@@ -1,19 +1,13 @@
 """Ops that take class labels or token ids. Unlike an index, a label may not be negative."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.activations import where_positive
 from sot_notebook.engine.ops.indexing import gather_grad
 from sot_notebook.engine.ops.normalizing import log_softmax, softmax, softmax_grad
 from sot_notebook.engine.ops.table import Array, Shape, primitive
 from sot_notebook.engine.ops.views import reshape
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("gather", widens=False)

@@ -1,17 +1,12 @@
 """The batched matrix product."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Array, Shape, primitive, same
 from sot_notebook.engine.ops.views import reshape
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("matmul", result=same)

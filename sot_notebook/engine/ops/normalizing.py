@@ -1,17 +1,12 @@
 """Ops that rescale groups of elements: softmax and standardisation."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.reductions import mean, sum_
 from sot_notebook.engine.ops.table import Array, Shape, floating, primitive
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("reduction", result=floating)
@@ -86,7 +81,11 @@ def _deviation(x: Array, axes: Shape, center: bool) -> Array:
     return x - mean.forward(x, axes=axes, keepdim=True) if center else x
 
 
+def row_squares(x: Array) -> Array:
+    return np.vecdot(x, x)[..., None]
+
+
 def _inverse_root_mean_square(x: Array, axes: Shape, epsilon: float) -> Array:
     if axes == (x.ndim - 1,):
-        return 1 / np.sqrt(np.vecdot(x, x)[..., None] / x.shape[-1] + epsilon)
+        return 1 / np.sqrt(row_squares(x) / x.shape[-1] + epsilon)
     return 1 / np.sqrt(mean.forward(x * x, axes=axes, keepdim=True) + epsilon)

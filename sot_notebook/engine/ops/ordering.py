@@ -1,16 +1,10 @@
 """Ops in which an element depends on its place among the others: sorts and scans."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.arithmetic import only_where, where
 from sot_notebook.engine.ops.table import Array, primitive
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("sort")

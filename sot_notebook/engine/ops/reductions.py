@@ -1,19 +1,14 @@
 """Ops that collapse axes. `axes` is a sorted tuple of distinct, non-negative axes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.arithmetic import only_where, where
 from sot_notebook.engine.ops.table import Array, Shape, floating, primitive
 from sot_notebook.engine.ops.views import broadcast, reshape
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 PIECE = 256
 """A sum of all elements adds up the sums of runs this long, as a fused kernel's threads do."""
@@ -32,14 +27,21 @@ def _aligned(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
 def _float_sum(x: Array, axes: Shape, keepdim: bool) -> Array:
     if x.size <= PIECE or len(axes) < x.ndim or not x.flags.c_contiguous:
         return _add_up(x, axes, None, None, keepdim)
+    return sum_pieces(piece_sums(x), shape=(1,) * x.ndim * keepdim)
+
+
+def piece_sums(x: Array) -> Array:
+    """The sum of each run of `PIECE` elements of a dense array."""
     whole, flat = x.size // PIECE, x.reshape(-1)
     sums = flat[: whole * PIECE].reshape(whole, PIECE).sum(1)
-    if x.size % PIECE:
-        sums = np.append(sums, flat[whole * PIECE :].sum())
-    return sums.sum(keepdims=True).reshape((1,) * x.ndim * keepdim)
+    return np.append(sums, flat[whole * PIECE :].sum()) if x.size % PIECE else sums
 
 
-@primitive("reduction", fuses=True)
+def sum_pieces(sums: Array, *, shape: Shape) -> Array:
+    return sums.sum(keepdims=True).reshape(shape)
+
+
+@primitive("reduction")
 def sum_(x: Array, *, axes: Shape, keepdim: bool) -> Array:
     if x.dtype.kind == "f":
         return _float_sum(x, axes, keepdim)
@@ -51,7 +53,7 @@ def sum_grad(grad: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
     return broadcast(_aligned(grad, x_shape, axes), shape=x_shape)
 
 
-@primitive("reduction", result=floating, fuses=True)
+@primitive("reduction", result=floating)
 def mean(x: Array, *, axes: Shape, keepdim: bool) -> Array:
     return _float_sum(x, axes, keepdim) / math.prod([x.shape[axis] for axis in axes])
 

@@ -17,18 +17,15 @@ import copy
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.ops.dtypes import Array as Array
 from sot_notebook.engine.ops.dtypes import DType, bool_, float32
+from sot_notebook.engine.ops.dtypes import Shape as Shape
 
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
-
-# Any, because NumPy's stubs give Any for most results, and a scalar where an array has no axes.
-Array: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
 Family: TypeAlias = Literal[
     "elementwise", "reduction", "matmul", "view", "gather", "sort", "scan", "creation", "random"
 ]
@@ -74,13 +71,11 @@ Need: TypeAlias = tuple[Literal["input", "attribute", "shape", "position", "out"
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class GradRule:
     """What a GradNode must keep and call, given which inputs want a gradient."""
 
     derivatives: tuple[tuple[int, Callable[..., Tensor], tuple[Need, ...]], ...]
     """Each with the position of its input."""
-    blocked: tuple[int, ...]
-    """The inputs that want a gradient but have no derivative."""
     saved: tuple[int, ...]
     saves_all: bool
     saves_output: bool
@@ -137,9 +132,7 @@ class Op:
         self.attributes = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
         self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.derivatives: dict[str, Derivative] = {}
-        self._plans: dict[tuple[bool, ...], Plan | None] = {}
         self.__call__ = self._first_call
-        OPS[self.name] = self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -172,13 +165,8 @@ class Op:
     def input_name(self, position: int) -> str:
         return self.inputs[position if position < len(self.inputs) else -1]
 
-    def plan(self, *wanted: bool) -> Plan | None:
+    def grad_rule(self, wanted: Sequence[bool]) -> GradRule | None:
         """`wanted` says of each input whether it wants a gradient. None when none can flow."""
-        if wanted not in self._plans:
-            self._plans[wanted] = self._make_plan(wanted)
-        return self._plans[wanted]
-
-    def _make_plan(self, wanted: Sequence[bool]) -> Plan | None:
         names = [self.input_name(position) for position in range(len(wanted))]
         wanting = [position for position, wants in enumerate(wanted) if wants]
         used = {at: self.derivatives[names[at]] for at in wanting if names[at] in self.derivatives}
@@ -186,12 +174,11 @@ class Op:
             return None
         needs = {need for derivative in used.values() for need in derivative.needs}
         saved = tuple(position for position, name in enumerate(names) if name in needs)
-        return Plan(
+        return GradRule(
             derivatives=tuple(
                 (at, each.function, tuple(self._locate(need, at) for need in each.needs))
                 for at, each in used.items()
             ),
-            blocked=tuple(position for position in wanting if position not in used),
             saved=saved,
             saves_all=len(saved) == len(names),
             saves_output="out" in needs,
@@ -212,16 +199,20 @@ class Op:
         return "shape", self.inputs.index(need.removesuffix("_shape"))
 
 
+def _listed(op: Op) -> Op:
+    OPS[op.name] = op
+    return op
+
+
 def primitive(
     family: Family,
     *,
     result: Callable[[DType], DType] | None = None,
     widens: bool = True,
-    fuses: bool = False,
 ) -> Callable[[Callable[..., Array]], Op]:
     """Declare an op. Only one of the `view` family may return its input's memory."""
     widens = widens and family != "view"
-    return lambda forward: Op(forward, family, result=result, widens=widens, fuses=fuses)
+    return lambda forward: _listed(Op(forward, family, result=result, widens=widens))
 
 
 def elementwise(
@@ -232,8 +223,8 @@ def elementwise(
     fuses: bool = True,
 ) -> Callable[[Callable[..., Array]], Op]:
     """Declare an op that broadcasts its inputs and treats each element alone."""
-    return lambda forward: Op(
-        forward, "elementwise", kernel=kernel, result=result, widens=widens, fuses=fuses
+    return lambda forward: _listed(
+        Op(forward, "elementwise", kernel=kernel, result=result, widens=widens, fuses=fuses)
     )
 
 

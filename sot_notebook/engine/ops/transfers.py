@@ -1,13 +1,7 @@
 """Copies between the host and the GPU. The gradient of each is the other."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Array, primitive
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @primitive("gather", widens=False)

@@ -1,17 +1,12 @@
 """Elementwise functions of one tensor."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops import curves
 from sot_notebook.engine.ops.table import Array, elementwise, floating
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @elementwise(kernel="math.exp({x})", result=floating)

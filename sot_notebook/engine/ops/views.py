@@ -1,17 +1,13 @@
 """Strided views of one tensor, and the copies that put strided parts together."""
 
-from __future__ import annotations
-
 from types import EllipsisType
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.arithmetic import unchanged_grad
 from sot_notebook.engine.ops.table import Array, Shape, elementwise, primitive, same
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 Region: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 """A basic NumPy index. It holds one Ellipsis, so that it always selects an array."""

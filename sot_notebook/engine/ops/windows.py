@@ -5,15 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.activations import where_positive
 from sot_notebook.engine.ops.table import Array, Shape, primitive
-
-if TYPE_CHECKING:
-    from sot_notebook.engine.core.tensor import Tensor
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
-from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.interpreter.machine import Machine
-from sot_notebook.engine.kernels.recipes import Journal
+from sot_notebook.engine.plans.plan import Journal
+from sot_notebook.engine.plans.planner import Planner
 from sot_notebook.engine.translator import runtime
 from sot_notebook.engine.translator.describe import describe
 from sot_notebook.engine.translator.emit import Emitter, Listing
@@ -26,6 +25,11 @@ from sot_notebook.trace.stacks import stands_for
 
 _FILENAME = "<sot_notebook segment>"
 _COLLECTED = object()
+_AUTOGRAD_READS = "{0}.grad", "{0}.is_leaf", "{0}.inplace_version"
+"""What a graph can read of a tensor that a plan's guards do not cover."""
+
+FEWEST_PLANNED = 4
+"""With fewer ops on small tensors, a plan's guards and bookkeeping cost what it saves."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,13 +110,23 @@ class Entry:
         """Whether it runs to the end, and its commit only hands over the result."""
         self.is_cell = any(program.is_module for program, _ in start)
         self.source = "\n".join(listing.lines) + "\n"
-        is_large = any(isinstance(line, Operation) and line.large for line in segment.lines)
-        self.kernels: Journal = {}
-        """Filled as its ops, and their derivatives, come to run as fused kernels."""
-        journal = self.kernels if is_large and not self.is_cell else None
-        self.run = _compile(self.source, listing, journal)
+        self.is_large = any(isinstance(line, Operation) and line.large for line in segment.lines)
+        self.unplanned = self._why_unplanned(emitter)
+        """Why its graph always runs op by op. Empty if it may be lowered to a plan."""
+        self.journal = Journal()
+        self.run = _compile(self.source, listing, None if self.unplanned else self.journal)
         """Replays the segment. False if a guard fails; raises Abandoned if the graph does."""
         self._lines = tuple(_guard_stage(emitter))
+
+    def _why_unplanned(self, emitter: Emitter) -> str:
+        if self.is_cell:
+            return "it is a cell's own statement"
+        if len(self.ops) < (2 if self.is_large else FEWEST_PLANNED):
+            return "it is too small to gain from a plan"
+        computed = (line for line in emitter.lines if isinstance(line, Variable))
+        if any(line.template in _AUTOGRAD_READS for line in computed):
+            return "it reads a tensor's grad, is_leaf or inplace_version"
+        return ""
 
     @property
     def is_stale(self) -> bool:
@@ -207,5 +221,5 @@ def _compile(source: str, listing: Listing, journal: Journal | None) -> Callable
         }
         stands_for(scope["graph"].__code__, sites)
     if journal is not None:
-        scope["graph"] = partial(fused, scope["graph"], journal=journal)
+        scope["graph"] = Planner(scope["graph"], journal)
     return scope["segment"]  # type: ignore[no-any-return]

@@ -29,6 +29,7 @@ from sot_notebook.trace.translation import (
     Guard,
     Kernel,
     Lookup,
+    Path,
     Recompile,
     Stop,
 )
@@ -121,9 +122,13 @@ class Reporter:
         self.stepper.finish()
         _earlier_recordings.update({entry: it for entry, it in self._recordings.items() if it})
         for entry in self._listed:
-            used = entry.kernels.copy()  # Another thread may be adding to it.
-            kernels = tuple(Kernel(*about, source) for source, about in used.items())
-            self.log.update_graph(entry, partial(replace, kernels=kernels))
+            # Copies, since another thread may be adding to them.
+            kernels = tuple(Kernel(*source) for source in entry.journal.sources.copy())
+            calls = entry.journal.calls.copy().items()
+            paths = tuple(Path(phase, reason, count) for (phase, reason), count in calls)
+            if entry.unplanned and entry.ops:
+                paths = (Path("forward", entry.unplanned),)
+            self.log.update_graph(entry, partial(replace, kernels=kernels, paths=paths))
 
     def _attempt(self, entry: Entry, miss: Miss) -> Attempt:
         failed = []

@@ -1,4 +1,4 @@
-/** A captured graph: its ops as a picture, the Python made from it, and its kernels. */
+/** A captured graph: how it ran, its ops as a picture, and the code that was made from it. */
 import { useState } from "preact/hooks";
 import type { Graph, Translation } from "../../run/records";
 import { counted, placeName } from "../format";
@@ -7,6 +7,7 @@ import { Empty, NotObserved, Pane } from "../parts/Pane";
 import { useSession } from "../session";
 import { indexOfStep } from "./moves";
 import { Ops } from "./Ops";
+import { Paths } from "./Paths";
 
 export function Graphs({ run }: { run: Translation }) {
   const { selection, select } = useSession();
@@ -40,6 +41,7 @@ export function Graphs({ run }: { run: Translation }) {
           </button>
         )}
       </div>
+      <Paths paths={graph.paths} />
       <div class="sot-split sot-graph" key={graph.id}>
         <Ops graph={graph} />
         <Generated graph={graph} />
@@ -63,8 +65,8 @@ function Generated({ graph }: { graph: Graph }) {
             aria-label="Code"
             onChange={(event) => setShown(event.currentTarget.selectedIndex)}
           >
-            {sources.map(({ title }) => (
-              <option key={title}>{title}</option>
+            {sources.map(({ title, source }) => (
+              <option key={source}>{title}</option>
             ))}
           </select>
         </div>

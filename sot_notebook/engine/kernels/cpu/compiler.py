@@ -10,15 +10,21 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from sot_notebook.engine.kernels.scalar import TYPE_NAMES
-from sot_notebook.engine.ops.reductions import PIECE
 
-_SIGNATURE = types.void(
-    types.CPointer(types.uintp), types.CPointer(types.float64), *[types.int64] * 3
-)
+_SIGNATURE = types.void(types.CPointer(types.int64))
+# numba's functions first take a place for their result and one for an exception. Ours has none.
+_ENTRY = """
+declare i32 @{symbol}_body({result}, {exception}, {task})
+define void @{symbol}({task} %task) {{
+  %unread = alloca i8*
+  call i32 @{symbol}_body({result} %unread, {exception} null, {task} %task)
+  ret void
+}}
+"""
 
 
 def to_llvm(source: str, symbol: str) -> Any:
-    """An optimised module in which the kernel is called `symbol`."""
+    """An optimised module in which the kernel is the C function `void symbol(int64_t *)`."""
     scope = dict(_NAMES)
     exec(compile(source, "<CPU kernel>", "exec"), scope)
     # Without fastmath, LLVM neither reorders nor merges operations, so each rounds as in NumPy.
@@ -26,9 +32,10 @@ def to_llvm(source: str, symbol: str) -> Any:
     compiled = njit(_SIGNATURE, error_model="numpy", **bare)(scope["kernel"])
     module = binding.parse_assembly(compiled.inspect_llvm(_SIGNATURE.args))
     function = module.get_function(compiled.overloads[_SIGNATURE.args].fndesc.llvm_func_name)
-    function.name = symbol
-    if len(list(function.arguments)) != len(_SIGNATURE.args) + 2:
-        raise RuntimeError("numba's calling convention has changed")
+    function.name = f"{symbol}_body"
+    result, exception, task = (argument.type for argument in function.arguments)
+    entry = _ENTRY.format(symbol=symbol, result=result, exception=exception, task=task)
+    module.link_in(binding.parse_assembly(entry))
     # LLVM ends the process when it cannot find a symbol.
     for function in module.functions:
         if function.is_declaration and not function.name.startswith("llvm."):
@@ -48,15 +55,16 @@ def elements(typing: Any, address: Any, element: Any) -> Any:
     return result(address, element), build
 
 
-def scratch(typing: Any, element: Any) -> Any:
-    """`scratch(float32)` is room for one piece, on the stack."""
+def scratch(typing: Any, element: Any, count: Any) -> Any:
+    """`scratch(float32, 256)` is room for that many elements, on the stack."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, context.get_data_type(element.instance_type), PIECE)
+        kind = context.get_data_type(element.instance_type)
+        room = cgutils.alloca_once(builder, kind, count.literal_value)
         room.align = 64
         return room
 
-    return types.CPointer(element.instance_type)(element), build
+    return types.CPointer(element.instance_type)(element, count), build
 
 
 def sqrt(typing: Any, value: Any) -> Any:
@@ -83,26 +91,39 @@ def numpy_map(typing: Any, loop: Any, source: Any, target: Any, count: Any) -> A
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         step = source.dtype.bitwidth // 8
-        _call_loop(builder, arguments[0], arguments[1:3], [step, step], arguments[3])
+        _call_loop(builder, arguments[0], arguments[1:3], [step, step], [arguments[3]])
         return context.get_dummy_value()
 
     return types.void(loop, source, target, count), build
 
 
-def numpy_sum(typing: Any, loop: Any, terms: Any, count: Any) -> Any:
-    """Run the loop of `add` as `add.reduce` does."""
+def numpy_reduce(typing: Any, loop: Any, terms: Any, count: Any, initial: Any) -> Any:
+    """Run the loop of a function of two arguments as its `reduce` does."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total = cgutils.alloca_once_value(builder, context.get_constant(terms.dtype, 0))
+        total = cgutils.alloca_once_value(builder, arguments[3])
         steps = [0, terms.dtype.bitwidth // 8, 0]
-        _call_loop(builder, arguments[0], [total, arguments[1], total], steps, arguments[2])
+        _call_loop(builder, arguments[0], [total, arguments[1], total], steps, [arguments[2]])
+        return builder.load(total)
+
+    return terms.dtype(loop, terms, count, terms.dtype), build
+
+
+def numpy_squares(typing: Any, loop: Any, terms: Any, count: Any) -> Any:
+    """Run the loop of `vecdot` on one vector and itself."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total = cgutils.alloca_once(builder, context.get_data_type(terms.dtype))
+        step, sizes = terms.dtype.bitwidth // 8, [cgutils.intp_t(1), arguments[2]]
+        operands = [arguments[1], arguments[1], total]
+        _call_loop(builder, arguments[0], operands, [0, 0, 0, step, step], sizes)
         return builder.load(total)
 
     return terms.dtype(loop, terms, count), build
 
 
-def _call_loop(builder: Any, address: Any, operands: Any, steps: list[int], count: Any) -> None:
-    """`function(context, operands, &count, steps, data)`, as NumPy's C API declares it."""
+def _call_loop(builder: Any, address: Any, operands: Any, steps: list[int], sizes: Any) -> None:
+    """`function(context, operands, sizes, steps, data)`, as NumPy's C API declares it."""
     opaque = cgutils.voidptr_t
 
     def in_memory(values: list[Any]) -> Any:
@@ -113,7 +134,7 @@ def _call_loop(builder: Any, address: Any, operands: Any, steps: list[int], coun
     function, context, data = cgutils.unpack_tuple(builder, builder.load(record), 3)
     arguments = (
         in_memory([builder.bitcast(operand, opaque) for operand in operands]),
-        in_memory([count]),
+        in_memory(sizes),
         in_memory([cgutils.intp_t(step) for step in steps]),
     )
     kind = ir.FunctionType(cgutils.int32_t, [opaque] * 5)
@@ -127,7 +148,7 @@ _NAMES: dict[str, Any] = {
     **{name: getattr(math, name) for name in ("isnan", "isinf", "isfinite", "copysign")},
     **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint")},
     **{
-        each.__name__: intrinsic(each)
-        for each in (elements, scratch, sqrt, reinterpret, numpy_map, numpy_sum)
+        each.__name__: intrinsic(prefer_literal=each is scratch)(each)
+        for each in (elements, scratch, sqrt, reinterpret, numpy_map, numpy_reduce, numpy_squares)
     },
 }

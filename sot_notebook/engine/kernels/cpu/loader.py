@@ -4,7 +4,7 @@ import ctypes
 import hashlib
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,14 @@ from llvmlite import binding
 from sot_notebook.engine.kernels.cpu import store
 
 # A call through ctypes releases the GIL.
-_Function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 3)
-_UNREAD = ctypes.create_string_buffer(16)
-"""numba's functions first take a place for their result and one for an exception. Ours has none."""
+_Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _lock = threading.Lock()
 _engines: list[Any] = []
 """They own the machine code."""
 
 
 @cache
-def load(source: str) -> Callable[..., int]:
+def load(source: str) -> Callable[[bytes], None]:
     with _lock:
         symbol = "kernel_" + hashlib.sha256((_toolchain() + source).encode()).hexdigest()[:32]
         code = store.read(symbol)
@@ -36,7 +34,7 @@ def load(source: str) -> Callable[..., int]:
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _engines.append(engine)
-        return partial(_Function(engine.get_function_address(symbol)), _UNREAD, _UNREAD)
+        return _Function(engine.get_function_address(symbol))
 
 
 @cache

@@ -69,7 +69,7 @@ def fold_axes(
     row_shape, (row_walk,) = walks(firsts)
     run_shape, (run_walk,) = walks(run)
     runs_are_near = firsts.size == 1 or abs(run_walk[-1]) <= abs(row_walk[-1])
-    lanes, slots = _block(firsts.size, run.size, runs_are_near)
+    lanes, slots = block_shape(firsts.size, run.size, runs_are_near)
     blocks = ceil_div(firsts.size, slots)
     parts = max(min(run.size // (lanes * _SPLIT_PAST), runtime.BLOCKS // 4 // blocks), 1)
     partial = result if parts == 1 else empty((firsts.size, parts), dtype)
@@ -85,7 +85,7 @@ def fold_axes(
     return fold_axes(partial, [1], combine, identity).view(result.shape, result.strides)
 
 
-def _block(rows: int, length: int, runs_are_near: bool) -> tuple[int, int]:
+def block_shape(rows: int, length: int, runs_are_near: bool) -> tuple[int, int]:
     """How many threads share a row (a power of two), and how many rows share a block."""
     # Neighbouring threads should read neighbouring elements, so rows that interleave go together.
     together = 1 if runs_are_near else min(rows, 32)

@@ -1,7 +1,6 @@
 """Activations."""
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.core.fusion import fused
 from sot_notebook.engine.core.state import graph_op
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.arguments import Name, axis_of
@@ -66,7 +65,7 @@ def selu(
 def gelu(x: Tensor, approximate: bool | str = False, name: Name = None) -> Tensor:
     """With `approximate` True or "tanh", a tanh stands in for the normal distribution."""
     one_of("approximate", approximate, (False, True, "none", "tanh"))
-    return fused(_gelu_tanh if approximate in (True, "tanh") else gelus.gelu, x)
+    return (_gelu_tanh if approximate in (True, "tanh") else gelus.gelu)(x)
 
 
 @graph_op

@@ -1,15 +1,20 @@
 """A kernel must give exactly what the ops give one by one."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-import sot_notebook.engine.nn.functional  # noqa: F401  It declares ops.
-from sot_notebook.engine.core.fusion import fused
-from sot_notebook.engine.kernels.cpu import launcher
+from sot_notebook.engine.kernels.cpu import threads
 from sot_notebook.engine.ops.table import OPS
+from tests.plans.running import Planned, assert_same_as_a_plan, bits, leaf
 
-pytestmark = pytest.mark.usefixtures("compiling", "any_size")
+F = paddle.nn.functional
+
+pytestmark = pytest.mark.usefixtures("compiling")
 
 EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-45, -1e-40, 3e38, 88.7, 88.8, -103.9]
 ATTRIBUTES = {"scale": 0.3, "bias": -1.7, "divisor": 3.0, "exponent": 3}
@@ -23,17 +28,18 @@ def values(dtype, seed):
     return paddle.to_tensor(np.concatenate([edges, spread]).astype(dtype))
 
 
-def bits(tensor):
-    """Which NaN it is carries no meaning, but the sign of a zero does."""
-    array = tensor.numpy()
-    plain = array if array.dtype == bool else np.where(np.isnan(array), np.nan, array)
-    return array.shape, array.dtype, plain.tobytes()
+def fused(function, *tensors):
+    planned = Planned(function)
+    result = planned(*tensors)
+    assert planned.reasons("forward") == [""]
+    return result
 
 
 def assert_same_in_one_kernel(function, *tensors):
-    journal = {}
-    assert bits(fused(function, *tensors, journal=journal)) == bits(function(*tensors))
-    assert len(journal) == 1
+    planned = Planned(function)
+    assert bits(planned(*tensors)) == bits(function(*tensors))
+    assert planned.reasons("forward") == [""]
+    assert len(planned.kernels) == 1
 
 
 def check_op(name, dtype):
@@ -73,13 +79,13 @@ def test_rows_columns_and_single_elements(shape):
     assert bits(fused(function, *tensors)) == bits(function(*tensors))
 
 
-@pytest.mark.parametrize("size", [1, 7, 256, 257, 5000, 70_001])
+@pytest.mark.parametrize("size", [257, 5000, 70_001])
 def test_the_sum_of_everything(size):
     assert_same_in_one_kernel(lambda x: (x * x).sum(), paddle.randn([size]))
     assert_same_in_one_kernel(lambda x: (x * x).mean(keepdim=True), paddle.randn([2, size]))
 
 
-@pytest.mark.parametrize("width", [1, 9, 130, 256])
+@pytest.mark.parametrize("width", [16, 130, 256, 4096])
 def test_the_sums_of_rows(width):
     x = paddle.randn([3, 4, width])
     assert_same_in_one_kernel(lambda x: (x * x).sum(-1), x)
@@ -87,12 +93,73 @@ def test_the_sums_of_rows(width):
     assert_same_in_one_kernel(lambda x: (x * x).sum(-1), paddle.full([2, width], -0.0))
 
 
+ROWS = {
+    "softmax": lambda x, row: F.softmax(x * 0.3 + row),
+    "log_softmax": lambda x, row: F.log_softmax(x + row) * 2,
+    "layer_norm": lambda x, row: F.layer_norm(x + row, x.shape[-1:], *[row.detach()] * 2),
+    "bias_and_gelu": lambda x, row: F.gelu(x + row),
+}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_row_op_is_one_kernel_with_its_neighbours_each_way(name):
+    planned = assert_same_as_a_plan(ROWS[name], leaf(0, [2, 9, 40]), leaf(1, [40]))
+    assert len(planned.kernels) == 2
+
+
+def test_cross_entropy_is_one_kernel_with_the_bias_each_way():
+    labels = paddle.to_tensor([3, 0, 39, 7, 7])
+    planned = assert_same_as_a_plan(
+        lambda x, row, labels: F.cross_entropy(x + row, labels, ignore_index=7, reduction="sum"),
+        *(leaf(0, [5, 40]), leaf(1, [40]), labels),
+    )
+    assert ["exp" in name and "add" in name for name in planned.kernels] == [True, True]
+
+
+def test_attention_with_a_mask():
+    def attend(q, k):
+        return F.scaled_dot_product_attention(q, k, k, is_causal=True)
+
+    planned = assert_same_as_a_plan(attend, leaf(0, [2, 16, 2, 8]), leaf(1, [2, 16, 2, 8]))
+    assert any("exp" in name for name in planned.kernels)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_the_same_description_gives_cuda_kernels(backend, name):
+    planned = assert_same_as_a_plan(ROWS[name], leaf(0, [3, 16], "gpu"), leaf(1, [16], "gpu"))
+    kernels = [source for source in planned.journal.sources if "fused" in source.name]
+    assert [(each.device, "cuda." in each.text) for each in kernels] == [("cuda", True)] * 2
+
+
 def test_threads_share_the_work_without_changing_it(monkeypatch):
-    monkeypatch.setattr(launcher, "WORK_PER_THREAD", 1)
-    monkeypatch.setattr(launcher, "_thread_count", lambda: 5)
+    monkeypatch.setenv("OMP_NUM_THREADS", "5")
+    team = threads.PoolTeam()
+    monkeypatch.setattr(team, "work_per_thread", 1)
+    monkeypatch.setattr(threads, "team", lambda: team)
     x, row = paddle.randn([7, 1500]), paddle.randn([1500])
     assert_same_in_one_kernel(lambda x: (x * x).sum(), x)
-    assert_same_in_one_kernel(lambda x, row: (x + row).exp(), x, row)
+    assert_same_in_one_kernel(lambda x, row: F.softmax(x + row), x, row)
+
+
+ON_THREADS = """
+import numpy as np
+import sot_notebook.engine as paddle
+from sot_notebook.engine.kernels import compiling
+from sot_notebook.engine.kernels.cpu import threads
+
+x, team, shares = paddle.randn([300, 1001]), threads.team(), []
+expected = paddle.nn.functional.gelu(x).numpy()
+compiling.WORK_BEFORE_ANY = compiling.WORK_BEFORE_EACH = -1
+run, team.run = team.run, lambda *details: (shares.append(len(details[1])), run(*details))
+print(np.array_equal(paddle.nn.functional.gelu(x).numpy(), expected), *shares)
+"""
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="it needs two cores")
+def test_the_threads_that_this_numpy_offers():
+    environment = {**os.environ, "OMP_NUM_THREADS": "2"}
+    printed = subprocess.check_output([sys.executable, "-c", ON_THREADS], env=environment)
+    assert printed.split() == [b"True", b"2"]
 
 
 @pytest.mark.parametrize(
@@ -119,4 +186,4 @@ def test_what_no_kernel_covers_runs_as_usual(function):
 
 def test_an_error_is_the_usual_one():
     with pytest.raises(ValueError, match=r"add\(float32\[2, 3\], float32\[4\]\)"):
-        fused(lambda x, y: x * 2 + y, paddle.ones([2, 3]), paddle.ones([4]))
+        Planned(lambda x, y: x * 2 + y)(paddle.ones([2, 3]), paddle.ones([4]))
