@@ -116,6 +116,12 @@ def test_cross_entropy_is_one_kernel_with_the_bias_each_way():
     assert ["exp" in name and "add" in name for name in planned.kernels] == [True, True]
 
 
+def test_the_gradients_of_slices_are_put_together_in_one_array():
+    planned = assert_same_as_a_plan(lambda x: (y := x * 2)[0] * y[1] * -0.0 + y[2], leaf())
+    (backward,) = [each.text for each in planned.journal.sources if "backward" in each.name]
+    assert backward.count("assemble") == 1 and "embed" not in backward
+
+
 def test_attention_with_a_mask():
     def attend(q, k):
         return F.scaled_dot_product_attention(q, k, k, is_causal=True)

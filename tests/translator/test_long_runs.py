@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import tracemalloc
+import types
 import weakref
 
 import pytest
@@ -14,6 +15,7 @@ import sot_notebook
 import sot_notebook.engine as paddle
 from sot_notebook.engine import nn
 from sot_notebook.engine.jit import to_static
+from sot_notebook.engine.jit.sot import psdb
 from sot_notebook.engine.translator import runtime
 
 pytestmark = pytest.mark.usefixtures("quick_collections")
@@ -246,3 +248,37 @@ def test_threads_share_a_function_but_not_a_recording():
             thread.join()
     assert results == {-2: {-3.0}, -1: {-2.0}, 1: {2.0}, 2: {3.0}}
     assert not trace.steps
+
+
+def settle(x, turns):
+    for _ in range(turns):
+        x = x * 0.5 + 1 if x.sum() > 0 else x - 1
+    return x
+
+
+def fresh(function):
+    """The same code, with a cache of its own."""
+    return types.FunctionType(function.__code__, function.__globals__)
+
+
+@pytest.mark.parametrize(("calls", "turns"), [(1, 1200), (60, 20)])
+def test_a_loop_that_keeps_breaking_is_handed_to_python_and_says_so(calls, turns):
+    x, translated = paddle.to_tensor([-3.0, 1.0]), to_static(fresh(settle))
+    with sot_notebook.record() as first:
+        results = [translated(x, turns).tolist() for _ in range(calls)]
+    assert results == [settle(x, turns).tolist()] * calls
+    with sot_notebook.record() as later:
+        translated(x, turns)
+    assert not later.breaks and not later.graphs
+    for trace in first, later:
+        assert {(stop.kind, stop.location.line) for stop in trace.fallbacks} == {
+            ("break-in-loop", "x = x * 0.5 + 1 if x.sum() > 0 else x - 1")
+        }
+
+
+@pytest.mark.parametrize("is_forbidden", [False, True])
+def test_it_stays_translated_on_large_tensors_or_if_a_fallback_is_forbidden(is_forbidden):
+    function = psdb.check_no_fallback(fresh(settle)) if is_forbidden else fresh(settle)
+    with sot_notebook.record() as trace:
+        to_static(function)(paddle.ones([2 if is_forbidden else 20_000]), 1200)
+    assert trace.breaks and not trace.fallbacks

@@ -17,7 +17,7 @@ from sot_notebook.engine.core.devices import gpus_in_use
 from sot_notebook.engine.core.events import installed, notify
 from sot_notebook.engine.core.nodes import OpNode
 from sot_notebook.engine.core.state import state
-from sot_notebook.engine.core.tensor import Tensor, describe, tick
+from sot_notebook.engine.core.tensor import Parameter, Tensor, describe, tick
 from sot_notebook.engine.ops.dtypes import BY_NUMPY
 from sot_notebook.engine.ops.table import QUIET, Array, GradRule, Op
 from sot_notebook.support.frames import capture
@@ -43,13 +43,13 @@ def bind(op, compute, rules, otherwise):
             array = asarray(array)  # NumPy gives a scalar for a result with no axes.
         output = new(Tensor)
         output._array = array
-        output._dtype = dtype = BY_NUMPY[array.dtype]
+        output._dtype = result_type = BY_NUMPY[array.dtype]
         output._storage = shared_storage(array, {inputs}) if may_view else None
         output._edge = node = None
-        if {has_edge} and state.grad_enabled and dtype.is_floating and (rule := rules[{wanted}]):
+        if {has_edge} and state.grad_enabled and result_type.is_floating and (rule := {rule}):
             node = new(OpNode)
             node.edges = {edges}
-            node.outputs = ((array.shape, dtype),)
+            node.outputs = ((array.shape, result_type),)
             node.stack = capture(getframe(1))
             node.layers = state.layers
             node.sequence = tick()
@@ -77,7 +77,7 @@ _WITH_LOOPS = {
     "attrs": "attrs",
     "arrays": "*[x._array for x in inputs], **attrs",
     "has_edge": "inputs",
-    "wanted": "tuple([x._edge is not None for x in inputs])",
+    "rule": "rules[tuple([x._edge is not None for x in inputs])]",
     "edges": "[x._edge if op.input_name(at) in op.derivatives else None"
     " for at, x in enumerate(inputs)]",
     "shapes": "[x._array.shape for x in inputs]",
@@ -96,22 +96,24 @@ def fast_call(op: Op, compute: Compute, otherwise: Call) -> Call:
     def each(form: str, between: str = ", ") -> str:
         return between.join(form.format(name) for name in names)
 
-    usual = [f"isinstance({name}, Tensor)" for name in names]
+    usual = [f"type({name}) in TENSORS" for name in names]
     if op.result is not None:
         usual += "x0._dtype.is_plain", *(f"{name}._dtype is x0._dtype" for name in names[1:])
     elif op.widens:
         usual += (f"not {name}._dtype.is_half" for name in names)
-    keywords = ["**attrs"] * bool(op.attributes)
+    keywords = [f"{name}={name}" for name in op.attributes]
     differentiable = [x for x, own in zip(names, op.inputs, strict=True) if own in op.derivatives]
     bind = _compiled(
-        parameters=", ".join([*names, *["/"] * bool(names), *keywords]),
+        parameters=", ".join(
+            [*names, *["/"] * bool(names), *["*"] * bool(keywords), *op.attributes]
+        ),
         arguments=", ".join(names + keywords),
         is_unusual=f"not ({' and '.join(usual) or True}) or gpus_in_use or state.amp",
         inputs=f"({each('{},', ' ')})",
-        attrs="attrs" if keywords else "NO_ATTRS",
+        attrs=f"{{{', '.join(f'{name!r}: {name}' for name in op.attributes)}}}",
         arrays=", ".join([f"{name}._array" for name in names] + keywords),
         has_edge=f"({' or '.join(f'{name}._edge' for name in differentiable) or False})",
-        wanted=f"({each('{}._edge is not None,', ' ')})",
+        rule=f"rules[({each('{}._edge is not None,', ' ')})]",
         edges=f"({''.join(f'{x}._edge,' if x in differentiable else 'None,' for x in names)})",
         shapes=f"({each('{}._array.shape,', ' ')})",
     )
@@ -162,9 +164,9 @@ def _reject(op: Op, inputs: Sequence[Tensor], error: Exception) -> NoReturn:
 _NAMES: dict[str, Any] = {
     "__name__": __name__,
     "BY_NUMPY": BY_NUMPY,
-    "NO_ATTRS": {},
     "OPERAND_ERRORS": _OPERAND_ERRORS,
     "OpNode": OpNode,
+    "TENSORS": (Tensor, Parameter),
     "Tensor": Tensor,
     "asarray": np.asarray,
     "capture": capture,

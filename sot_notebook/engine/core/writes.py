@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from sot_notebook.engine.core.tensor import Tensor, describe, tick
 from sot_notebook.engine.ops.arithmetic import subtract
 from sot_notebook.engine.ops.table import QUIET
 from sot_notebook.support.frames import capture
+
+_Result = TypeVar("_Result")
 
 
 def overwrite(target: Tensor, source: Tensor) -> None:
@@ -42,6 +45,14 @@ def subtract_from(target: Tensor, amount: Tensor) -> None:
     if installed:
         notify("op", subtract, (target, amount), {}, target, None)
         notify("write", target, target)
+
+
+def change(target: Tensor, write: Callable[[], _Result]) -> _Result:
+    """Call `write`, which changes `target`'s elements itself. No observer is told."""
+    _before_write(target)
+    result = write()
+    _after_write(target)
+    return result
 
 
 def _before_write(target: Tensor) -> None:

@@ -32,12 +32,12 @@ def _operator(
     with_tensor = make_call(op)
 
     def operate(x: Tensor, y: Any) -> Any:
-        if isinstance(y, Tensor):
-            return apply(op, y, x) if reflected else apply(op, x, y)
         if isinstance(y, _NUMBERS) and x._dtype.is_floating:
             if with_number is not None:
                 return with_number(x, float(y))
             y = _full(shape=(), value=float(y), dtype=x._dtype)
+        elif isinstance(y, Tensor):
+            return apply(op, y, x) if reflected else apply(op, x, y)
         elif isinstance(y, _OPERANDS):
             y = as_operand(y, x)
         else:

@@ -94,7 +94,9 @@ def _translated(function: Any, cache: Cache, full_graph: bool) -> Callable[..., 
         try:
             if program is None or program.code is not function.__code__:
                 program = program_for(function.__code__)
-            if not stops.runs_natively(program, full_graph):
+            if program in cache.handed_over and not full_graph:
+                stops.report_handed_over(program, cache.handed_over[program])
+            elif not stops.runs_natively(program, full_graph):
                 frame = frame_for_call(program, function, args, kwargs)
                 if frame is not None:
                     return driver.run(frame, cache, full_graph)

@@ -6,6 +6,9 @@ from functools import lru_cache
 from sot_notebook.engine.kernels.fusion import Device, Fusion, Kernel
 from sot_notebook.support.faults import FaultGuard
 
+SMALLEST_FUSED = 1 << 12
+"""With fewer elements, launching a kernel costs what it saves."""
+
 # Work is counted in passes over an element. It is never timed, so every run compiles the same.
 WORK_BEFORE_ANY = 1 << 29
 """Importing numba takes a second or two, which a short program would not win back."""

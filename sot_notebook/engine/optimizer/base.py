@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import sot_notebook.engine as paddle
+from sot_notebook.engine.core.events import installed
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.core.writes import overwrite, subtract_from
+from sot_notebook.engine.kernels.compiling import SMALLEST_FUSED, Meter
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
 from sot_notebook.engine.nn.clip import GradientClip
 from sot_notebook.engine.optimizer.events import step_listeners
+from sot_notebook.engine.optimizer.formulas import Formula, Sheet, fits_one_kernel
 from sot_notebook.engine.optimizer.lr import LRScheduler
 from sot_notebook.engine.regularizer import L2Decay, WeightDecay
 
@@ -60,6 +63,7 @@ class Optimizer(ABC):
         self._learning_rate = learning_rate
         self._multi_precision = multi_precision
         self._master_grad = False
+        self._meter = Meter()
         # A group's "learning_rate" is a multiple of the optimizer's.
         settings.update(learning_rate=1.0, weight_decay=weight_decay, grad_clip=grad_clip)
         self._param_groups = _groups(parameters, settings)
@@ -132,8 +136,7 @@ class Optimizer(ABC):
 
     def _decay(self, update: Update) -> None:
         """Add the parameter's own penalty, or else its group's, to the gradient."""
-        decay = getattr(update.parameter, "regularizer", None) or update.settings["weight_decay"]
-        if decay:
+        if decay := _penalty(update.parameter, update.settings):
             penalty = decay if isinstance(decay, WeightDecay) else L2Decay(decay)
             update.gradient = update.gradient + penalty.gradient(update.weight)
 
@@ -141,10 +144,12 @@ class Optimizer(ABC):
         self, parameter: Tensor, gradient: Tensor, rate: float, settings: Mapping[str, Any]
     ) -> None:
         memory = self._memory[parameter]
-        keeps_master = self._multi_precision and parameter.dtype.is_half
+        keeps_master = self._multi_precision and parameter._dtype.is_half
         weight = memory["master"] if keeps_master and "master" in memory else widened(parameter)
         rate *= getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
         update = Update(parameter, weight, gradient, rate, settings, memory)
+        if self._is_worth_fusing(update) and self._apply_fused(update):
+            return
         self._decay(update)
         descent = self._descent(update)
         if update.weight is parameter:
@@ -154,6 +159,38 @@ class Optimizer(ABC):
         if keeps_master:
             memory["master"] = weight
         overwrite(parameter, weight)
+
+    def _is_worth_fusing(self, update: Update) -> bool:
+        size = update.gradient._array.size
+        passes = 2 + 3 * len(update.memory)
+        if size < SMALLEST_FUSED or not self._meter.is_hot_after(size * passes):
+            return False
+        penalty = _penalty(update.parameter, update.settings)
+        is_linear = type(penalty) is L2Decay or not isinstance(penalty, WeightDecay)
+        return is_linear and not any(observer.sees_bookkeeping for observer, _ in installed)
+
+    def _apply_fused(self, update: Update) -> bool:
+        """Do the same arithmetic as one kernel, if one can read these tensors."""
+        parameter, memory = update.parameter, update.memory
+        kept = {name: value for name, value in memory.items() if isinstance(value, Tensor)}
+        if not fits_one_kernel(parameter, [update.gradient, *kept.values()]):
+            return False
+        sheet: Any = Sheet(parameter)
+        gradient = sheet.tensor(update.gradient)
+        noted = memory | {name: sheet.tensor(value) for name, value in kept.items()}
+        update = Update(parameter, sheet.weight, gradient, update.rate, update.settings, noted)
+        self._decay(update)
+        weight = update.weight - self._descent(update)
+        formulas = {name: value for name, value in noted.items() if isinstance(value, Formula)}
+        tensors = sheet.compute(weight, list(formulas.values()))
+        if tensors is not None:
+            memory.update(noted, **dict(zip(formulas, tensors, strict=True)))
+        return tensors is not None
+
+
+def _penalty(parameter: Tensor, settings: Mapping[str, Any]) -> float | WeightDecay | None:
+    own: WeightDecay | None = getattr(parameter, "regularizer", None)
+    return own or settings["weight_decay"]
 
 
 def _groups(parameters: Parameters | None, defaults: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -58,8 +58,8 @@ class Group:
 
     @property
     def is_worth_a_kernel(self) -> bool:
-        """One pass cannot be made fewer."""
-        return len(self.steps) > 1 or self.steps[0].op is rewrites.row_squares
+        """One pass cannot be made fewer, but NumPy is slow to repeat a row or a column."""
+        return len(self.steps) > 1 or self._is_by_row
 
     def take(self, step: Step) -> bool:
         """Add `step` if a kernel can do it along with the others."""

@@ -10,7 +10,7 @@ from sot_notebook.engine.core.events import installed
 from sot_notebook.engine.core.state import flags_in_force, state
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.functions.creation import get_default_dtype
-from sot_notebook.engine.kernels.compiling import Meter
+from sot_notebook.engine.kernels.compiling import SMALLEST_FUSED, Meter
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.plans.forward import Forward
@@ -19,8 +19,6 @@ from sot_notebook.engine.plans.steps import OpRaised, Unplannable
 
 HOT_CALLS = 8
 """Lowering a graph costs about as much as this many calls."""
-SMALLEST_FUSED = 1 << 12
-"""With fewer elements, launching a kernel costs what it saves."""
 
 _MOST_PLANS = 8
 _MOST_KINDS = 256

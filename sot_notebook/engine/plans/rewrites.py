@@ -4,7 +4,7 @@ Softmax, layer norm and cross entropy are spelled out here as elementwise ops an
 once for both devices. Every rewrite keeps the order of the arithmetic, and so the bits.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,23 +12,43 @@ import numpy as np
 from sot_notebook.engine.kernels.fusion import LONGEST_ROW
 from sot_notebook.engine.kernels.layouts import SHORTEST_ROW
 from sot_notebook.engine.ops import labels, normalizing, reductions
-from sot_notebook.engine.ops.arithmetic import div_scale, divide, multiply, scale, subtract, where
+from sot_notebook.engine.ops.arithmetic import (
+    add,
+    div_scale,
+    divide,
+    multiply,
+    scale,
+    subtract,
+    where,
+)
 from sot_notebook.engine.ops.creation import full
 from sot_notebook.engine.ops.dtypes import bool_, int64
 from sot_notebook.engine.ops.logic import not_equal
-from sot_notebook.engine.ops.table import Op, Shape
+from sot_notebook.engine.ops.table import Array, Op, Shape
 from sot_notebook.engine.ops.unary import exp, log, rsqrt
-from sot_notebook.engine.ops.views import reshape
+from sot_notebook.engine.ops.views import Region, embed, reshape
 from sot_notebook.engine.plans.steps import Step, Value
 
 _Rewrite: TypeAlias = Callable[..., Value | None]
 _REWRITES: dict[Op, _Rewrite] = {}
+_MOST_PARTS = 16
 
 # These occur only in plans. On a GPU they are always part of a kernel.
 row_max = reductions.max_.named("max")
 row_squares = Op(normalizing.row_squares, "reduction")
 piece_sums = Op(reductions.piece_sums, "reduction")
 sum_pieces = Op(reductions.sum_pieces, "reduction")
+
+
+def _assemble(*parts: Array, shape: Shape, regions: Sequence[Region]) -> Array:
+    result = np.zeros(shape, parts[0].dtype)
+    for part, region in zip(parts, regions, strict=True):
+        result[region] = part
+    result += 0  # As adding the other parts' zeros would, this turns -0.0 into 0.0.
+    return result
+
+
+assemble = Op(_assemble, "gather").named("assemble")
 
 
 def has_fusable_rows(x: Value, axes: Shape) -> bool:
@@ -46,6 +66,8 @@ class Rewriter:
         self._smallest = smallest
         self._known: dict[object, Value] = {}
         self._steps: list[Step] = []
+        self.parts: dict[Value, list[tuple[Value, Region]]] = {}
+        """For each value that is zero but for some regions, what it holds in each."""
 
     def fork(self) -> "Rewriter":
         other = Rewriter(self._smallest)
@@ -55,6 +77,8 @@ class Rewriter:
     def rewrite(self, steps: Iterable[Step]) -> list[Step]:
         self._steps = []
         for step in steps:
+            if step.op is embed and step.attrs["fill"] == 0 and step.route == "cpu":
+                self.parts[step.result] = [(step.inputs[0], step.attrs["region"])]
             rewrite = _REWRITES.get(step.op.primitive)
             applies = rewrite and step.inputs[0].size >= self._smallest and step.result.is_dense
             result = rewrite(self, *step.inputs, **step.attrs) if rewrite and applies else None
@@ -64,6 +88,8 @@ class Rewriter:
                 last = self._steps.pop()
                 assert last.result is result
                 self._steps.append(Step(last.op, last.inputs, last.attrs, step.result, last.route))
+                if result in self.parts:
+                    self.parts[step.result] = self.parts[result]
         return self._steps
 
     def last(self, op: Op, result: Value, *inputs: Value, **attrs: Any) -> Value:
@@ -93,6 +119,22 @@ def _rewrites(op: Op) -> Callable[[_Rewrite], _Rewrite]:
         return rewrite
 
     return register
+
+
+@_rewrites(add)
+def _add_parts(to: Rewriter, x: Value, y: Value) -> Value | None:
+    """The gradients of several slices of one tensor, such as q, k and v, go into one array."""
+    if x not in to.parts or y not in to.parts or x.shape != y.shape or not x.dtype.is_plain:
+        return None
+    parts, regions = zip(*to.parts[x], *to.parts[y], strict=True)
+    covered = np.zeros(x.shape, np.uint8)
+    for region in regions:
+        covered[region] += 1
+    if covered.max(initial=0) > 1 or len(parts) > _MOST_PARTS:
+        return None
+    result = to.last(assemble, x.dense(), *parts, shape=x.shape, regions=regions)
+    to.parts[result] = to.parts[x] + to.parts[y]
+    return result
 
 
 def _exponentials(to: Rewriter, x: Value) -> tuple[Value, Value, Value]:

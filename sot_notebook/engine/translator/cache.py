@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from sot_notebook.engine.interpreter.machine import Machine
+from sot_notebook.engine.interpreter.program import Program
 from sot_notebook.engine.translator.entry import Entry, Miss
+from sot_notebook.engine.translator.reasons import Reason
 from sot_notebook.engine.translator.segment import History
+from sot_notebook.engine.translator.variables import Place
 
 Point: TypeAlias = tuple[object, ...]
 
@@ -25,7 +28,13 @@ class Limits:
 
 limits = Limits()
 
+TENSOR_WORK = Reason.BACKWARD, Reason.OPTIMIZER, Reason.STATIC_CALL, Reason.PYLAYER
+"""The breaks that run tensor ops of their own."""
+
 _RESTLESS_AFTER = 4
+_MOST_REPEATED_BREAKS = 1024
+_OPS_WORTH_A_BREAK = 16
+"""A plan of fewer ops, on small tensors, saves less than resuming after a break costs."""
 
 
 class Cache:
@@ -35,12 +44,18 @@ class Cache:
         self.history = History()
         self.overflow: dict[Point, str] = {}
         """For each point that is full, what kept changing."""
+        self.repeated_breaks = 0
+        """How often a call has broken the graph at a place where it had already done so."""
+        self.handed_over: dict[Program, Place] = {}
+        """The code that is left to CPython because a loop in it keeps breaking, and where."""
         _caches.add(self)
 
     def clear(self) -> None:
         self.entries.clear()
         self.history = History()
         self.overflow.clear()
+        self.repeated_breaks = 0
+        self.handed_over.clear()
 
     def add(self, point: Point, entry: Entry) -> None:
         self.entries[point] = (*self.entries.get(point, ()), entry)
@@ -58,6 +73,19 @@ class Cache:
         restless = {label for label, count in counts.items() if count >= _RESTLESS_AFTER}
         self.history.restless |= restless
         self.history.varying |= restless
+
+    def is_not_worth_resuming(self) -> bool:
+        """Whether its breaks keep coming round, between graphs too small to make up for them."""
+        if self.repeated_breaks < _MOST_REPEATED_BREAKS:
+            return False
+        self.repeated_breaks = 0
+        entries = [entry for each in list(self.entries.values()) for entry in each]
+        return not any(
+            each.is_large
+            or len(each.ops) >= _OPS_WORTH_A_BREAK
+            or each.ending.reason in TENSOR_WORK
+            for each in entries
+        )
 
     def has_room(self, point: Point) -> bool:
         entries = self.entries.get(point, ())

@@ -13,7 +13,7 @@ from sot_notebook.engine.interpreter.interrupts import Interrupts
 from sot_notebook.engine.interpreter.machine import Machine
 from sot_notebook.engine.interpreter.raising import propagate
 from sot_notebook.engine.translator import stops
-from sot_notebook.engine.translator.cache import Cache, Point, limits, point_of
+from sot_notebook.engine.translator.cache import TENSOR_WORK, Cache, Point, limits, point_of
 from sot_notebook.engine.translator.describe import type_name
 from sot_notebook.engine.translator.entry import Entry, Miss
 from sot_notebook.engine.translator.reasons import Reason
@@ -23,7 +23,6 @@ from sot_notebook.engine.translator.rules.iteration import LOOP_ITERATORS
 from sot_notebook.engine.translator.runtime import Abandoned
 from sot_notebook.trace.strict import StrictError
 
-_TENSOR_WORK = Reason.BACKWARD, Reason.OPTIMIZER, Reason.STATIC_CALL, Reason.PYLAYER
 _GRACE_TURNS = 16
 """What an enclosing loop may still do without tensor work, once an inner one was handed off."""
 
@@ -62,8 +61,8 @@ def _replay(entry: Entry, vm: Machine, tried: dict[Entry, Abandoned]) -> bool:
 
 class Driver:
     __slots__ = (
-        "cache", "forbidden", "full_graph", "idle_turns", "leaving", "reporters", "tried", "vm",
-        "watching",
+        "broken", "cache", "forbidden", "full_graph", "idle_turns", "leaving", "reporters", "tried",
+        "vm", "watching",
     )  # fmt: skip
 
     def __init__(
@@ -74,6 +73,8 @@ class Driver:
         self.full_graph = full_graph
         self.reporters = attached.reporters
         self.idle_turns = 0
+        self.broken: set[Entry] = set()
+        """The entries that have ended in a break during this call."""
         self.leaving: Frame | None = None
         """A frame that is to be handed off as soon as it can be."""
         self.watching = False
@@ -154,10 +155,21 @@ class Driver:
             entry = recorded
         self.tried.clear()
         ending = entry.ending
-        worked = entry.ops or ending.reason in _TENSOR_WORK
+        worked = entry.ops or ending.reason in TENSOR_WORK
         self.idle_turns = ending.idle_turns + (0 if worked else self.idle_turns)
         if ending.real:
+            if ending.reason is not None and not entry.is_cell:
+                self._count_break(entry)
             self._run_declined(ending.reason, ending.subject)
+
+    def _count_break(self, entry: Entry) -> None:
+        """Hand a function to CPython, now and in later calls, if a loop in it keeps breaking."""
+        vm, cache = self.vm, self.cache
+        cache.repeated_breaks += entry in self.broken
+        self.broken.add(entry)
+        if cache.is_not_worth_resuming() and not stops.is_banned(vm, self.full_graph, True):
+            cache.handed_over[vm.frames[0].program] = stops.upcoming_place(vm)
+            self._leave(Reason.BREAK_IN_LOOP, vm.frames[0].program.code.co_name)
 
     def _run_declined(self, reason: Reason | None, subject: str) -> None:
         vm = self.vm

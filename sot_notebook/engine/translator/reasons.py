@@ -87,6 +87,13 @@ class Reason(Enum):
         expected=True,
         fallback=True,
     )
+    BREAK_IN_LOOP = Explanation(
+        "This breaks the graph at every turn of a loop with little tensor work, so {} now runs "
+        "natively.",
+        "Resuming after each break cost more than the graphs saved. Without the break, the loop "
+        "would be one graph.",
+        fallback=True,
+    )
     RECURSION = Explanation(
         "{} recurses deeply or without tensor work, so it runs natively.",
         "A loop would be translated.",

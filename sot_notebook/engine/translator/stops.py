@@ -54,13 +54,24 @@ def runs_natively(program: Program, full_graph: bool) -> bool:
     return True
 
 
+def is_banned(vm: Machine, full_graph: bool, is_fallback: bool) -> bool:
+    """Whether the program has asked for a break, or a fallback, to be an error here."""
+    ban = marks.NO_FALLBACK if is_fallback else marks.NO_BREAK
+    return full_graph or any(marks.is_marked(frame.program.code, ban) for frame in vm.frames)
+
+
+def report_handed_over(program: Program, place: Place) -> None:
+    """Say that a call runs natively because an earlier one kept breaking at `place`."""
+    if attached.reporters:
+        name = program.code.co_name
+        if error := report(attached.reporters, Reason.BREAK_IN_LOOP, name, place):
+            raise error
+
+
 def judge(
     vm: Machine, reporters: Sequence[Reporter], full_graph: bool, reason: Reason, subject: str
 ) -> StrictError | None:
-    banned = full_graph
-    for frame in vm.frames:
-        if mark := marks.mark_of(frame.program.code):
-            banned |= mark == (marks.NO_FALLBACK if reason.value.fallback else marks.NO_BREAK)
+    banned = is_banned(vm, full_graph, reason.value.fallback)
     if not reporters and not banned:
         return None
     place = upcoming_place(vm)

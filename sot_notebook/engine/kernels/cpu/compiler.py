@@ -55,6 +55,17 @@ def elements(typing: Any, address: Any, element: Any) -> Any:
     return result(address, element), build
 
 
+def use_widest_vectors(typing: Any) -> Any:
+    """LLVM keeps to 256 bits unless asked, even where the processor has 512."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # llvmlite's own `add` knows no attribute that takes a value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+        return context.get_dummy_value()
+
+    return types.void(), build
+
+
 def scratch(typing: Any, element: Any, count: Any) -> Any:
     """`scratch(float32, 256)` is room for that many elements, on the stack."""
 
@@ -149,6 +160,15 @@ _NAMES: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint")},
     **{
         each.__name__: intrinsic(prefer_literal=each is scratch)(each)
-        for each in (elements, scratch, sqrt, reinterpret, numpy_map, numpy_reduce, numpy_squares)
+        for each in (
+            use_widest_vectors,
+            elements,
+            scratch,
+            sqrt,
+            reinterpret,
+            numpy_map,
+            numpy_reduce,
+            numpy_squares,
+        )
     },
 }

@@ -74,6 +74,7 @@ def write(fusion: Fusion) -> Source:
     ]
     lines = [
         "def kernel(task):",
+        "    use_widest_vectors()",
         "    width, first, last = task[0], task[1], task[2]",
         *(f"    {line}" for line in setup),
         f"    pieces_per_row = (width + {piece - 1}) // {piece}",
