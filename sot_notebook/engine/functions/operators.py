@@ -13,7 +13,7 @@ from sot_notebook.engine.ops import arithmetic, logic
 from sot_notebook.engine.ops.creation import full
 from sot_notebook.engine.ops.table import Op
 
-_NUMBERS = float, int, np.floating, np.integer
+_NUMBERS = int, float, np.floating, np.integer
 _OPERANDS = float, int, np.generic, np.ndarray, list, tuple
 _full = make_call(full)
 _add = make_call(arithmetic.add_number)

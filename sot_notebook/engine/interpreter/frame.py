@@ -76,9 +76,10 @@ def frame_for_call(
             return None
     else:
         values = list(args)
-    closure = function.__closure__ or ()
-    values += [MISSING] * (len(program.slots) - len(values) - len(closure))
-    values += closure
+    if unfilled := len(program.slots) - len(values):
+        closure = function.__closure__ or ()
+        values += [MISSING] * (unfilled - len(closure))
+        values += closure
     return Frame(program, function, values)
 
 

@@ -27,20 +27,21 @@ class Abandoned(Exception):
 
 def undoably(function: Callable[..., Any], *args: Any) -> Any:
     """Call `function`. If it raises, put back every tensor, generator and mode first."""
-    outer = state.undo
-    modes = state.grad_enabled, state.grad_switch, state.amp, state.layers
-    state.undo = undo = []  # type: ignore[var-annotated]
+    modes = state.__dict__  # One look at the thread's state is cheaper than one for each mode.
+    before = modes.copy()
+    modes["undo"] = undo = []  # type: ignore[var-annotated]
     try:
         return function(*args)
     except BaseException as error:
         for restore in reversed(undo):
             restore()
-        state.grad_enabled, state.grad_switch, state.amp, state.layers = modes
+        modes.clear()
+        modes.update(before)
         if not isinstance(error, Exception):
             raise
         raise Abandoned(*(error.args if type(error) is Mismatch else ())) from None
     finally:
-        state.undo = outer
+        modes["undo"] = before.get("undo")
 
 
 def vars_of(owner: Any) -> Any:
