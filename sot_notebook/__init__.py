@@ -13,11 +13,25 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from sot_notebook.api import backward_debug, load, record
+    from sot_notebook.engine.aliasing import use_engine_as_paddle
     from sot_notebook.results import Report, Trace
     from sot_notebook.trace.strict import StrictError
 
-__all__ = ["Report", "StrictError", "Trace", "backward_debug", "load", "record"]
-_HOMES = {"Report": "results", "Trace": "results", "StrictError": "trace.strict"}
+__all__ = [
+    "Report",
+    "StrictError",
+    "Trace",
+    "backward_debug",
+    "load",
+    "record",
+    "use_engine_as_paddle",
+]
+_HOMES = {
+    "Report": "results",
+    "Trace": "results",
+    "StrictError": "trace.strict",
+    "use_engine_as_paddle": "engine.aliasing",
+}
 
 
 def __getattr__(name: str) -> object:

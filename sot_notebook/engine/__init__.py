@@ -4,6 +4,7 @@ The imports below are the public names.
 """
 
 import importlib as _importlib
+import sys as _sys
 import types as _types
 import typing as _typing
 from math import e, inf, nan, pi
@@ -262,24 +263,34 @@ from sot_notebook.engine.ops.dtypes import (
 from sot_notebook.engine.ops.dtypes import bool_ as bool
 
 # Loaded on first use: a program that only computes with tensors does not pay for them.
-_PACKAGES = "amp", "io", "jit", "metric", "nn", "optimizer", "regularizer"
-_FROM_NN = "ParamAttr", "create_parameter"
+_PACKAGES = "amp", "io", "jit", "metric", "nn", "optimizer", "regularizer", "static"
+_HOMES = {
+    "Model": "hapi.model",
+    "ParamAttr": "nn.parameter",
+    "create_parameter": "nn.parameter",
+    "summary": "hapi.summaries",
+}
+
+__version__ = "3.3.1+sot.notebook"
+"""The version of Paddle whose API this follows."""
 
 if _typing.TYPE_CHECKING:
-    from sot_notebook.engine import amp, io, jit, metric, nn, optimizer, regularizer
+    from sot_notebook.engine import amp, io, jit, metric, nn, optimizer, regularizer, static
+    from sot_notebook.engine.hapi.model import Model
+    from sot_notebook.engine.hapi.summaries import summary
     from sot_notebook.engine.nn.parameter import ParamAttr, create_parameter
 else:
     __all__ = [
         name
         for name, value in list(globals().items())
         if not name.startswith("_") and not isinstance(value, _types.ModuleType)
-    ] + ["autograd", "device", "linalg", *_PACKAGES, *_FROM_NN]
+    ] + ["autograd", "device", "linalg", *_PACKAGES, *_HOMES]
 
     def __getattr__(name: str) -> object:
         if name in _PACKAGES:
             return _importlib.import_module(f"{__name__}.{name}")
-        if name in _FROM_NN:
-            globals()[name] = getattr(_importlib.import_module(f"{__name__}.nn.parameter"), name)
+        if name in _HOMES:
+            globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
             return globals()[name]
         raise _surface.missing_name(__name__, name, __all__)
 
@@ -287,3 +298,4 @@ else:
 globals().update(_signatures.aliased_ops(globals()))
 _signatures.alias_methods()
 _surface.publish(__name__)
+_sys.meta_path.append(_surface.MissingModules())

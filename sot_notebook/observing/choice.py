@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -53,6 +54,8 @@ def choose(
     if on is not None:
         return Choice(named(on), threads=threads)
     modules, names = _mentions(codes)
+    if _paddle_is_engine() or any("use_engine_as_paddle" in code.co_names for code in codes):
+        modules = [re.sub(r"^paddle\b", PRODUCERS["engine"].module, name) for name in modules]
     votes = Counter(filter(None, map(_producer_of_module, modules)))
     votes += _nearest([*map(namespace.get, names), *map(sys.modules.get, modules)])
     if not votes and {"paddle", "torch"} & sys.modules.keys():
@@ -65,12 +68,18 @@ def choose(
 
 def named(name: str) -> ProducerName:
     """Check a producer's name as the user gave it."""
+    if name == "paddle" and _paddle_is_engine():
+        raise ValueError("cannot observe paddle: use_engine_as_paddle() has made it the engine")
     for producer in PRODUCERS.values():
         if producer.name == name:
             if producer.module not in sys.modules and not importlib.util.find_spec(producer.module):
                 raise ValueError(f"cannot observe {name}: it is not installed")
             return producer.name
     raise ValueError(f"on must be one of {', '.join(PRODUCERS)}, not {name!r}")
+
+
+def _paddle_is_engine() -> bool:
+    return "paddle" in sys.modules and _producer_of(sys.modules["paddle"]) == "engine"
 
 
 def _with_nested(codes: Iterable[CodeType]) -> list[CodeType]:

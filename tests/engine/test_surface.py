@@ -9,7 +9,7 @@ import sot_notebook.engine as paddle
 
 MODULES = """
     amp amp.debugging autograd device io linalg metric nn nn.functional nn.initializer nn.utils
-    optimizer optimizer.lr regularizer
+    optimizer optimizer.lr regularizer static
 """
 each_module = pytest.mark.parametrize("path", ["", *(f".{name}" for name in MODULES.split())])
 
@@ -32,6 +32,19 @@ def test_every_public_name_is_paddles(path):
 def test_a_missing_name_points_to_real_paddle(path):
     with pytest.raises(AttributeError, match=rf"^paddle{path}\.absent is not in .*`import paddle`"):
         _ = import_module(paddle.__name__ + path).absent
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "import sot_notebook.engine.vision.transforms",
+        "from sot_notebook.engine.vision import datasets",
+        "from sot_notebook.engine import vision",
+    ],
+)
+def test_a_missing_submodule_gets_the_same_words(statement):
+    with pytest.raises(ImportError, match=r"^paddle\.vision is not in .*`import paddle`"):
+        exec(statement)
 
 
 def test_a_slip_of_the_pen_gets_a_suggestion():

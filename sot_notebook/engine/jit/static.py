@@ -1,4 +1,4 @@
-"""`to_static` and `not_to_static`."""
+"""`to_static`, and the two ways to switch it off."""
 
 import functools
 import weakref
@@ -12,11 +12,13 @@ from sot_notebook.engine.interpreter.program import program_for
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.translator import driver, marks, polyfills, stops
 from sot_notebook.engine.translator.cache import Cache
+from sot_notebook.engine.translator.reasons import Reason
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
 
 # So that wrapping the same function again finds its translations.
 _caches: weakref.WeakKeyDictionary[FunctionType, Cache] = weakref.WeakKeyDictionary()
+_is_enabled = True
 
 
 @overload
@@ -67,6 +69,14 @@ def to_static(
     return MethodType(_translated(polyfills.call_target, Cache(), full_graph), function)
 
 
+def enable_to_static(enable_to_static_bool: bool) -> None:
+    """With False, every `to_static` function runs as plain Python, in the whole process."""
+    global _is_enabled
+    if not isinstance(enable_to_static_bool, bool):
+        raise TypeError(f"enable_to_static takes True or False, not {enable_to_static_bool!r}")
+    _is_enabled = enable_to_static_bool
+
+
 def not_to_static(func: Any = None) -> Any:
     """Make translated code call a function eagerly."""
     if func is None:
@@ -94,8 +104,10 @@ def _translated(function: Any, cache: Cache, full_graph: bool) -> Callable[..., 
         try:
             if program is None or program.code is not function.__code__:
                 program = program_for(function.__code__)
-            if program in cache.handed_over and not full_graph:
-                stops.report_handed_over(program, cache.handed_over[program])
+            if not _is_enabled:
+                stops.report_native(program, Reason.SWITCHED_OFF, ((program, program.sources[0]),))
+            elif program in cache.handed_over and not full_graph:
+                stops.report_native(program, Reason.BREAK_IN_LOOP, cache.handed_over[program])
             elif not stops.runs_natively(program, full_graph):
                 frame = frame_for_call(program, function, args, kwargs)
                 if frame is not None:

@@ -76,6 +76,12 @@ class Reason(Enum):
     NOT_TO_STATIC = Explanation(
         "{} is marked not_to_static.", "It runs eagerly, as asked.", expected=True, fallback=True
     )
+    SWITCHED_OFF = Explanation(
+        "enable_to_static(False) is in force, so {} runs natively.",
+        "enable_to_static(True) translates it again.",
+        expected=True,
+        fallback=True,
+    )
     FALLBACK_REQUESTED = Explanation(
         "psdb.fallback() asked for the rest of this function to run natively.",
         "Remove the call to translate it.",

@@ -60,12 +60,11 @@ def is_banned(vm: Machine, full_graph: bool, is_fallback: bool) -> bool:
     return full_graph or any(marks.is_marked(frame.program.code, ban) for frame in vm.frames)
 
 
-def report_handed_over(program: Program, place: Place) -> None:
-    """Say that a call runs natively because an earlier one kept breaking at `place`."""
-    if attached.reporters:
-        name = program.code.co_name
-        if error := report(attached.reporters, Reason.BREAK_IN_LOOP, name, place):
-            raise error
+def report_native(program: Program, reason: Reason, place: Place) -> None:
+    """Say that a whole call runs natively, for a reason that was settled before it."""
+    reporters = attached.reporters
+    if reporters and (error := report(reporters, reason, program.code.co_name, place)):
+        raise error
 
 
 def judge(

@@ -1,0 +1,1 @@
+"""Paddle's high-level API: `paddle.Model` and `paddle.summary`."""
