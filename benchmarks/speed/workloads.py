@@ -3,6 +3,7 @@
 import math
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import time
@@ -66,6 +67,14 @@ def per_call(action: Action, warm_up: float = 1.0) -> float:
     return min(timer.repeat(10, calls)) / calls
 
 
+def interleaved(action: Action, baseline: Action, warm_up: float = 1.0) -> float:
+    """The first's time over the second's: the median of 30 rounds in which they take turns."""
+    calls = math.ceil(0.02 / min(per_call(each, warm_up) for each in (action, baseline)))
+    timers = [timeit.Timer(each, "import gc; gc.enable()", clock) for each in (action, baseline)]
+    rounds = ([timer.timeit(calls) for timer in timers] for _ in range(30))
+    return statistics.median(own / other for own, other in rounds)
+
+
 @workload(1.0)
 def eager_op(fw: Framework) -> float:
     x, y = noise(fw, 8, wanted=True), noise(fw, 8, wanted=True)
@@ -85,6 +94,11 @@ def transformer_step(fw: Framework) -> float:
 @workload(1.2)
 def compiled_step(fw: Framework) -> float:
     return per_call(models.transformer(fw, fw.compile), warm_up=4.0)
+
+
+@workload(0.7, "x", absolute=True, engine_only=True)
+def compiled_over_eager(fw: Framework) -> float:
+    return interleaved(models.transformer(fw, fw.compile), models.transformer(fw), warm_up=4.0)
 
 
 @workload(0.5)
@@ -108,16 +122,22 @@ def cache_hit(fw: Framework) -> float:
     return per_call(lambda: increment(x))
 
 
+def _settle(x: Any) -> Any:
+    for _ in range(20):
+        x = x * 0.5 + 1 if x.sum() > 0 else x - 1
+    return x
+
+
 @workload(1.0)
 def break_in_loop(fw: Framework) -> float:
-    @fw.translate
-    def settle(x: Any) -> Any:
-        for _ in range(20):
-            x = x * 0.5 + 1 if x.sum() > 0 else x - 1
-        return x
+    translated, ones = fw.translate(_settle), fw.tensor(np.ones(8, np.float32), False)
+    return per_call(lambda: translated(ones))
 
-    ones = fw.tensor(np.ones(8, np.float32), False)
-    return per_call(lambda: settle(ones))
+
+@workload(1.1, "x", absolute=True, engine_only=True)
+def break_over_eager(fw: Framework) -> float:
+    translated, ones = fw.translate(_settle), fw.tensor(np.ones(8, np.float32), False)
+    return interleaved(lambda: translated(ones), lambda: _settle(ones))
 
 
 @workload(0.1)

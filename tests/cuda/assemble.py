@@ -17,12 +17,17 @@ import numba
 import numpy as np
 from numba import cuda
 
+import sot_notebook.engine as paddle
+from sot_notebook.engine.kernels import compiling
 from sot_notebook.engine.kernels import cuda as backend
 from sot_notebook.engine.kernels.cuda import runtime
 from sot_notebook.engine.kernels.scalar import Builder
 from sot_notebook.engine.ops.dtypes import as_dtype, bool_
 from sot_notebook.engine.ops.table import QUIET, boolean
+from sot_notebook.engine.optimizer import base
+from sot_notebook.engine.plans import planner
 from tests.cuda import cases
+from tests.plans.running import Planned
 
 ARCHITECTURES = ("sm_80", "sm_90")
 NEED_FLOAT64 = {"sin", "cos", "tan", "round", "pow", "elementwise_pow"}
@@ -69,7 +74,29 @@ def launches():
         if name in cases.FLOATS:
             purpose = f"summary-{name}"
             backend.summarize(x)
+    for name in "float32", "float64":
+        purpose = f"plan-{name}"
+        train_with_plans(name)
     return found
+
+
+def train_with_plans(dtype):
+    """Launch the fused kernels of a step: row reductions, an activation and an update."""
+    planner.HOT_CALLS = planner.SMALLEST_FUSED = base.SMALLEST_FUSED = 1
+    compiling.WORK_BEFORE_ANY = compiling.WORK_BEFORE_EACH = -1
+    backend.start = backend.synchronize = lambda: None
+    x, row = (paddle.zeros(shape, dtype, device="gpu") for shape in ([4, 32], [32]))
+    x.stop_gradient = row.stop_gradient = False
+    F = paddle.nn.functional
+
+    def block(x, row):
+        hidden = F.gelu(F.layer_norm(x + row, [32], row, row) @ x.T @ x + row)
+        return F.log_softmax(F.softmax(hidden * 0.5) @ x.T @ x)
+
+    planned = Planned(block)
+    planned(x, row).backward()
+    paddle.optimizer.AdamW(parameters=[x], weight_decay=0.1).step()
+    assert planned.reasons("forward") == planned.reasons("backward") == [""], planned.journal.calls
 
 
 def fused(ops, dtype):

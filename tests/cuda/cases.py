@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from importlib import import_module
+from importlib.util import find_spec
 from pkgutil import iter_modules
 
 import numpy as np
@@ -15,7 +16,9 @@ from sot_notebook.engine.ops.windows import Window
 for _module in iter_modules(ops.__path__):
     import_module(f"{ops.__name__}.{_module.name}")
 
-FLOATS = ("float32", "float64", "float16", "bfloat16")
+# A GPU machine may lack ml_dtypes. float16 then takes the place of bfloat16.
+BFLOAT16 = "bfloat16" if find_spec("ml_dtypes") else "float16"
+FLOATS = tuple(dict.fromkeys(("float32", "float64", "float16", BFLOAT16)))
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
 DTYPES = (*FLOATS, *INTEGERS, "bool")
 EDGES = [math.nan, math.inf, -math.inf, 0.0, -0.0, 0.5, -2.5, 1.0, 100.0, -100.0, 0.3]
@@ -142,7 +145,7 @@ REDUCTIONS = [
     *(
         case(op, x, axis=axis)
         for op in ("softmax", "log_softmax")
-        for x, axis in [(_cube, 1), (_edges, 1), (_none, 0), (sample(2, 3, dtype="bfloat16"), 1)]
+        for x, axis in [(_cube, 1), (_edges, 1), (_none, 0), (sample(2, 3, dtype=BFLOAT16), 1)]
     ),
     case("masked_softmax", _x, np.array([True, False, True, True, False]), axis=1),
     *(
@@ -200,7 +203,7 @@ INDEXING = [
             axis=1,
             add=True,
         )
-        for t in ("float32", "float64", "bfloat16", "int8")
+        for t in ("float32", "float64", BFLOAT16, "int8")
     ),
     case("embedding", _x, np.array([[2, 0], [2, 1]], "int32")),
     case("one_hot", _labels, classes=5, ignored=-100),
@@ -235,7 +238,7 @@ CREATION = [
     case("full", shape=(0,), value=1, dtype=as_dtype("float32")),
     case("arange", start=2**60, step=-3, count=7, dtype=as_dtype("int64")),
     case("arange", start=1, step=0.1, count=7, dtype=as_dtype("float32")),
-    case("to_tensor", data=_cube, dtype=as_dtype("bfloat16")),
+    case("to_tensor", data=_cube, dtype=as_dtype(BFLOAT16)),
 ]
 
 EXACT = [*ELEMENTWISE, *REDUCTIONS, *PRODUCTS, *VIEWS, *INDEXING, *ORDERING, *CREATION]

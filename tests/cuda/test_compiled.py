@@ -11,6 +11,7 @@ import pytest
 
 pytestmark = pytest.mark.ptx
 ROOT = Path(__file__).parents[2]
+GENERATED = "elementwise", "fused"
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def written_kernels():
 
 
 def test_every_kernel_assembles(kernels):
-    assert {kernel["kernel"] for kernel in kernels} == {"elementwise", *written_kernels()}
+    assert {kernel["kernel"] for kernel in kernels} == {*GENERATED, *written_kernels()}
     assert all(set(kernel["local_bytes"]) == {"sm_80", "sm_90"} for kernel in kernels)
 
 
@@ -49,5 +50,5 @@ def test_no_kernel_slips_into_float64(kernels):
 
 
 def test_written_kernels_keep_their_values_in_registers(kernels):
-    written = [kernel for kernel in kernels if kernel["kernel"] != "elementwise"]
+    written = [kernel for kernel in kernels if kernel["kernel"] not in GENERATED]
     assert [kernel for kernel in written if any(kernel["local_bytes"].values())] == []

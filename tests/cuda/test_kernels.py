@@ -5,34 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from sot_notebook.engine.core.tensor import wrap
 from sot_notebook.engine.kernels.scalar import Builder
 from sot_notebook.engine.ops.dtypes import as_dtype, bool_, float16, float32
-from sot_notebook.engine.ops.table import OPS, QUIET
-from tests.cuda import cases
+from sot_notebook.engine.ops.table import OPS
+from tests.cuda import cases, comparing
 from tests.cuda.cases import case, sample, twisted, uploaded
-
-TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 2e-3, "bfloat16": 2e-2}
-
-
-def on_cpu(case):
-    return OPS[case.op](*map(wrap, case.arrays), **case.attrs).numpy()
-
-
-def on_gpu(backend, case):
-    arrays = list(map(uploaded, case.arrays))
-    result = QUIET.copy().run(backend.run, OPS[case.op], arrays, case.attrs)
-    return result if case.op == "memcpy_d2h" else backend.download(result)
-
-
-def assert_same(found, expected):
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-    if tolerance := TOLERANCES.get(found.dtype.name):
-        np.testing.assert_allclose(
-            found.astype(float), expected.astype(float), tolerance, tolerance
-        )
-    else:
-        np.testing.assert_array_equal(found, expected)
+from tests.cuda.comparing import assert_same, on_cpu, on_gpu
 
 
 def test_every_primitive_has_a_kernel_and_a_case(backend):
@@ -43,24 +21,12 @@ def test_every_primitive_has_a_kernel_and_a_case(backend):
 
 @pytest.mark.parametrize("case", cases.EXACT, ids=str)
 def test_agrees_with_numpy(backend, case):
-    assert_same(on_gpu(backend, case), on_cpu(case))
+    comparing.check_case(backend, case)
 
 
 @pytest.mark.parametrize("op", cases.elementwise_ops(), ids=lambda op: op.name)
 def test_elementwise_ops_agree_in_every_type(backend, op):
-    for dtype in map(as_dtype, cases.DTYPES):
-        if cases.accepts(op, dtype):
-            x = np.array(cases.EDGES if dtype.is_floating else [0, 1, -7, 100, 3]).astype(
-                dtype.numpy
-            )
-            y = (
-                np.roll(x, 3)
-                if dtype.is_floating
-                else np.array([1, 2, 3, 2, 3]).astype(dtype.numpy)
-            )
-            arrays = [y > 0, x, y] if op.name == "where" else [x, y][: len(op.inputs)]
-            call = case(op.name, *arrays, **cases.attributes(op))
-            assert_same(on_gpu(backend, call), on_cpu(call))
+    comparing.check_elementwise(backend, op)
 
 
 @pytest.mark.parametrize(
@@ -74,29 +40,14 @@ def test_elementwise_ops_agree_in_every_type(backend, op):
     ids=str,
 )
 def test_blocks_of_full_size(backend, full_size_blocks, case):
-    assert_same(on_gpu(backend, case), on_cpu(case))
+    comparing.check_case(backend, case)
 
 
-@pytest.mark.parametrize(
-    ("op", "shapes", "attrs"),
-    [
-        ("add", [(1031, 1, 3), (521, 1)], {}),
-        ("sum", [(1_300_021,)], {"axes": (0,), "keepdim": False}),
-        ("sum", [(70_001, 7)], {"axes": (0,), "keepdim": False}),
-        ("max", [(70_001, 7)], {"axes": (1,), "keepdim": False}),
-        ("matmul", [(3, 131, 257), (257, 193)], {"transpose_x": False, "transpose_y": False}),
-        ("matmul", [(70_001, 2, 3), (2, 3)], {"transpose_x": False, "transpose_y": True}),
-        ("cumsum", [(3, 70_001)], {"axis": 1}),
-        ("argsort", [(3, 70_001)], {"axis": 1, "descending": True}),
-        ("nonzero", [(1031, 1033)], {}),
-    ],
-)
-def test_arrays_larger_than_the_grid(backend, op, shapes, attrs):
+@pytest.mark.parametrize("call", comparing.LARGE, ids=lambda call: call[0])
+def test_arrays_larger_than_the_grid(backend, call):
     if backend.runtime.SIMULATED:
         pytest.skip("needs a real GPU")
-    # Small whole numbers, whose sums are exact in any order.
-    call = case(op, *(sample(*shape, dtype="int8").astype("float32") for shape in shapes), **attrs)
-    np.testing.assert_array_equal(on_gpu(backend, call), on_cpu(call))
+    comparing.check_large(backend, call)
 
 
 @pytest.mark.parametrize("case", [each for each in cases.VIEWS if each.op == "reshape"], ids=str)

@@ -1,51 +1,17 @@
 """Small models on the GPU: alone, translated, and under both magics."""
 
-import copy
 import sys
 from textwrap import dedent
 
-import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine import nn
-from sot_notebook.engine.core.observers import observing
-from tests.cuda.test_functions import HostOps
-
-
-def train(model, images, labels, amp):
-    optimizer = paddle.optimizer.Adam(
-        0.05, parameters=model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(1.0)
-    )
-    scaler, losses = paddle.amp.GradScaler(amp, init_loss_scaling=64.0), []
-    for _ in range(2):
-        with paddle.amp.auto_cast(amp):
-            loss = nn.functional.cross_entropy(model(images), labels)
-        scaler.scale(loss).backward()
-        scaler.step(optimizer)
-        scaler.update()
-        optimizer.clear_grad()
-        losses.append(float(loss))
-    return losses
+from tests.cuda.comparing import check_training
 
 
 @pytest.mark.parametrize(("amp", "tolerance"), [(False, 1e-4), (True, 1e-2)])
 def test_a_convolutional_network_learns_as_on_the_cpu(backend, amp, tolerance):
-    paddle.seed(1)
-    model = nn.Sequential(
-        nn.Conv2D(1, 2, 2, bias_attr=False),
-        nn.BatchNorm2D(2),
-        nn.MaxPool2D(2),
-        nn.Flatten(),
-        nn.Linear(2, 2),
-    )
-    images, labels = paddle.randn([3, 1, 3, 3]), paddle.to_tensor([0, 1, 1])
-    moved = copy.deepcopy(model).to("gpu"), images.cuda(), labels.cuda()
-    with observing(HostOps()) as on_host:
-        losses = train(*moved, amp)
-    assert on_host.names == []
-    assert losses[-1] < losses[0]
-    np.testing.assert_allclose(losses, train(model, images, labels, amp), tolerance)
+    check_training(amp, tolerance)
 
 
 def test_one_translation_serves_both_devices(backend):

@@ -31,15 +31,16 @@ except ImportError as error:
 """
 
 
-def run(*arguments):
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+def run(script, *runner):
+    command = [sys.executable, *runner, script]
+    done = subprocess.run(command, cwd=script.parent, capture_output=True, text=True)
     return done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("runner", [(), ("-m", "sot_notebook", "run")])
 def test_a_tutorial_runs_with_its_own_imports(tmp_path, runner):
     (script := tmp_path / "tutorial.py").write_text(TUTORIAL)
-    printed = run(*runner, script)
+    printed = run(script, *runner)
     assert printed.startswith("3.3.1")
     assert "paddle.vision is not in sot_notebook's engine" in printed
     assert "leave out use_engine_as_paddle()" in printed

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 _ADVICE = (
     "The 'gpu' device needs an NVIDIA GPU, its driver, and `pip install 'sot_notebook[cuda]'`, "
-    "which adds numba-cuda and a NumPy that it works with. To try it without a GPU, set "
+    "which adds numba-cuda. To try it without a GPU, set "
     "NUMBA_ENABLE_CUDASIM=1 before Python starts."
 )
 

@@ -88,7 +88,10 @@ class Planner:
     def _lower(self, kind: _Kind, arguments: Sequence[Any], smallest: float) -> Plan:
         forward = lowered(lambda: Forward(self._graph, arguments, smallest))
         if isinstance(forward, Unplannable):
-            kind.refusal = "" if isinstance(forward, OpRaised) else str(forward)
+            if isinstance(forward, OpRaised):
+                kind.calls = 0
+            else:
+                kind.refusal = str(forward)
             raise forward
         return Plan(forward, self._journal)
 

@@ -71,8 +71,8 @@ class Tracer(Observer):
                 return function(*arguments)
         except Unplannable:
             raise
-        except Exception:
-            raise OpRaised("one of its ops raised") from None
+        except Exception as error:
+            raise OpRaised(f"tracing it raised {type(error).__name__}") from None
 
     def add(self, tensor: Tensor, value: Value | None = None) -> Value:
         """Make a tensor known, as `value` or as a new one."""

@@ -7,8 +7,10 @@ all in int64, because numba makes a float of a signed and an unsigned 64-bit int
 import warnings
 from collections.abc import Callable
 from functools import lru_cache
+from importlib import import_module
 from typing import Any, TypeAlias, TypeVar, cast
 
+import numpy as np
 from numba import config, cuda
 
 from sot_notebook.engine.ops.table import Shape
@@ -22,6 +24,23 @@ THREADS = 256
 """The most in a block. A power of two."""
 BLOCKS = 4096
 """Enough to fill a GPU. Past this, each thread takes several elements."""
+
+
+def _import_array_support() -> None:
+    """numba-cuda 0.30 reads `np.row_stack`, which NumPy 2.5 dropped, as it loads one module.
+
+    That would be at the first compile. Load it now, with the name there only for the while.
+    """
+    if SIMULATED or cuda.implementation != "NVIDIA" or "row_stack" in vars(np):
+        return
+    vars(np)["row_stack"] = np.vstack
+    try:
+        import_module("numba.cuda.np.arrayobj")
+    finally:
+        del vars(np)["row_stack"]
+
+
+_import_array_support()
 
 
 class Kernel:

@@ -1,0 +1,1 @@
+"""Checks and times the engine, and `backward_debug()` on PyTorch, on a real GPU."""
