@@ -80,6 +80,55 @@ def test_what_a_plan_cannot_serve_runs_op_by_op_and_says_why(function, reason):
     assert found.startswith(reason)
 
 
+@pytest.mark.parametrize("is_expanded", [False, True])
+def test_a_batch_norm_keeps_its_statistics_in_a_plan(is_expanded):
+    def train(prepare):
+        paddle.seed(0)
+        net = paddle.nn.Sequential(paddle.nn.Conv2D(1, 2, 2), paddle.nn.BatchNorm2D(2))
+        forward = prepare(lambda x: net(x).tanh())
+        for step in range(4):
+            result = forward(leaf(step, [3, 1, 4, 4]))
+            if is_expanded:
+                result.retain_grads()
+            result.backward()
+        tensors = [*net.state_dict().values(), net[0].weight.grad]
+        return [(bits(each), each.inplace_version) for each in tensors[:-1]], bits(tensors[-1])
+
+    with sot_notebook.record() as trace:
+        assert train(paddle.jit.to_static) == train(lambda function: function)
+    assert paths(trace)[0] == ("forward", "", 3)
+
+
+def shift_then_store(x, shift, other):
+    result = (x - shift).square() + other
+    shift.set_value(x.detach() * 3)
+    return result
+
+
+@pytest.mark.parametrize("is_expanded", [False, True])
+def test_gradients_come_from_the_values_before_a_write(compiling, is_expanded):
+    x, shift, planned = leaf(), leaf(1).detach(), Planned(shift_then_store)
+    expected = (x.numpy() - shift.numpy()) * 2
+    result = planned(x, shift, paddle.ones([1]))
+    if is_expanded:
+        result.retain_grads()
+    result.backward()
+    np.testing.assert_array_equal(x.grad.numpy(), expected)
+    np.testing.assert_array_equal(shift.numpy(), x.numpy() * 3)
+    assert planned.reasons("forward") == [""]
+
+
+def test_a_write_that_another_op_would_see_is_left_to_the_ops():
+    x, shift, planned = leaf(), paddle.zeros([24, 32]), Planned(shift_then_store)
+    planned(x, shift, shift[:])
+    assert planned.reasons("forward") == [
+        "it changes a tensor that shares memory with another input"
+    ]
+    for function in lambda x, y: (y.fill_(1.0), x + y)[1], lambda x, y: (x * y, y.fill_(1.0))[0]:
+        (planned := Planned(function))(x, shift)
+        assert planned.reasons("forward") == ["it changes a tensor in place"]
+
+
 def test_each_value_of_a_number_that_varies_has_its_own_plan():
     x, planned = leaf(), Planned(lambda x, factor: x * factor)
     for factor in 2.0, 0.0, -0.0, 2, 2.0:

@@ -14,7 +14,7 @@ from sot_notebook.engine.plans.grouping import Group, schedule
 from sot_notebook.engine.plans.program import Program
 from sot_notebook.engine.plans.rewrites import Rewriter
 from sot_notebook.engine.plans.steps import Step, Unplannable, Value, needed
-from sot_notebook.engine.plans.tracing import Traced, Tracer, stand_in
+from sot_notebook.engine.plans.tracing import CHANGES_IN_PLACE, Traced, Tracer, stand_in
 from sot_notebook.support.frames import RawStack
 
 _PLAIN = bool, int, float, str, type(None)
@@ -97,15 +97,16 @@ class Forward:
         self.sources = [_source(each, graph.__code__, start, arguments) for each in tracer.traced]
         self.work = sum(step.result.size * step.op.passes for step in tracer.steps)
         self._note_outputs(returned, tracer)
+        self.writes = [w._replace(stack=_inside(graph.__code__, w.stack)) for w in tracer.writes]
+        self.results = [x.value for x in self.outputs] + [write.source for write in self.writes]
+        """What the program gives, before what it keeps."""
         self.rewriter = Rewriter(smallest)
         self.steps = self.rewriter.rewrite(tracer.steps)
         self._lower(_saved(tracer))
 
         keys = [(first_key[0], first_key[1] + draw) for draw in range(self.draws)]
         arrays: list[Array] = [arguments[at]._array for at in self.positions]
-        tracer.confirm(
-            [x.value for x in self.outputs], self.program.run(keys, *arrays)[: len(self.outputs)]
-        )
+        tracer.confirm(self.results, self.program.run(keys, *arrays)[: len(self.results)])
 
     def _note_outputs(self, returned: Sequence[Any], tracer: Tracer) -> None:
         self.outputs: list[Output] = []
@@ -114,6 +115,7 @@ class Forward:
         nodes: dict[GradNode | None, int] = {each.node: at for at, each in enumerate(tracer.traced)}
         for item in returned:
             if isinstance(item, Tensor) and not any(item is known for known in tensors):
+                tracer.avoid_written([item])
                 tensors.append(item)
                 owner = _first_on(item._shared(), tracer)
                 node = None if item._edge is None else nodes[item._edge[0]]
@@ -129,7 +131,7 @@ class Forward:
     def _lower(self, saved: Sequence[Value]) -> None:
         """A saved value that would only exist inside a kernel is computed again when it is needed,
         so what is kept is the arrays that it is computed from."""
-        results = [output.value for output in self.outputs]
+        results = list(self.results)
         # An op whose result is unused still runs, since it may raise.
         read = {x for step in self.steps for x in step.inputs}
         results += (step.result for step in self.steps if step.result not in read)
@@ -139,9 +141,9 @@ class Forward:
         again = needed(self.steps, saved, stored)
         wanted = dict.fromkeys([*saved, *(x for step in again for x in step.inputs)])
         self.kept = [x for x in wanted if x in stored and x not in self.inputs]
-        outputs = results[: len(self.outputs)]
-        unused = [x for x in results[len(outputs) :] if x not in {*outputs, *self.kept}]
-        self.program = Program("forward", units, self.inputs, [*outputs, *self.kept, *unused])
+        given = [*self.results, *self.kept]
+        given += [x for x in results if x not in given]
+        self.program = Program("forward", units, self.inputs, given)
 
 
 def _trace(
@@ -155,8 +157,9 @@ def _trace(
         returned = tracer.watch(graph, *arguments)
         if (state.grad_enabled, state.amp) != (before[0], before[2]):
             raise Unplannable("it ends inside a no_grad or auto_cast block, or leaves one")
-        if len(undo) != tracer.draws:
-            raise Unplannable("it sets a tensor's stop_gradient or grad")
+        if len(undo) != tracer.draws + len(tracer.writes):
+            flags = "it sets a tensor's stop_gradient or grad"
+            raise Unplannable(CHANGES_IN_PLACE if tracer.writes else flags)
         return returned, state.layers
     finally:
         for restore in reversed(undo):
@@ -169,15 +172,21 @@ def _source(
 ) -> SourceOp:
     node, note = traced.node, None
     if node is not None:
-        depth = [code is graph for code, _ in node.stack].index(True)
-        note = NodeNote(node.stack[: depth + 1], Layers.of(node.layers, start, arguments))
+        note = NodeNote(_inside(graph, node.stack), Layers.of(node.layers, start, arguments))
     return SourceOp(traced.step, traced.attached, note)
+
+
+def _inside(graph: CodeType, stack: RawStack) -> RawStack:
+    """The part of a stack that is the same at every call."""
+    return stack[: [code is graph for code, _ in stack].index(True) + 1]
 
 
 def _saved(tracer: Tracer) -> list[Value]:
     """The values that the ops' derivatives read."""
     nodes = (each.node for each in tracer.traced if isinstance(each.node, OpNode))
-    return [tracer.value(tensor) for node in nodes for tensor in node.saved().values()]
+    tensors = [tensor for node in nodes for tensor in node.saved().values()]
+    tracer.avoid_written(tensors)
+    return [tracer.value(tensor) for tensor in tensors]
 
 
 def _first_on(storage: Storage, tracer: Tracer) -> Value:

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from sot_notebook.engine.core.state import state
 from sot_notebook.engine.core.tensor import Storage, Tensor, wrap
+from sot_notebook.engine.core.writes import overwrite
 from sot_notebook.engine.functions.random import next_key
 from sot_notebook.engine.ops.table import Array
 from sot_notebook.engine.plans.backward import BackwardPlan
@@ -59,32 +60,54 @@ class Plan:
         self._backward: dict[Hashable, BackwardPlan | str] = {}
         self._needs_region = any(output.node is not None for output in forward.outputs)
         self._positions = {value: at for at, value in enumerate(forward.inputs)}
+        self._written = [self._positions[write.target] for write in forward.writes]
         journal.list(forward.program)
+
+    def check(self, arguments: Sequence[Any]) -> None:
+        """Refuse a call in which a tensor that the plan writes to is another input as well."""
+        if self._written:
+            inputs = [arguments[position] for position in self.forward.positions]
+            storages = Counter(x._shared() for x in inputs)
+            if any(storages[inputs[at]._storage] > 1 for at in self._written):
+                raise Unplannable("it changes a tensor that shares memory with another input")
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         """Return what the graph would, from the same arguments."""
         forward = self.forward
-        inputs = [arguments[position] for position in forward.positions]
+        given = [arguments[position] for position in forward.positions]
+        inputs = list(given)
+        for at in self._written:
+            inputs[at] = given[at]._duplicate()  # The backward pass may need the old values.
         arrays = [x._array for x in inputs]
         keys = [next_key() for _ in range(forward.draws)]
         results = forward.program.run(keys, *arrays)
+        outputs, storages = self._wrap(results, inputs)
+        stack = capture(sys._getframe(1)) if self._needs_region or self._written else []
+        if self._needs_region:
+            arrays += results[len(forward.results) :][: len(forward.kept)]
+            region = Region(self, Run(inputs, arrays, keys, storages), arguments, stack)
+            for (_, node, _), output in zip(forward.outputs, outputs, strict=True):
+                if node is not None:
+                    output._edge = region.edge(node, output)
+        for number, (at, write) in enumerate(zip(self._written, forward.writes, strict=True)):
+            overwrite(given[at], wrap(results[len(outputs) + number]))
+            given[at]._storage.written_by = write.stack + stack
+        state.layers = forward.layers.chain(state.layers, arguments)
+        everything = given + outputs + forward.constants
+        return [everything[position] for position in forward.returned]
+
+    def _wrap(
+        self, arrays: Sequence[Array], inputs: Sequence[Tensor]
+    ) -> tuple[list[Tensor], dict[Value, Storage]]:
+        """The outputs, sharing storage as the ops' results would, and the storages that are new."""
         outputs, storages = [], dict[Value, Storage]()
-        for (_, _, owner), array in zip(forward.outputs, results, strict=False):
+        for (_, _, owner), array in zip(self.forward.outputs, arrays, strict=False):
             outputs.append(output := wrap(array))
             if owner in self._positions:
                 output._storage = inputs[self._positions[owner]]._shared()
             else:
                 output._storage = storages.get(owner) or storages.setdefault(owner, Storage())
-        if self._needs_region:
-            kept = results[len(outputs) : len(outputs) + len(forward.kept)]
-            run = Run(inputs, arrays + kept, keys, storages)
-            region = Region(self, run, arguments, capture(sys._getframe(1)))
-            for (_, node, _), output in zip(forward.outputs, outputs, strict=True):
-                if node is not None:
-                    output._edge = region.edge(node, output)
-        state.layers = forward.layers.chain(state.layers, arguments)
-        everything = inputs + outputs + forward.constants
-        return [everything[position] for position in forward.returned]
+        return outputs, storages
 
     def run_backward(
         self, run: Run, gradients: dict[Value, Tensor]

@@ -75,6 +75,7 @@ class Planner:
             kind.plan.expansions, kind.rests_until = 0, kind.calls + _REST
         if kind.calls < kind.rests_until:
             raise Unplannable("its backward passes kept needing each op")
+        kind.plan.check(arguments)
         if kind.meter and kind.meter.is_hot_after(kind.plan.forward.work):
             kind.meter = None
             kind.plan = self._lower(kind, arguments, SMALLEST_FUSED)

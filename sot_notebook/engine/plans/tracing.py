@@ -1,9 +1,9 @@
 """Writes down the primitives that some code runs, by observing one real run of it on stand-ins."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from sot_notebook.engine.ops.indexing import scatter
 from sot_notebook.engine.ops.ordering import nonzero
 from sot_notebook.engine.ops.table import Array, Op
 from sot_notebook.engine.plans.steps import OpRaised, Step, Unplannable, Value
+from sot_notebook.support.frames import RawStack
+
+CHANGES_IN_PLACE = "it changes a tensor in place"
 
 
 class Sink(GradNode):
@@ -47,6 +50,14 @@ class Traced:
     node: GradNode | None
 
 
+class Write(NamedTuple):
+    """A change to an input that wants no gradient, such as a batch norm's running mean."""
+
+    target: Value
+    source: Value
+    stack: RawStack
+
+
 class Tracer(Observer):
     sees_derivatives = True
 
@@ -56,6 +67,7 @@ class Tracer(Observer):
         """The real ones. They are all kept, so that no array's id is used twice."""
         self.received: dict[GradNode, Gradients] = {}
         """For each node that a backward pass has visited."""
+        self.writes: list[Write] = []
         self.draws = 0
         self._values: dict[int, Value] = {}
         (self._first_key,) = get_rng_state()
@@ -97,6 +109,7 @@ class Tracer(Observer):
     ) -> None:
         if op.primitive is nonzero:
             raise Unplannable("the shape of one of its tensors depends on the data")
+        self.avoid_written(inputs)
         values, draw = tuple(map(self.value, inputs)), None
         seed, count = self._first_key
         if op.family == "random" and get_rng_state() != [(seed, count + self.draws)]:
@@ -105,7 +118,18 @@ class Tracer(Observer):
         self.traced.append(Traced(step, tuple(x._edge is not None for x in inputs), node))
 
     def write(self, target: Tensor, source: Tensor) -> None:
-        raise Unplannable("it changes a tensor in place")
+        value = self.value(target)
+        is_input = all(each.step.result is not value for each in self.traced)
+        if not (is_input and value.is_dense and target._edge is None):
+            raise Unplannable(CHANGES_IN_PLACE)
+        self.avoid_written([target, source])
+        self.writes.append(Write(value, self.value(source), target._shared().written_by))
+
+    def avoid_written(self, tensors: Iterable[Tensor]) -> None:
+        """A plan writes at its end, so nothing in it may depend on what a write has stored."""
+        written = [self.tensors[write.target]._storage for write in self.writes]
+        if any(tensor._storage in written for tensor in tensors):
+            raise Unplannable(CHANGES_IN_PLACE)
 
     def read(self, tensor: Tensor) -> None:
         raise Unplannable("one of its functions reads a tensor's elements")
