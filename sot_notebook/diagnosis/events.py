@@ -1,135 +1,98 @@
-"""What a producer reports, in a form that the engine, Paddle and PyTorch can all fill."""
+"""The contract between producers and checks: what happened, in the same form on every framework.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+A producer sends events and lends a `TensorReader`. It may leave out what it cannot see: verdicts
+then become fewer or vaguer, not wrong. A check changes nothing that an event refers to, and keeps
+no tensor.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
+from sot_notebook.diagnosis.ops import OpKind, OpTable
 from sot_notebook.support.frames import RawStack
-
-if TYPE_CHECKING:
-    from sot_notebook.diagnosis.origins import Taints
+from sot_notebook.support.graphs import breadth_first
 
 Tensor: TypeAlias = Any
-"""A producer's tensor. It is read only through `Framework`, and referred to only weakly."""
-
+"""A framework's tensor. Checks read it only through `TensorReader`."""
 Array: TypeAlias = NDArray[Any]
+Operands: TypeAlias = Mapping[str, Tensor | float]
+"""The tensors and Python numbers that an op computes with, in order, by name."""
 Layout: TypeAlias = tuple[tuple[int, ...], str]
 """A shape, and a dtype's plain name such as `float16`."""
-
 Replay: TypeAlias = Callable[[Sequence[Array]], Array]
-"""Computes a step again on other values, with no side effect, random draw or event.
-
-It shows which element of a result depends on which element of an input. Without it, every
-non-finite element of a result that is not elementwise is laid to every non-finite input.
-"""
-
-How: TypeAlias = Literal[
-    "detach", "stop_gradient", "no_grad", "copy", "numpy", "item", "discrete", "flat"
+"""Repeats an op or a derivative on other values, with no side effect, random draw or event."""
+Port: TypeAlias = tuple["GraphNode", int]
+"""A node, and which of its op's outputs a gradient belongs to."""
+CutKind: TypeAlias = Literal[
+    "detach", "stop_gradient", "no_grad", "copy", "numpy", "item", "discrete", "step"
 ]
 """A way of leaving the graph. `copy`: a constructor was given tensors. `discrete`: an op has no
-derivative. `flat`: it has one that is 0. Those two and `no_grad` need no event of their own."""
-
-Phase: TypeAlias = Literal["hook", "derivative", "PyLayer", "accumulation", "stale", "freed"]
+derivative. `step`: it has one that is 0. Those two and `no_grad` are read from `OpRan`."""
 
 
-@dataclass(slots=True, eq=False)
-class GradNode:
-    """Stands for one node of the producer's graph, for one run. It holds no tensor."""
+@dataclass(eq=False)
+class GraphNode:
+    """Stands for one node of the framework's backward graph. Only its producer fills it in."""
 
     name: str
-    """As the producer names it: `AddGradNode`, `AddBackward0`."""
-    op: str
-    """The forward op, in any framework's spelling; empty for a leaf."""
+    """As the framework names it: `AddGradNode`, `AddBackward0`."""
+    op: OpKind
     stack: RawStack
     """The forward stack; empty when it was not observed."""
-    next: Sequence["GradNode"] = ()
+    next: Sequence["GraphNode"] = ()
+    """The nodes that it sends gradients to."""
     layer: str = ""
     saved: Sequence[tuple[str, Layout]] | None = None
-    leaf: Callable[[], Tensor | None] | None = None
-    """For a node that accumulates into a parameter, a weak reference to the parameter."""
+    number: int = 0
+    """Which call of its op made it, from 1; 0 if that was before the run."""
+    parameter: Callable[[], Tensor | None] | None = None
+    """For a leaf, a weak reference to the parameter that it accumulates into."""
     label: str = ""
     """What to call that parameter if no variable of the user's holds it."""
     custom: bool = False
     """Whether the user wrote its derivative."""
-
-    # The rest is filled in here, not by the producer.
-    number: int = field(default=0, init=False)
-    """Which call of its op made it, from 1; 0 if that was before the run."""
-    taints: Sequence["Taints"] = field(default=(), init=False)
-    """Those of the forward call's inputs that were not finite, then those of its outputs."""
-    unfed: "frozenset[GradNode] | None" = field(default=None, init=False)
-    """The parameters behind it that had had no gradient, when that was last asked."""
-    searched: bool = field(default=False, init=False)
-    """Whether the parameter's name has been looked for."""
-    fed: bool = field(default=False, init=False)
-    """Whether the parameter got a gradient, or a new value by other means, during the run."""
-    optimized: bool = field(default=False, init=False)
-    """Whether an optimizer that holds the parameter took a step."""
+    compiled: bool = False
+    """Whether its stack ends at a call of compiled code, short of the line that made it."""
+    freed_by: RawStack | None = None
+    """The backward call that released what it had saved."""
 
 
-@dataclass(slots=True)
-class Call:
-    """One forward op, just after it ran. For an in-place op the target is input and output."""
-
-    op: str
-    stack: RawStack
-    inputs: Mapping[str, Tensor | float]
-    """By parameter name, in order. Python numbers that act as operands belong here too."""
-    outputs: Sequence[Tensor]
-    nodes: Sequence[GradNode] = ()
-    """The nodes that it made, that of the outputs first."""
-    replay: Replay | None = None
-    """Takes the inputs and gives the only output."""
-    no_grad: RawStack | None = None
-    """If gradients are off, where they were switched off: empty when that was not observed."""
+def reachable(roots: Iterable[GraphNode]) -> list[GraphNode]:
+    """Each node that a gradient could get to from `roots`, nearest first."""
+    return breadth_first(roots, attrgetter("next"))
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """Where an exception left a backward pass."""
+class TensorReader(Protocol):
+    """Reads one framework's tensors. No method runs user code or causes an event."""
 
-    node: GradNode
-    phase: Phase
-    error: str
-    """The user's own exception, like `KeyError('k')`."""
-    raised: RawStack = field(default_factory=list)
-    """The frames of the hook or custom derivative that raised it."""
-    mismatch: Literal["count", "shape", ""] = ""
-    """What was wrong with the gradients that the user's code returned."""
-    sender: GradNode | None = None
-    """For a leaf, the node that sent the gradient."""
-    stale: str = ""
-    """The name under which the node saved the tensor that was then written."""
-    parameter: GradNode | None = None
-    """The leaf of that tensor, if it is a parameter."""
-    write: RawStack | None = None
-    freed: RawStack | None = None
-
-
-class Framework(Protocol):
-    """Reads a producer's tensors. No method may run user code or cause an event."""
+    ops: OpTable
+    disable_compiler: str
+    """The call after which compiled code runs as it was written."""
+    compiled_calls: Callable[[], Sequence["CompiledCall"]]
+    """Gives the calls of compiled graphs whose backward pass is still to come or running."""
 
     def norm(self, tensor: Tensor) -> float:
-        """The Euclidean norm, computed where the tensor lives; 0 if it holds no floats.
-
-        This is the only look at a healthy value. It must not be finite if an element is not,
-        and it may overflow or underflow.
-        """
+        """The Euclidean norm, or 0 for integers. It may overflow, and is not finite after a NaN."""
 
     def array(self, tensor: Tensor) -> Array:
-        """The values on the host, half precision widened. They are neither changed nor kept."""
+        """The values on the host, half precision widened. Neither change them nor keep them."""
 
     def layout(self, tensor: Tensor) -> Layout: ...
 
-    def node(self, tensor: Tensor) -> GradNode | None:
+    def node(self, tensor: Tensor) -> GraphNode | None:
         """The node that would receive the tensor's gradient: the same object each time."""
 
-    def operands(self, node: GradNode) -> Mapping[str, Tensor | float]:
-        """What a running node's derivative reads, as far as it is known.
+    def operands(self, node: GraphNode) -> Operands:
+        """The forward inputs that a running node's derivative reads, and its result as `out`."""
 
-        The forward inputs come in order, and the forward result is named `out`.
+    def element_sources(self, node: GraphNode, operand: Port) -> Mapping[Port, Array] | None:
+        """For each output of an op that only moves elements, their flat indices in `operand`.
+
+        An element from elsewhere has -1. None for other ops, and where `Replay` serves instead.
         """
 
     def last_write(self, tensor: Tensor) -> RawStack | None:
@@ -139,15 +102,169 @@ class Framework(Protocol):
         """A layer's parameters by path, a tensor under the path `""`, and nothing otherwise."""
 
 
-def reachable(
-    roots: Iterable[GradNode], passable: Callable[[GradNode], bool] | None = None
-) -> Iterator[GradNode]:
-    """Each node that a gradient could get to from `roots`, nearest first."""
-    queue = list(dict.fromkeys(roots))
-    seen = set(queue)
-    for node in queue:
-        yield node
-        for following in node.next if passable is None or passable(node) else ():
-            if following not in seen:
-                seen.add(following)
-                queue.append(following)
+class Figures(NamedTuple):
+    """A gradient in figures, taken over its finite elements."""
+
+    layout: Layout
+    norm: float | None
+    min_max_mean: tuple[float, float, float] | None
+    nans: int = 0
+    infs: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class PassRecord:
+    """What has been seen of one call of `backward()` or `grad()`. It holds no tensor."""
+
+    number: int
+    stack: RawStack
+    roots: Sequence[GraphNode]
+    gradients: dict[GraphNode, Figures | None] = field(default_factory=dict)
+    """What each node that ran received. None where the gradient itself was not seen."""
+    known_senders: set[GraphNode] = field(default_factory=set)
+    """The nodes whose outgoing gradients were all seen."""
+    failure: "NodeFailure | None" = None
+
+
+class NodeFailure(NamedTuple):
+    """Where and how an exception left a backward pass."""
+
+    node: GraphNode
+    phase: Literal["hook", "derivative", "PyLayer", "accumulation", "stale", "freed"]
+    error: str
+    """The user's own exception, like `KeyError('k')`."""
+    raised: RawStack | None = None
+    """The frames of the hook or custom derivative that raised it."""
+    mismatch: Literal["count", "shape", ""] = ""
+    """What was wrong with the gradients that the user's code returned."""
+    stale: str = ""
+    """The name under which the node saved a tensor that was then overwritten."""
+    stale_parameter: GraphNode | None = None
+    write: RawStack | None = None
+    freed: RawStack | None = None
+
+
+class OpRan(NamedTuple):
+    """A forward op returned. The target of an in-place op is both an input and an output."""
+
+    op: OpKind
+    stack: RawStack
+    inputs: Operands
+    outputs: Sequence[Tensor]
+    nodes: Sequence[GraphNode] = ()
+    """The nodes that it made, that of the outputs first."""
+    replay: Replay | None = None
+    no_grad: RawStack | None = None
+    """If gradients are off, where they were switched off: empty when that was not observed."""
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [value for value in self.inputs.values() if not isinstance(value, int | float)]
+
+
+class TensorCreated(NamedTuple):
+    """A tensor was made from the user's numbers or arrays, or came from a data loader."""
+
+    tensor: Tensor
+    stack: RawStack
+
+
+class GraphCut(NamedTuple):
+    """Values were taken from `tensor` without their history, into `result` or to the host.
+
+    A tensor that loses its own node is reported just before that, with itself as the result.
+    """
+
+    tensor: Tensor
+    how: CutKind
+    stack: RawStack
+    result: Tensor | None = None
+
+
+class TensorWritten(NamedTuple):
+    """`target` was overwritten, outside the graph, with values computed from `sources`."""
+
+    target: Tensor
+    sources: Sequence[Tensor] = ()
+
+
+class LossScaled(NamedTuple):
+    """A loss scaler multiplied a loss, and gave `scaled`."""
+
+    scaled: Tensor
+
+
+class ScalerDecided(NamedTuple):
+    """A loss scaler took or skipped the step of the optimizer that holds `parameters`."""
+
+    parameters: Sequence[GraphNode]
+    skipped: bool
+
+
+class OptimizerStepped(NamedTuple):
+    """An optimizer takes a step. `parameters` are all that it holds, with their `gradients`."""
+
+    parameters: Sequence[Tensor]
+    gradients: Sequence[Tensor | None]
+    stack: RawStack
+
+
+class BackwardStarted(NamedTuple):
+    """`backward()` or `grad()` was called on `roots`, which need not have nodes."""
+
+    backward: PassRecord
+    roots: Sequence[Tensor]
+
+
+class NonFiniteReceived(NamedTuple):
+    """The sum of all gradients for one port, before any hook, has a NaN or an infinity."""
+
+    backward: PassRecord
+    port: Port
+    gradient: Tensor
+
+
+class GradientHooked(NamedTuple):
+    """The user's hooks have run on a port's gradient, and left `gradient`."""
+
+    backward: PassRecord
+    port: Port
+    gradient: Tensor
+    is_finite: bool
+
+
+class NonFiniteSent(NamedTuple):
+    """`node` turned what it `received` into a gradient for `target` whose norm is not finite."""
+
+    backward: PassRecord
+    node: GraphNode
+    received: Sequence[Tensor | None]
+    target: Port
+    gradient: Tensor
+    replay: Replay | None
+
+
+class NestedPassRan(NamedTuple):
+    """`node` got its gradients from a pass of its own through `inner`, as a checkpoint does."""
+
+    backward: PassRecord
+    node: GraphNode
+    inner: Sequence[GraphNode]
+
+
+class CompiledCall(Protocol):
+    """One call of a compiled graph, which the producer can repeat op by op on copies."""
+
+    stack: RawStack
+    nodes: Sequence[GraphNode]
+
+    def repeat(self, check: type, backward: bool) -> tuple[Any, Sequence[Tensor]] | None:
+        """Report the graph to a new `check`. Return that and the outputs, or None if impossible."""
+
+
+class BackwardFinished(NamedTuple):
+    """A pass ended, with or without a failure."""
+
+    backward: PassRecord
+    results: Sequence[GraphNode] = ()
+    """The nodes of the tensors that `grad()` was asked about."""

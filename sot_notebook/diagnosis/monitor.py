@@ -1,177 +1,169 @@
-"""What a producer reports to while the user's code runs."""
+"""Hands a producer's events to the checks that listen for them."""
 
 import math
-from collections.abc import Iterable, Sequence
-from types import FrameType
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, get_type_hints
 
-from sot_notebook.diagnosis.cuts import Cuts
-from sot_notebook.diagnosis.events import Call, Failure, Framework, GradNode, How, Tensor, reachable
-from sot_notebook.diagnosis.history import History
-from sot_notebook.diagnosis.names import name_parameters, running_frames
-from sot_notebook.diagnosis.passes import BackwardPass, PassRecord
-from sot_notebook.diagnosis.roundtrips import RoundTrips
-from sot_notebook.diagnosis.shield import shielded
-from sot_notebook.diagnosis.trails import Trails, merge, optional, starving
-from sot_notebook.diagnosis.values import Values
-from sot_notebook.diagnosis.vocabulary import STEPS, canonical
+from sot_notebook.diagnosis import events
+from sot_notebook.diagnosis.check import Check
+from sot_notebook.diagnosis.events import Figures, GraphNode, PassRecord, Port, Replay, Tensor
+from sot_notebook.diagnosis.figures import IN_RANGE, measure, min_max_mean
+from sot_notebook.diagnosis.ops import OpKind
+from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.frames import RawStack
-from sot_notebook.trace.stacks import expand
+
+_METHODS: dict[type, str] = {
+    get_type_hints(method)["event"]: name
+    for name, method in vars(Check).items()
+    if "event" in getattr(method, "__annotations__", ())
+}
 
 
 class Monitor:
-    """Takes one producer's events. Every stack is raw, from `trace.stacks.capture`.
+    """What a producer reports to. Ops inside a built-in derivative or an optimizer are left out."""
 
-    Ops inside a built-in derivative or an optimizer need not be reported.
-    """
-
-    def __init__(self, framework: Framework, history: History) -> None:
-        self.faults = history.faults
-        self._framework = framework
-        self._history = history
-        self._values = Values(framework)
-        self._cuts = Cuts(framework)
-        self._round_trips = RoundTrips(framework)
-        self._calls: dict[str, int] = {}
-
-    def ordinary(self, node: GradNode, inputs: Sequence[Tensor], output: Tensor) -> bool:
-        """Does instead of `forward`, if it returns True: most ops have nothing to be followed.
-
-        It spares a producer the making of a `Call`. It is not shielded.
-        """
-        if self._round_trips or self._cuts.follows(inputs):
-            return False
-        if finite := self._values.are_finite(inputs, output):
-            node.number = self._calls[node.op] = self._calls.get(node.op, 0) + 1
-        return finite
-
-    @shielded
-    def forward(self, call: Call) -> None:
-        """An op ran, whether or not it made a node."""
-        for node in call.nodes:
-            node.number = self._calls[node.op] = self._calls.get(node.op, 0) + 1
-        if self._history.explaining:
-            self._values.forward(call)
-        numbers = self._round_trips and any(_computed(v, call.stack) for v in call.inputs.values())
-        self._cuts.forward(call, self._round_trips.imported(None, call.stack) if numbers else {})
-
-    @shielded
-    def created(self, tensor: Tensor, stack: RawStack) -> None:
-        """A tensor was made from the user's numbers or arrays, as by `to_tensor` or `full`."""
-        if self._history.explaining and not self._values.knows(tensor):
-            self._values.created(tensor, stack)
-        if self._round_trips and "float" in self._framework.layout(tensor)[1]:
-            self._cuts.attach(tensor, self._round_trips.imported(tensor, stack))
-
-    @shielded
-    def cut(self, tensor: Tensor, how: How, stack: RawStack, result: Tensor | None = None) -> None:
-        """Values were taken from `tensor` without their history, into `result` or to the host.
-
-        If the tensor itself is losing its node, report that first, with itself as the result.
-        """
-        trails = self._cuts.leaving(tensor, how, stack)
-        if result is None:
-            self._round_trips.exported(tensor, trails, stack)
-        else:
-            self._cuts.attach(result, trails)
-            self._values.copied(tensor, result)
-
-    @shielded
-    def written(self, target: Tensor, source: Tensor | None = None) -> None:
-        """`target` was changed in place, to the values of `source` if those are known.
-
-        Not needed for an in-place op that `forward` reports, unless the target is a parameter.
-        """
-        node = self._framework.node(target)
-        self._values.forget(target)
-        self._values.copied(source, target)
-        trails = {} if source is None else self._cuts.on(source)
-        if node is not None and node.leaf is not None:
-            # Once training is under way, this is how an averaged or copied network learns.
-            node.fed |= self._history.count > 0
-            trails = optional(trails)
-        self._cuts.attach(target, trails)
-
-    @shielded
-    def optimizer_stepped(
-        self, parameters: Sequence[Tensor], gradients: Iterable[Tensor | None] = ()
-    ) -> None:
-        """An optimizer takes a step. `parameters` are all that it holds, with a gradient or not.
-
-        Their `gradients` show whether it only passes on what an op since the pass has spoiled.
-        """
-        self._history.optimizing = True
-        for node in self._nodes(parameters):
-            node.optimized = True
-        for gradient, parameter in zip(gradients if self._values else (), parameters, strict=False):
-            self._values.copied(gradient, parameter)
-
-    @shielded
-    def scaler_decided(self, parameters: Iterable[Tensor], skipped: bool) -> None:
-        """A loss scaler took or skipped the step of the optimizer that holds `parameters`."""
-        self._history.scaler_decided(self._nodes(parameters), skipped)
-
-    def backward(self, roots: Sequence[Tensor], stack: RawStack) -> BackwardPass:
-        """A pass starts from `roots`, whether or not they have nodes. End it with `finished`."""
-        backward = self.backward_from(self._nodes(roots), stack)
-        self._inspect_roots(roots, backward.record)
-        return backward
-
-    def backward_from(self, roots: Sequence[GradNode], stack: RawStack) -> BackwardPass:
-        """The same for a pass whose root tensors are not at hand, as in a post-mortem."""
-        history = self._history
-        record = PassRecord(history.next_number(), stack, roots)
-        values = self._values if history.explaining else None
-        return BackwardPass(record, self._framework, values, history.detailed, self.faults)
-
-    @shielded
-    def finished(
+    def __init__(
         self,
-        backward: BackwardPass,
-        failure: Failure | None = None,
-        results: Sequence[GradNode] = (),
-        frames: Sequence[FrameType] | None = None,
+        reader: events.TensorReader,
+        checks: Iterable[type[Check]],
+        guard: FaultGuard,
+        detailed_passes: int = 0,
     ) -> None:
-        """A pass ended. `results` are the nodes of the tensors that `grad()` was asked about.
+        self.reader = reader
+        self.guard = guard
+        self.names = ParameterNames(reader)
+        self.checks = [check(reader, self.names) for check in checks]
+        self.detailed_passes = detailed_passes
+        self.pass_count = 0
+        self.last_pass: PassRecord | None = None
+        self._listeners: dict[type, list[Callable[[Any], None]]] = {
+            event: [getattr(check, name) for check in self._overriding(name)]
+            for event, name in _METHODS.items()
+        }
+        self._op_tests = [check.needs_op for check in self._overriding("op_ran")]
 
-        Parameters are named from `frames`, by default the running ones.
+    def emit(self, event: object) -> None:
+        """After a fault of ours, events are dropped: half a record could blame the wrong line."""
+        for listener in self._listeners[type(event)]:
+            if not self.guard.has_failed:
+                self.guard.call(listener, event)
+
+    def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
+        """Whether any check wants `OpRan` for an op that made a node. Asking is optional."""
+        for needs in self._op_tests:  # noqa: SIM110 (Every op pays for this; `any` is slower.)
+            if needs(op, inputs, output):
+                return True
+        return False
+
+    def nodes(self, tensors: Iterable[Tensor]) -> list[GraphNode]:
+        return [node for node in map(self.reader.node, tensors) if node is not None]
+
+    def start_pass(
+        self, stack: RawStack, nodes: Sequence[GraphNode], roots: Sequence[Tensor] = ()
+    ) -> "PassMonitor":
+        """A backward pass starts at `nodes`. `roots` are their tensors, if those are at hand."""
+        self.pass_count += 1
+        record = PassRecord(self.pass_count, stack, nodes)
+        self.emit(events.BackwardStarted(record, roots))
+        return PassMonitor(self, record)
+
+    def _overriding(self, name: str) -> list[Check]:
+        return [each for each in self.checks if getattr(type(each), name) is not vars(Check)[name]]
+
+
+class PassMonitor:
+    """Measures the gradients of one pass. Only `received` and `finish` must be called."""
+
+    def __init__(self, monitor: Monitor, record: PassRecord) -> None:
+        self.record = record
+        self._monitor = monitor
+        self._reader = monitor.reader
+        self._is_detailed = record.number <= monitor.detailed_passes
+        self._with_nested_pass: set[GraphNode] = set()
+        self._only_sent: dict[Port, tuple[Tensor, float, Figures | None] | None] = {}
+        """A gradient that is the only one for its port so far need not be measured twice."""
+
+    def received(self, node: GraphNode, gradient: Tensor, output: int = 0) -> None:
+        """Report the sum of all gradients for one output of `node`, before any hook."""
+        sent = self._only_sent.pop((node, output), None)
+        if sent is None or sent[0] is not gradient:
+            sent = gradient, self._reader.norm(gradient), None
+        if not self._measure(node, *sent):
+            self._monitor.emit(events.NonFiniteReceived(self.record, (node, output), gradient))
+
+    def hooked(self, node: GraphNode, gradient: Tensor, output: int = 0) -> None:
+        """Report what the user's hooks made of the gradient that `received` was given."""
+        is_finite = self._measure(node, gradient, self._reader.norm(gradient))
+        self._monitor.emit(events.GradientHooked(self.record, (node, output), gradient, is_finite))
+
+    def sent(
+        self,
+        node: GraphNode,
+        received: Sequence[Tensor | None],
+        target: Port,
+        gradient: Tensor,
+        replay: Replay | None = None,
+        is_view: bool = False,
+    ) -> None:
+        """Report one of the gradients that `node` produced: all of them in turn, or none.
+
+        `is_view`: it has the very elements of the only one received, and so the same figures.
         """
-        record = backward.record
-        backward.close(results)
-        record.failure = failure
-        flat: set[GradNode] = set()
-        if not failure and not STEPS.isdisjoint(map(canonical, self._calls)):
-            trails = self._cuts.flattened(record.roots)
-            merge(record.cuts, trails)
-            flat.update(*(trail.leaves for trail in trails.values()))
-        # A pass that failed or was interrupted would have fed the rest of its graph too.
-        nodes = reachable(record.roots) if failure or record.cuts else record.gradients
-        leaves = [node for node in nodes if node.leaf is not None]
-        for leaf in leaves:
-            leaf.fed |= leaf not in flat
-        leaves += (leaf for trail in record.cuts.values() for leaf in trail.leaves)
-        leaves += filter(None, [origin.parameter for origin in record.loss])
-        if not all(leaf.searched for leaf in leaves):
-            name_parameters(self._framework, leaves, running_frames() if frames is None else frames)
-        self._history.add(record, partial=bool(results))
-        if self._round_trips:
-            self._round_trips.prune()
+        if node in self._with_nested_pass:
+            return
+        self.record.known_senders.add(node)
+        same = self.record.gradients.get(node) if is_view and self.is_finite(node) else None
+        norm = same.norm if same and same.norm else self._reader.norm(gradient)
+        self._only_sent[target] = None if target in self._only_sent else (gradient, norm, same)
+        if not math.isfinite(norm):
+            event = events.NonFiniteSent(self.record, node, received, target, gradient, replay)
+            self._monitor.emit(event)
 
-    @shielded
-    def _inspect_roots(self, roots: Sequence[Tensor], record: PassRecord) -> None:
-        trails: Trails = {}
-        for root in roots:
-            merge(trails, self._cuts.on(root))
-            # Elements of a larger root may be dropped by the gradient that comes with it.
-            if self._history.explaining and math.prod(self._framework.layout(root)[0]) == 1:
-                record.loss += self._values.taints(root, record.stack)
-        record.cuts = starving(trails)
+    def ran_finitely(self, node: GraphNode, gradient: Tensor, norm: float) -> bool:
+        """Record cheaply a node with no hook that received `gradient` and sent only finite ones.
 
-    def _nodes(self, tensors: Iterable[Tensor]) -> list[GradNode]:
-        return [node for node in map(self._framework.node, tensors) if node is not None]
+        Return False if the caller must report it through `received` and `sent` instead.
+        """
+        if in_range := IN_RANGE[0] < norm < IN_RANGE[1]:
+            self._measure(node, gradient, norm)
+            self.record.known_senders.add(node)
+        return in_range
 
+    def ran(self, node: GraphNode) -> None:
+        """Report that `node` ran, though its gradient may not have been seen."""
+        self.record.gradients.setdefault(node, None)
 
-def _computed(value: object, stack: RawStack) -> bool:
-    """Whether an operand is a Python float that no function on the stack has as a literal."""
-    # Expanded, because translated code has computed numbers among its literals.
-    literals = (constant for code, _ in expand(stack) for constant in code.co_consts)
-    return isinstance(value, float) and not any(value is literal for literal in literals)
+    def ran_nested_pass(self, node: GraphNode, inner: Sequence[GraphNode]) -> None:
+        self._with_nested_pass.add(node)
+        self.record.known_senders.discard(node)
+        self._monitor.emit(events.NestedPassRan(self.record, node, inner))
+
+    def is_finite(self, node: GraphNode) -> bool:
+        """Whether the gradient that `node` received has no NaN and no infinity."""
+        figures = self.record.gradients.get(node)
+        return figures is None or not (figures.nans or figures.infs)
+
+    def finish(
+        self, failure: events.NodeFailure | None = None, results: Sequence[GraphNode] = ()
+    ) -> None:
+        monitor, record = self._monitor, self.record
+        self._only_sent.clear()
+        if not monitor.guard.has_failed:
+            record.failure, monitor.last_pass = failure, record
+            monitor.names.find(events.reachable(record.roots) if failure else record.gradients)
+            monitor.emit(events.BackwardFinished(record, results))
+
+    def _measure(
+        self, node: GraphNode, gradient: Tensor, norm: float, same: Figures | None = None
+    ) -> bool:
+        """Record a gradient's figures, and return whether it is finite."""
+        layout = self._reader.layout(gradient)
+        if IN_RANGE[0] < norm < IN_RANGE[1]:
+            extremes = same.min_max_mean if same else None
+            if self._is_detailed and extremes is None:
+                extremes = min_max_mean(self._reader.array(gradient))
+            self.record.gradients[node] = Figures(layout, norm, extremes)
+            return True
+        self.record.gradients[node] = measure(self._reader.array(gradient), layout)
+        return self.is_finite(node)

@@ -107,9 +107,9 @@ def _engine_translation() -> TranslationModule:
 
 
 def _engine_training() -> TrainingModule:
-    from sot_notebook.producers import engine
+    import sot_notebook.producers.engine.hooks as hooks
 
-    return engine
+    return hooks
 
 
 def _paddle_translation() -> TranslationModule:

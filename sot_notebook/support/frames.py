@@ -72,6 +72,11 @@ def calling_frame(start: FrameType | None = None, skip: str = OWN_FOLDER) -> Fra
     return frame
 
 
+def calling_stack() -> RawStack:
+    """The stack from the innermost frame that is not this package's."""
+    return capture(calling_frame())
+
+
 def traceback_frames(error: BaseException) -> list[FrameType]:
     """The frames that `error` has left so far, outermost first."""
     return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]

@@ -1,4 +1,4 @@
-"""Runs a cell on real Paddle or PyTorch, as IPython would, with or without the diagnosis."""
+"""Runs a cell on the engine, Paddle or PyTorch, as IPython would, with or without the diagnosis."""
 
 import ast
 import importlib
@@ -8,10 +8,19 @@ import re
 import textwrap
 import warnings
 
+import pytest
+
 import sot_notebook
+from sot_notebook.producers.table import PRODUCERS
 from tests.autograd.porting import constant, to_torch
 
 _numbers = itertools.count()
+
+PRODUCER_PARAMS = [
+    "engine",
+    pytest.param("paddle", marks=pytest.mark.paddle),
+    pytest.param("torch", marks=pytest.mark.torch),
+]
 
 
 class Cell:
@@ -23,10 +32,14 @@ class Cell:
         lines = source.splitlines()
         found = ((re.search(r"# <- (\w+)", line), n) for n, line in enumerate(lines, 1))
         self.marks = {mark[1]: lineno for mark, lineno in found if mark}
-        self.framework, self.module = framework, importlib.import_module(framework)
+        self.framework, self.module = (
+            framework,
+            importlib.import_module(PRODUCERS[framework].module),
+        )
         self.error = None
         nn = self.module.nn
-        self.names = {framework: self.module, "nn": nn, "F": nn.functional, "constant": constant}
+        name = "torch" if framework == "torch" else "paddle"
+        self.names = {name: self.module, "nn": nn, "F": nn.functional, "constant": constant}
         self.names["__name__"] = "__main__"
         filename = f"cell{next(_numbers)}.py"
         linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
@@ -44,6 +57,8 @@ class Cell:
                     exec(statement, self.names)
         except Exception as error:
             self.error = error
+        finally:
+            self.module.set_grad_enabled(True)
         return self
 
     def diagnose(self, **options):

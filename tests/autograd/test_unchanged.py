@@ -12,7 +12,7 @@ from importlib import import_module
 import pytest
 
 import sot_notebook
-from sot_notebook.producers.autograd.forward import Forward
+from sot_notebook.producers.autograd.forward import ForwardReporter
 from sot_notebook.support.frames import is_own
 from tests.adapters.frameworks import older_objects_frozen
 from tests.autograd.cells import Cell
@@ -86,7 +86,7 @@ def test_blocks_in_several_threads_each_get_their_own_verdict(cell):
 def test_a_fault_of_ours_costs_the_verdicts_and_not_the_run(cell, framework, monkeypatch):
     expected = cell(TRAINING).run().bits()
     monkeypatch.delenv("SOT_NOTEBOOK_RAISE_FAULTS", raising=False)
-    monkeypatch.setattr(Forward, "op", lambda *args: 1 / 0)
+    monkeypatch.setattr(ForwardReporter, "op", lambda *args: 1 / 0)
     with sot_notebook.backward_debug(on=framework) as report:
         observed = cell(TRAINING).run()
     assert (observed.error, observed.bits()) == (None, expected)
@@ -219,9 +219,9 @@ with sot_notebook.backward_debug(on="paddle") as report:
         paddle.exp(big), paddle.tanh(big).sum().backward()
 print(len(report.findings), (peak() - start) / start < 0.1)
 
-from sot_notebook.diagnosis import BackwardPass
+from sot_notebook.diagnosis.monitor import PassMonitor
 for event in ("sent", "received"):
-    setattr(BackwardPass, event, lambda *args: signal.raise_signal(signal.SIGINT))
+    setattr(PassMonitor, event, lambda *args: signal.raise_signal(signal.SIGINT))
     with sot_notebook.backward_debug(on="paddle") as report:
         print(ending(paddle.exp(weight).sum().backward))
     print(len(report.findings), paddle.is_grad_enabled())

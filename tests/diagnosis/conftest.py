@@ -6,8 +6,8 @@ import textwrap
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.diagnosis import Diagnoser
-from sot_notebook.producers.engine import observing
+from sot_notebook.diagnosis.diagnoser import Diagnoser
+from sot_notebook.producers.engine.hooks import observing
 
 _numbers = itertools.count()
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.diagnosis import Diagnoser
-from sot_notebook.producers.engine import observing
+from sot_notebook.diagnosis.diagnoser import Diagnoser
+from sot_notebook.producers.engine.hooks import observing
 
 LEAF = "x = paddle.to_tensor({}, stop_gradient=False)\n"
 

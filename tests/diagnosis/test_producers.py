@@ -1,11 +1,10 @@
 """The diagnosis with less to go on: the engine's events, thinned to what other frameworks show."""
 
-import dataclasses
-
 import pytest
 
-from sot_notebook.diagnosis import BackwardPass, Monitor
-from sot_notebook.diagnosis.vocabulary import canonical
+from sot_notebook.diagnosis.events import OpRan
+from sot_notebook.diagnosis.monitor import Monitor, PassMonitor
+from sot_notebook.producers.engine.reader import EngineReader
 from tests.diagnosis.test_cases import FOLDER, parse, verdicts
 
 SHARED = sorted(FOLDER.glob("paddle/*.py"))
@@ -13,19 +12,21 @@ SHARED = sorted(FOLDER.glob("paddle/*.py"))
 
 @pytest.fixture
 def no_replay(monkeypatch):
-    forward, sent = Monitor.forward, BackwardPass.sent
-    monkeypatch.setattr(
-        Monitor, "forward", lambda self, call: forward(self, dataclasses.replace(call, replay=None))
-    )
-    monkeypatch.setattr(BackwardPass, "sent", lambda self, *event: sent(self, *event[:4]))
+    emit, sent = Monitor.emit, PassMonitor.sent
+
+    def without_replay(self, event):
+        emit(self, event._replace(replay=None) if isinstance(event, OpRan) else event)
+
+    monkeypatch.setattr(Monitor, "emit", without_replay)
+    monkeypatch.setattr(PassMonitor, "sent", lambda self, *event: sent(self, *event[:4]))
 
 
 @pytest.fixture
 def tensor_hooks_only(monkeypatch, no_replay):
     """Only the sum that enters each node is seen, and no saved tensor."""
-    monkeypatch.setattr(BackwardPass, "sent", lambda self, *event: None)
-    monkeypatch.setattr(BackwardPass, "ordinary", lambda self, *event: False)
-    monkeypatch.setattr("sot_notebook.producers.engine.reader.Reader.operands", lambda *_: {})
+    monkeypatch.setattr(PassMonitor, "sent", lambda self, *event: None)
+    monkeypatch.setattr(PassMonitor, "ran_finitely", lambda self, *event: False)
+    monkeypatch.setattr(EngineReader, "operands", lambda *_: {})
 
 
 @pytest.mark.parametrize("path", SHARED, ids=lambda path: path.stem)
@@ -55,10 +56,3 @@ def test_several_possible_senders_are_listed_and_none_is_picked(finding, tensor_
     assert found.origin.lineno == 2
     assert "one of SqrtGradNode at" in found.message
     assert "SinGradNode at" in found.message
-
-
-@pytest.mark.parametrize(
-    "name", ["divide", "__truediv__", "div_", "DivBackward0", "DivideGradNode"]
-)
-def test_each_framework_s_spelling_is_understood(name):
-    assert canonical(name) == "divide"

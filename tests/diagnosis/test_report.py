@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import sot_notebook.engine as paddle
-from sot_notebook.diagnosis import Diagnoser
+from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.engine.core import observers
 from sot_notebook.engine.optimizer import events
-from sot_notebook.producers.engine import observing, reader
+from sot_notebook.producers.engine import reader
+from sot_notebook.producers.engine.hooks import observing
 
 TWO_LAYERS = """
     model = paddle.nn.Sequential(paddle.nn.Linear(2, 3), paddle.nn.Tanh(), paddle.nn.Linear(3, 1))
@@ -176,7 +177,7 @@ def test_nothing_stays_installed_after_an_interrupt():
 
 def test_a_fault_of_our_own_is_noted_and_leaves_the_program_alone(monkeypatch):
     monkeypatch.delenv("SOT_NOTEBOOK_RAISE_FAULTS", raising=False)
-    monkeypatch.setattr(reader.Reader, "norm", lambda self, tensor: 1 / 0)
+    monkeypatch.setattr(reader.EngineReader, "norm", lambda self, tensor: 1 / 0)
     weight = paddle.to_tensor(3.0, stop_gradient=False)
     diagnoser = Diagnoser("engine")
     with observing(diagnoser):

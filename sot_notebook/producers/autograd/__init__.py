@@ -1,1 +1,1 @@
-"""What the backward adapters of Paddle and PyTorch share. It imports neither."""
+"""What observing Paddle's and PyTorch's training have in common. It imports neither."""

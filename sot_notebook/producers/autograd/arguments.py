@@ -1,58 +1,76 @@
 """Finds an op's operands among its arguments, which no signature describes."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from sot_notebook.diagnosis.events import Tensor
-from sot_notebook.diagnosis.vocabulary import (
-    ELEMENTWISE,
-    PRODUCTS,
-    REARRANGEMENTS,
-    SOFTMAXES,
-    TAME,
-    canonical,
-)
+from sot_notebook.diagnosis.events import Operands, Tensor
+from sot_notebook.diagnosis.ops import OpKind, OpTable
+from sot_notebook.support.patches import Function
 
 _DEEPEST = 4
-_REFLECTED = frozenset({"__rsub__", "__rtruediv__", "__rdiv__", "__rpow__", "__rmatmul__"})
-_AUGMENTED = frozenset(f"__i{op}__" for op in ("add", "sub", "mul", "div", "truediv", "pow", "mod"))
-_FILLS = frozenset({"setitem", "fill", "full_like", "new_full", "fill_diagonal", "index_fill"})
-_ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide", "pow", "where", "masked_fill"})
-_SELECTIONS = frozenset({"gather", "index_select", "take_along_axis", "triu", "tril", "max", "min"})
-_NORMS = frozenset({"batch_norm", "sync_batch_norm", "instance_norm"})
-# Attention may hold a dropout, and a replay must draw no random number.
-_PURE = (TAME | REARRANGEMENTS | PRODUCTS | SOFTMAXES | _SELECTIONS) - {
-    "scaled_dot_product_attention"
-}
+_REFLECTED = {"__rsub__", "__rtruediv__", "__rdiv__", "__rpow__", "__rmatmul__"}
+_AUGMENTED = {f"__i{op}__" for op in ("add", "sub", "mul", "div", "truediv", "pow", "mod")}
+_FILLS = {"setitem", "fill", "full_like", "new_full", "fill_diagonal", "index_fill"}
+_ARITHMETIC = {"add", "subtract", "multiply", "divide", "pow", "where", "masked_fill"}
+_SELECTIONS = {"gather", "index_select", "take_along_axis", "triu", "tril", "max", "min", "cast"}
+_NORMS = {"batch_norm", "sync_batch_norm", "instance_norm"}
 
 
-@dataclass(frozen=True, slots=True)
-class Op:
-    """What the name of a function tells about it."""
+class FunctionTraits(NamedTuple):
+    """What the name of one of a framework's functions tells about it."""
 
-    name: str
-    in_place: bool
-    reflected: bool
-    numbers: tuple[type, ...]
+    op: OpKind
+    is_in_place: bool
+    is_reflected: bool
+    number_types: tuple[type, ...]
     """The types of Python number that are operands, and not axes or settings."""
-    pure: bool
+    is_pure: bool
     """Whether it can be run again with no effect."""
-    normalises: bool
-    """Whether it may keep running statistics."""
+    keeps_statistics: bool
 
 
 @lru_cache(maxsize=4096)
-def op_named(function: str) -> Op:
-    name = canonical(function)
+def traits_of(function: str, ops: OpTable) -> FunctionTraits:
+    name, roles = op = ops.kind(function)
     underscored = function.endswith("_") and not function.endswith("__")
     in_place = underscored or function in _AUGMENTED or name == "setitem"
-    takes_floats = name in ELEMENTWISE or name in _FILLS
+    takes_floats = "elementwise" in roles or name in _FILLS
     numbers = (float, int) if name in _ARITHMETIC else (float,) if takes_floats else ()
-    pure = name in _PURE and not (in_place or numbers)
-    return Op(name, in_place, function in _REFLECTED, numbers, pure, name in _NORMS)
+    repeatable = name in _SELECTIONS or bool(roles & {"bounded slope", "product", "softmax"})
+    # Attention may hold a dropout, and a replay must draw no random number.
+    pure = repeatable and not (in_place or numbers or name == "scaled_dot_product_attention")
+    return FunctionTraits(op, in_place, function in _REFLECTED, numbers, pure, name in _NORMS)
+
+
+class OpCall(NamedTuple):
+    """One call of one of a framework's functions."""
+
+    traits: FunctionTraits
+    function: Function
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def written(self) -> object:
+        """The argument that the call writes to, if any."""
+        if self.traits.is_in_place or self.kwargs.get("inplace") is True:
+            return self.args[0] if self.args else next(iter(self.kwargs.values()), None)
+        return self.kwargs.get("out")
+
+    def operands(self, kind: type) -> Operands:
+        """The tensors, of type `kind`, and the numbers that the op computes with."""
+        found: list[Tensor | float] = []
+        args = self.args[::-1] if self.traits.is_reflected else self.args
+        for value in itertools.chain(args, self.kwargs.values()):
+            actual = type(value)
+            if issubclass(actual, kind) or actual in self.traits.number_types:
+                found.append(value)
+            elif actual is list or actual is tuple:
+                found += tensors_in(value, kind)
+        names = "xyz" if len(found) <= 3 else [f"input {n}" for n in range(len(found))]
+        return dict(zip(names, found, strict=False))
 
 
 def tensors_in(value: Any, kind: type, depth: int = _DEEPEST) -> Iterator[Tensor]:
@@ -65,25 +83,6 @@ def tensors_in(value: Any, kind: type, depth: int = _DEEPEST) -> Iterator[Tensor
         for item in dict.values(value) if base is dict else base.__iter__(value):
             if type(item) not in (int, float):
                 yield from tensors_in(item, kind, depth - 1)
-
-
-def operands(
-    op: Op, args: tuple[Any, ...], kwargs: Mapping[str, Any], kind: type
-) -> dict[str, Tensor | float]:
-    """The tensors and numbers that an op computes with, in order."""
-    found: list[Tensor | float] = []
-    for value in itertools.chain(args[::-1] if op.reflected else args, kwargs.values()):
-        actual = type(value)
-        if issubclass(actual, kind) or actual in op.numbers:
-            found.append(value)
-        elif actual is list or actual is tuple:
-            found += tensors_in(value, kind)
-    return dict(zip(_names(len(found)), found, strict=True))
-
-
-@lru_cache(maxsize=64)
-def _names(count: int) -> tuple[str, ...]:
-    return tuple("xyz"[:count]) if count <= 3 else tuple(f"input {n}" for n in range(count))
 
 
 def substituted(value: Any, kind: type, replacement: Callable[[Tensor], Tensor]) -> Any:

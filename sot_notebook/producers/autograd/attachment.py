@@ -1,22 +1,20 @@
-"""Patches whose own work neither the framework, its compiler nor the patches themselves can see."""
+"""Patches a framework so that neither it, its compiler nor the patches see our own work."""
 
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from types import ClassMethodDescriptorType, FrameType, MethodType
+from types import ClassMethodDescriptorType, MethodType
 from typing import Any, ParamSpec, Protocol, TypeVar
 
-from sot_notebook.support.frames import RawStack, capture, is_own
+from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.patches import Function, Patch, Patches, Watching
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Host(Protocol):
-    """What a framework must do to leave our code alone."""
+class Isolation(Protocol):
+    """How to keep one framework's compiler and function modes from seeing our code."""
 
     def set_compiler(self, callback: Any, /) -> Any:
         """Install the callback that compiles each new frame, and return the previous one."""
@@ -30,24 +28,28 @@ class Host(Protocol):
     def is_observed_thread(self) -> bool: ...
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
+    """Whether this thread is in a watcher now, whose own tensor ops must not be reported."""
+
     busy = False
 
 
-_thread = _Thread()
+_thread = _ThreadState()
 
 
 class Attachment(Patches):
-    """A fault goes to `faults`, which ends the diagnosis: half a record could blame wrongly."""
+    """The patches of one diagnosis. They stay in force after a fault, which `guard` reports."""
 
-    def __init__(self, note: Callable[[str], None], faults: list[Exception], host: Host) -> None:
+    def __init__(
+        self, note: Callable[[str], None], guard: FaultGuard, isolation: Isolation
+    ) -> None:
         super().__init__(note)
-        self._faults = faults
-        self._host = host
-        self._set_compiler = host.set_compiler
+        self._guard = guard
+        self._isolation = isolation
+        self._set_compiler = isolation.set_compiler
         self._liftable: list[Patch] = []
         self._collecting = False
-        self.attempt = MethodType(host.exempt(Attachment.attempt), self)  # type: ignore[method-assign]
+        self.attempt = MethodType(isolation.exempt(Attachment.attempt), self)  # type: ignore[method-assign]
 
     def attempt(
         self, capability: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
@@ -57,23 +59,17 @@ class Attachment(Patches):
         compiler = self._set_compiler(None)
         try:
             _thread.busy = True
-            if not self._host.is_observed_thread():
+            if not self._isolation.is_observed_thread():
                 return None
-            with self._host.unseen():
-                return function(*args, **kwargs)
-        except Exception as fault:
-            if os.environ.get("SOT_NOTEBOOK_RAISE_FAULTS"):
-                raise
-            if not self._faults:
-                self._faults.append(fault.with_traceback(None))
-            return None
+            with self._isolation.unseen():
+                return self._guard.call(function, *args, **kwargs)
         finally:
             _thread.busy = False
             self._set_compiler(compiler)
 
     def watched(self, original: Function, capability: str, watcher: Callable[..., Watching]) -> Any:
         """Also takes a class method that is written in C. The watcher is given the class first."""
-        watched = self._host.exempt(super().watched(original, capability, watcher))
+        watched = self._isolation.exempt(super().watched(original, capability, watcher))
         return classmethod(watched) if isinstance(original, ClassMethodDescriptorType) else watched
 
     def replace_in(self, owner: object, name: str, make: Callable[[Any], object]) -> Patch:
@@ -100,24 +96,3 @@ class Attachment(Patches):
         finally:
             for patch in () if self._ended else patches:
                 patch.put_on()
-
-
-def calling_frame(start: FrameType | None = None) -> FrameType:
-    """The innermost frame that is not ours."""
-    frame = start or sys._getframe(1)
-    while frame.f_back is not None and is_own(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame
-
-
-def outside(package: str, frame: FrameType) -> FrameType:
-    """The first frame from `frame` outwards that is not the package's."""
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(
-        package + "."
-    ):
-        frame = frame.f_back
-    return frame
-
-
-def calling_stack() -> RawStack:
-    return capture(calling_frame())

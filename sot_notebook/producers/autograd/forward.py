@@ -1,37 +1,35 @@
-"""Turns a framework's forward calls into the events of a `diagnosis.Monitor`."""
+"""Turns a framework's forward calls into events."""
 
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from sot_notebook.diagnosis import Call, Monitor
-from sot_notebook.diagnosis.events import Array, How, Tensor
+from sot_notebook.diagnosis import events
+from sot_notebook.diagnosis.events import Array, CutKind, GraphNode, Operands, Tensor
+from sot_notebook.diagnosis.monitor import Monitor
+from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.producers.autograd import arguments
-from sot_notebook.producers.autograd.arguments import Op, tensors_in
-from sot_notebook.producers.autograd.attachment import calling_frame, calling_stack
-from sot_notebook.producers.autograd.nodes import REGION, Node, Place
-from sot_notebook.producers.autograd.reader import Reader
-from sot_notebook.support.frames import RawStack
-from sot_notebook.support.patches import Function
+from sot_notebook.producers.autograd.arguments import OpCall, tensors_in
+from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
+from sot_notebook.support.frames import RawStack, calling_frame, calling_stack
 from sot_notebook.support.weak import WeakIdentityMap
 
 
-class Forward:
+class ForwardReporter:
     """Each method is called just after the thing that it reports, unless it says otherwise."""
 
-    def __init__(self, reader: Reader, monitor: Monitor) -> None:
-        self._reader = reader
-        self._monitor = monitor
-        self._hidden = 0
-        self._aliases: WeakIdentityMap[Callable[[], Tensor | None]] = WeakIdentityMap()
-        self._spoiled_statistics: WeakIdentityMap[bool] = WeakIdentityMap()
+    def __init__(self, reader: FrameworkReader, monitor: Monitor) -> None:
+        self.reader = reader
         self.switch: RawStack | None = None if reader.grad_enabled() else []
-        """Where the user switched gradients off. `None` when they are on, or the engine did it."""
-        self.latest_region: RawStack | None = None
-        """The latest call of compiled code with gradients on."""
+        """Where the user switched gradients off. None if they are on, or the framework did it."""
+        self._emit = monitor.emit
+        self._tensors = partial(tensors_in, kind=reader.tensor_type)
+        self._hidden = 0
+        self._parameter_of_alias: WeakIdentityMap[Callable[[], Tensor | None]] = WeakIdentityMap()
+        self._was_nonfinite: WeakIdentityMap[bool] = WeakIdentityMap()
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
@@ -44,185 +42,153 @@ class Forward:
 
     def switching(self, enabled: bool) -> None:
         """Gradients are about to be switched on or off."""
-        if not self._hidden and (enabled or self._reader.grad_enabled()):
+        if not self._hidden and (enabled or self.reader.grad_enabled()):
             self.switch = None if enabled else calling_stack()
 
-    def op(
-        self, op: Op, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
-    ) -> list[Node]:
-        """Returns the nodes that the call made."""
-        frame, kind = calling_frame(), self._reader.tensor_type
-        targets = self._targets(op, args, kwargs)
+    def op(self, call: OpCall, result: Any, site: CallSite | None = None) -> list[GraphNode]:
+        """Return the nodes that the call made."""
+        reader, frame, traits = self.reader, calling_frame(), call.traits
+        targets = list(filter(reader.is_readable, self._tensors(call.written)))
         # An optimizer's arithmetic is no part of the model. Its writes are looked up when needed.
-        ignored = self._ignoring or frame.f_code.co_filename.startswith(self._reader.optimizers)
+        ignored = self._ignoring or frame.f_code.co_filename.startswith(reader.optimizer_folder)
         if ignored and not targets:
             return []
-        place = self._reader.place(frame)
+        site = site or reader.call_site(frame)
         for target in targets:
-            self._reader.note_write(target, place.stack)
-        if ignored or [target for target in targets if self._wrote_parameter(target)]:
+            reader.note_write(target, site.stack)
+        if ignored:
             return []
-        inputs = arguments.operands(op, args, kwargs, kind)
-        if op.normalises:
-            inputs = self._updated(
-                self._reader.running_statistics(function, args, kwargs), inputs, place
-            )
-        replay = (
-            partial(self._replay, function, args, kwargs, inputs)
-            if op.pure and not targets
-            else None
-        )
+        inputs = call.operands(reader.tensor_type)
+        if parameters := [it for it in map(self._parameter, targets) if it is not None]:
+            for parameter in parameters:
+                self._emit(events.TensorWritten(parameter, [*self._tensors([*inputs.values()])]))
+            return []
+        if traits.keeps_statistics:
+            inputs = self._without_statistics(call, inputs, site)
+        replay = partial(self._replay, call, inputs) if traits.is_pure and not targets else None
         outputs = targets or self._fresh(result, inputs)
-        if not outputs:
-            return []
-        nodes = self._claim(outputs, inputs, place)
-        self._report(Call(op.name, place.stack, inputs, outputs, nodes, replay))
+        nodes = self._new_nodes(outputs, inputs, site)
+        self._report(traits.op, site, inputs, outputs, nodes, replay)
         return nodes
 
-    def opaque(self, name: str, place: Place, given: object, result: object) -> None:
+    def opaque(self, name: str, site: CallSite, given: object, result: object) -> None:
         """A call whose ops were not seen, such as a custom op."""
         if not self._ignoring:
-            inputs = _numbered(tensors_in(given, self._reader.tensor_type))
+            inputs = _numbered(self._tensors(given))
             outputs = self._fresh(result, inputs)
             self._report(
-                Call(name, place.stack, inputs, outputs, self._claim(outputs, inputs, place))
+                OpKind(name), site, inputs, outputs, self._new_nodes(outputs, inputs, site)
             )
 
     def region(
-        self, place: Place, given: object, result: object, claimed: Sequence[Node] = ()
-    ) -> list[Node]:
-        """A compiled call. Returns the nodes that it made, with those `claimed` while it ran.
+        self, site: CallSite, given: object, result: object, made_inside: Sequence[GraphNode] = ()
+    ) -> list[GraphNode]:
+        """A compiled call. Return the nodes that it made.
 
         What its inputs are to the loss cannot be seen, so only the non-finite ones are reported.
         """
         if self._ignoring:
             return []
-        inputs = _numbered(tensors_in(given, self._reader.tensor_type))
+        inputs = _numbered(self._tensors(given))
         outputs = self._fresh(result, inputs)
-        nodes = [*self._claim(outputs, inputs, place), *claimed]
+        nodes, suspects = [*self._new_nodes(outputs, inputs, site), *made_inside], {}
         for node in nodes:
             node.compiled = True
-        if self._reader.grad_enabled():
-            self.latest_region = place.stack
-        suspects = {}
-        if any(map(self._is_spoiled, outputs)):
-            parameters = (leaf.leaf() for node in nodes for leaf in node.next if leaf.leaf)
+        if any(map(self.is_nonfinite, outputs)):
+            parameters = (it.parameter() for node in nodes for it in node.next if it.parameter)
             candidates = [*inputs.values(), *(p for p in parameters if p is not None)]
-            suspects = _numbered(filter(self._is_spoiled, candidates))
-        self._report(Call(REGION, place.stack, suspects, outputs, nodes))
+            suspects = _numbered(filter(self.is_nonfinite, candidates))
+        self._report(COMPILED_REGION, site, suspects, outputs, nodes)
         return nodes
 
     def created(self, tensor: Tensor, data: object = None) -> None:
-        """A constructor made `tensor` from `data`: numbers, arrays or other tensors."""
-        if self._ignoring or not self._reader.is_readable(tensor):
-            return
-        sources = list(tensors_in(data, self._reader.tensor_type))
-        for source in sources:
-            self.cut(source, "copy", tensor)
-        self._monitor.created(tensor, calling_stack())
+        """A constructor or a data loader made `tensor` from numbers, arrays or other tensors."""
+        if not self._ignoring and self.reader.is_readable(tensor):
+            self.copied(data, tensor)
+            self._emit(events.TensorCreated(tensor, calling_stack()))
 
-    def loaded(self, batch: object) -> None:
-        """A data loader gave `batch`, which another thread or process may have made."""
-        for tensor in tensors_in(batch, self._reader.tensor_type):
-            self.created(tensor)
+    def copied(self, data: object, target: Tensor) -> None:
+        """The tensors in `data` were copied to `target`, without their history."""
+        for source in self._tensors(data):
+            self.cut(source, "copy", target)
 
-    def cut(self, tensor: Tensor, how: How, result: Tensor | None = None) -> None:
+    def cut(self, tensor: Tensor, how: CutKind, result: Tensor | None = None) -> None:
         """Values left the graph. If `tensor` itself is losing its node, report that beforehand."""
-        if self._ignoring or not self._reader.is_readable(tensor):
+        if self._ignoring or not self.reader.is_readable(tensor):
             return
-        if how == "detach" and self._is_parameter(tensor):
-            self._aliases[result] = weakref.ref(tensor)
-        if "float" in self._reader.layout(tensor)[1]:
-            self._monitor.cut(tensor, how, calling_stack(), result)
+        if how == "detach" and self._parameter(tensor) is tensor:
+            self._parameter_of_alias[result] = weakref.ref(tensor)
+        if "float" in self.reader.layout(tensor)[1]:
+            self._emit(events.GraphCut(tensor, how, calling_stack(), result))
 
     def overwritten(self, target: Tensor, source: object) -> None:
         """`target` took the values of `source`, by a route that autograd does not follow."""
-        if not self._reader.is_readable(target):
-            return
-        self._reader.note_write(target, calling_stack())
-        if not self._ignoring and not self._wrote_parameter(target):
-            self._monitor.written(target)
-            self.created(target, source)
+        if self.reader.is_readable(target):
+            self.reader.note_write(target, calling_stack())
+        if self.reader.is_readable(target) and not self._ignoring:
+            parameter = self._parameter(target)
+            self._emit(events.TensorWritten(target if parameter is None else parameter))
+            self.created(target, source) if parameter is None else self.copied(source, parameter)
+
+    def is_nonfinite(self, tensor: Tensor) -> bool:
+        return self.reader.is_readable(tensor) and not math.isfinite(self.reader.norm(tensor))
 
     @property
     def _ignoring(self) -> bool:
-        return bool(self._hidden) or (self.switch is None and not self._reader.grad_enabled())
+        return bool(self._hidden) or (self.switch is None and not self.reader.grad_enabled())
 
-    def _claim(
-        self, outputs: Sequence[Tensor], inputs: Mapping[str, Tensor | float], place: Place
-    ) -> list[Node]:
-        return self._reader.claim(outputs, inputs, place) if self._reader.grad_enabled() else []
+    def _new_nodes(self, outputs: list[Tensor], inputs: Operands, at: CallSite) -> list[GraphNode]:
+        return self.reader.new_nodes(outputs, inputs, at) if self.reader.grad_enabled() else []
 
-    def _report(self, call: Call) -> None:
-        is_readable = self._reader.is_readable
-        inputs = {k: v for k, v in call.inputs.items() if type(v) in (int, float) or is_readable(v)}
-        if len(inputs) < len(call.inputs):
-            call.inputs, call.replay = inputs, None
-        call.outputs = [output for output in call.outputs if is_readable(output)]
-        call.no_grad = None if self._reader.grad_enabled() else self.switch
-        self._monitor.forward(call)
-
-    def _is_spoiled(self, tensor: Tensor) -> bool:
-        return self._reader.is_readable(tensor) and not math.isfinite(self._reader.norm(tensor))
-
-    def _targets(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-        if op.in_place or kwargs.get("inplace") is True:
-            written = args[0] if args else next(iter(kwargs.values()), None)
-        elif (written := kwargs.get("out")) is None:
-            return []
-        return list(filter(self._reader.is_readable, tensors_in(written, self._reader.tensor_type)))
-
-    def _updated(
+    def _report(
         self,
-        statistics: Sequence[Tensor | None],
-        inputs: Mapping[str, Tensor | float],
-        place: Place,
-    ) -> dict[str, Tensor | float]:
+        op: OpKind,
+        site: CallSite,
+        inputs: Operands,
+        outputs: Sequence[Tensor],
+        nodes: Sequence[GraphNode],
+        replay: events.Replay | None = None,
+    ) -> None:
+        is_readable = self.reader.is_readable
+        kept = {k: v for k, v in inputs.items() if type(v) in (int, float) or is_readable(v)}
+        replay = replay if len(kept) == len(inputs) else None
+        no_grad = None if self.reader.grad_enabled() else self.switch
+        readable = list(filter(is_readable, outputs))
+        if outputs or op is COMPILED_REGION:
+            self._emit(events.OpRan(op, site.stack, kept, readable, nodes, replay, no_grad))
+
+    def _without_statistics(self, call: OpCall, inputs: Operands, site: CallSite) -> Operands:
         """The other inputs. A NaN in running statistics is the call's effect, not its cause."""
-        for tensor in tensors_in(statistics, self._reader.tensor_type):
-            spoiled = self._is_spoiled(tensor)
+        statistics = self.reader.running_statistics(call.function, call.args, call.kwargs)
+        for tensor in self._tensors(statistics):
+            is_nonfinite = self.is_nonfinite(tensor)
             # Every later update keeps the NaN, and is not to blame for it.
-            if spoiled and not self._spoiled_statistics.get(tensor):
-                self._reader.note_write(tensor, place.stack)
-            self._spoiled_statistics[tensor] = spoiled
+            if is_nonfinite and not self._was_nonfinite.get(tensor):
+                self.reader.note_write(tensor, site.stack)
+            self._was_nonfinite[tensor] = is_nonfinite
         written = set(map(id, statistics))
         return {name: value for name, value in inputs.items() if id(value) not in written}
 
-    def _fresh(self, result: object, inputs: Mapping[str, Tensor | float]) -> list[Tensor]:
+    def _fresh(self, result: object, inputs: Operands) -> list[Tensor]:
         """An op with nothing to do, such as a cast to the same dtype, returns its input."""
         given = {id(value) for value in inputs.values()}
-        return [t for t in tensors_in(result, self._reader.tensor_type) if id(t) not in given]
+        return [tensor for tensor in self._tensors(result) if id(tensor) not in given]
 
-    def _is_parameter(self, tensor: Tensor) -> bool:
-        node = self._reader.node(tensor) if self._reader.is_leaf(tensor) else None
-        return node is not None and node.leaf is not None
+    def _parameter(self, tensor: Tensor) -> Tensor | None:
+        """The tensor if it is a trainable parameter, or the one whose `.data` it is."""
+        if alias := self._parameter_of_alias.get(tensor):
+            return alias()
+        node = self.reader.node(tensor) if self.reader.is_leaf(tensor) else None
+        return tensor if node is not None and node.parameter is not None else None
 
-    def _wrote_parameter(self, target: Tensor) -> bool:
-        """Report a write to a parameter, made directly or through its `.data`."""
-        alias = self._aliases.get(target)
-        parameter = alias() if alias else target if self._is_parameter(target) else None
-        if parameter is not None:
-            self._monitor.written(parameter)
-        return parameter is not None
-
-    def _replay(
-        self,
-        function: Function,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        inputs: Mapping[str, Tensor],
-        values: Sequence[Array],
-    ) -> Array:
-        reader = self._reader
-        probes = {
-            id(tensor): reader.like(tensor, array)
-            for tensor, array in zip(inputs.values(), values, strict=True)
-        }
+    def _replay(self, call: OpCall, inputs: Operands, values: Sequence[Array]) -> Array:
+        reader, pairs = self.reader, zip(inputs.values(), values, strict=True)
+        probes = {id(tensor): reader.like(tensor, array) for tensor, array in pairs}
         args, kwargs = arguments.substituted(
-            (args, kwargs), reader.tensor_type, lambda tensor: probes.get(id(tensor), tensor)
+            (call.args, call.kwargs), reader.tensor_type, lambda it: probes.get(id(it), it)
         )
         with reader.no_grad():
-            (output,) = tensors_in(function(*args, **kwargs), reader.tensor_type)
+            (output,) = self._tensors(call.function(*args, **kwargs))
         return reader.array(output)
 
 

@@ -1,38 +1,43 @@
-"""The parts of a diagnosis, and the watchers, that are the same for Paddle and PyTorch."""
+"""The watchers that are the same for Paddle and PyTorch."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from sot_notebook.diagnosis import Diagnoser
+from sot_notebook.diagnosis import events
+from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import Tensor
-from sot_notebook.producers.autograd.attachment import Attachment, Host, calling_frame
-from sot_notebook.producers.autograd.forward import Forward
-from sot_notebook.producers.autograd.passes import Passes
-from sot_notebook.producers.autograd.reader import Reader
+from sot_notebook.producers.autograd.arguments import tensors_in
+from sot_notebook.producers.autograd.attachment import Attachment, Isolation
+from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.passes import PassStack
+from sot_notebook.producers.autograd.reader import FrameworkReader
+from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.patches import Watching
 
 
 class Watchers:
-    """A framework's hooks extend this, and put it on with `attachment`."""
+    """The base of a framework's hooks, which put their patches on through `attachment`."""
 
-    def __init__(self, diagnoser: Diagnoser, reader: Reader, host: Host) -> None:
-        self._place = reader.place
+    def __init__(self, diagnoser: Diagnoser, reader: FrameworkReader, isolation: Isolation) -> None:
         self._monitor = monitor = diagnoser.monitor(reader)
-        self.attachment = Attachment(diagnoser.note, monitor.faults, host)
-        self._forward = Forward(reader, monitor)
-        self._passes = Passes(diagnoser, reader, monitor)
+        self.attachment = Attachment(diagnoser.note, monitor.guard, isolation)
+        self._forward = ForwardReporter(reader, monitor)
+        self._passes = PassStack(reader, monitor, diagnoser.note)
 
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         """An op whose derivative the user wrote."""
         with self._forward.hidden():
             result, _ = yield
-        place = self._place(calling_frame())
-        self._forward.opaque(function.__name__, place, [args, kwargs], result)
+        site = self._forward.reader.call_site(calling_frame())
+        self._forward.opaque(function.__name__, site, [args, kwargs], result)
 
-    def _loading(self, batches: object) -> Watching:
-        batch, _ = yield
-        self._forward.loaded(batch)
+    def _scaling(self, *args: object, **kwargs: object) -> Watching:
+        result, _ = yield
+        for scaled in tensors_in(result, self._forward.reader.tensor_type):
+            self._monitor.emit(events.LossScaled(scaled))
 
-    def _stepped(self, parameters: Sequence[Tensor]) -> None:
-        self._monitor.optimizer_stepped(parameters)
-        self._passes.unseen.stepped(parameters, self._forward.latest_region)
+    def _stepped(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
+        self._monitor.emit(events.OptimizerStepped(parameters, gradients, calling_stack()))
+
+    def _scaler_decided(self, parameters: Sequence[Tensor], skipped: bool) -> None:
+        self._monitor.emit(events.ScalerDecided(self._monitor.nodes(parameters), skipped))

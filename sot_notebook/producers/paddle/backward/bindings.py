@@ -1,4 +1,4 @@
-"""Every place from which Paddle's Python code calls an op that is written in C++."""
+"""Lists every place from which Paddle's Python code calls an op that is written in C++."""
 
 import inspect
 import sys
@@ -34,6 +34,8 @@ _FUNCTIONS = BuiltinFunctionType, FunctionType
 
 
 class Binding(NamedTuple):
+    """An attribute that holds an op."""
+
     owner: object
     name: str
     op: str

@@ -1,53 +1,54 @@
 """Follows one Paddle backward pass through the hooks that the forward pass left."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import paddle
 
-from sot_notebook.diagnosis import Failure, findings
-from sot_notebook.diagnosis.events import Tensor
-from sot_notebook.diagnosis.vocabulary import ELEMENTWISE
+from sot_notebook.diagnosis.check import place
+from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Tensor, reachable
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Attachment
-from sot_notebook.producers.autograd.forward import Forward
-from sot_notebook.producers.autograd.nodes import Node, Place, behind, graph, sender_of
-from sot_notebook.producers.autograd.passes import Passes, Running
-from sot_notebook.producers.paddle.backward import errors, failures, leaks
-from sot_notebook.producers.paddle.backward.entries import Entry
+from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.passes import PassStack, RunningPass
+from sot_notebook.producers.autograd.reader import CallSite
+from sot_notebook.producers.paddle.backward import error_text, failures, leaks
+from sot_notebook.producers.paddle.backward.node_table import NodeEntry
 from sot_notebook.producers.paddle.backward.reader import PaddleReader, following
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.frames import traceback_stack
+from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.patches import Function, Watching
 
 CAPABILITY = "Gradients"
-# A post hook on a node that takes or gives a list of tensors crashes Paddle. These have none.
-_SINGLE = (ELEMENTWISE | {"matmul", "norm", "softmax", "log_softmax", "sum", "mean"}) - {"full"}
+# A post hook on a node that takes or gives a list of tensors crashes Paddle. These have none,
+# nor do elementwise ops.
+_SINGLE = {"matmul", "norm", "softmax", "log_softmax", "sum", "mean"}
 _EVALUATED_RNN = (
     "In eval mode a recurrent layer keeps nothing for a backward pass: call train() on it first."
 )
 
 
-class Follower:
+class PaddleGradients:
+    """Reports each gradient that a node receives or sends, and which node failed."""
+
     def __init__(
         self,
         attachment: Attachment,
         reader: PaddleReader,
-        forward: Forward,
-        passes: Passes,
-        note: Callable[[str], None],
+        forward: ForwardReporter,
+        passes: PassStack,
     ) -> None:
         self._attachment = attachment
         self._attempt: Function = functools.partial(attachment.attempt, CAPABILITY)
         self._reader = reader
         self._forward = forward
         self._passes = passes
-        self._note = note
-        self._answers = leaks.Answers()
-        self._reshaped: Node | None = None
+        self._note = passes.note
+        self._returned = leaks.ReusedList()
+        self._reshaped: GraphNode | None = None
         reader.on_gradient = functools.partial(self._attempt, self._received)
 
     def backward(
@@ -73,8 +74,8 @@ class Follower:
         if running is None or node is None or not node.custom:
             return
         if isinstance(error, Exception):
-            self._caught(
-                running, Failure(node, "PyLayer", describe_error(error), traceback_stack(error))
+            running.failure = running.failure or NodeFailure(
+                node, "PyLayer", describe_error(error), traceback_stack(error)
             )
         elif (entry := self._reader.entries.of(node)) is not None:
             self._sent(entry, [*tensors_in(result, paddle.Tensor)], received)
@@ -87,7 +88,7 @@ class Follower:
             if port is not None:
                 watcher = functools.partial(self._user_hook, *port)
                 watched = self._attachment.watched(_checked(hook), CAPABILITY, watcher)
-                hook = self._reader.relays.make(watched, afterwards=hook)
+                hook = self._reader.detachable.make(watched, afterwards=hook)
             return register(tensor, hook)
 
         return registering
@@ -104,7 +105,7 @@ class Follower:
         enabled = self._reader.grad_enabled()
         with ExitStack() as hooks:
             hooks.callback(setattr, self._passes, "running", running.outer)
-            hooks.callback(self._answers.clear)
+            hooks.callback(self._returned.clear)
             self._add_post_hooks(() if asked else roots, hooks)
             found, error = yield
         for tensor, gradient in zip(asked, found or (), strict=False):
@@ -112,9 +113,9 @@ class Follower:
         interrupted = error is not None and _interrupted_us(running, error)
         if isinstance(error, Exception) and running.failure is None and not interrupted:
             running.failure = failures.explain(self._reader, running, error, self._reshaped)
-            if running.failure.node.op == "rnn" and "holds no memory" in running.failure.error:
+            if running.failure.node.op.name == "rnn" and "holds no memory" in running.failure.error:
                 self._note(_EVALUATED_RNN)
-        for node in graph(running.roots) if not retain and not asked else ():
+        for node in reachable(running.roots) if not retain and not asked else ():
             if (entry := self._reader.entries.of(node)) is not None:
                 entry.release()
         self._reshaped = None
@@ -124,67 +125,55 @@ class Follower:
             paddle.base.core._set_has_grad(enabled)
             raise KeyboardInterrupt from None
 
-    def _result(self, running: Running, tensor: Tensor, gradient: Tensor | None) -> None:
+    def _result(self, running: RunningPass, tensor: Tensor, gradient: Tensor | None) -> None:
         port = self._reader.port(tensor)
         if port is not None and gradient is not None and self._reader.is_readable(gradient):
-            self._reader.claim([gradient], {}, Place(running.stack))
-            if running.events.record.gradients.get(port[0]) is None:
-                running.events.received(port[0], gradient, port[1])
+            self._reader.new_nodes([gradient], {}, CallSite(running.stack))
+            if running.monitor.record.gradients.get(port[0]) is None:
+                running.monitor.received(port[0], gradient, port[1])
 
-    def _received(self, entry: Entry, output: int, gradient: Tensor | None) -> None:
+    def _received(self, entry: NodeEntry, output: int, gradient: Tensor | None) -> None:
         running, node = self._passes.running, entry.node
         if running is None:
             return
         if running.node is not node:
             running.enter(node, [*[None] * output, gradient if self._is_dense(gradient) else None])
-            for made in (entry, *(inner for inner in entry.behind if not inner.tapped)):
+            for made in (entry, *(inner for inner in entry.behind if not inner.hooked_outputs)):
                 if len(made.node.next) > 1:
                     self._check_parameters(made)
-        running.events.ran(node)
+        running.monitor.ran(node)
         if gradient is not None and self._reader.is_readable(gradient):
-            running.events.received(node, gradient, output)
-        self._offer_route(running, node)
+            running.monitor.received(node, gradient, output)
 
-    def _offer_route(self, running: Running, node: Node) -> None:
-        """Only for a non-finite gradient, since following one runs the forward call again."""
-        entry = self._reader.entries.of(node) if node in running.events.record.carried else None
-        if entry is not None and entry.route is not None:
-            running.events.moves(entry.route.nodes, entry.route.sources)
-
-    def _check_parameters(self, entry: Entry) -> None:
+    def _check_parameters(self, entry: NodeEntry) -> None:
         stale = failures.updated_unnoticed(self._reader, entry)
         if stale is not None:
             self._note(
-                f"A parameter used at {findings.place(entry.node.stack)} was updated at "
-                f"{findings.place(stale)}, before that call's backward pass. Paddle raises no "
+                f"A parameter used at {place(entry.node.stack)} was updated at "
+                f"{place(stale)}, before that call's backward pass. Paddle raises no "
                 "error for this, and computes the gradient with the new values."
             )
 
-    def _user_hook(self, node: Node, output: int, gradient: Tensor) -> Watching:
+    def _user_hook(self, node: GraphNode, output: int, gradient: Tensor) -> Watching:
         running = self._passes.running
         with self._forward.hidden():
             result, error = yield
         if running is None:
             return
         if error is not None:
-            self._caught(
-                running, Failure(node, "hook", describe_error(error), traceback_stack(error))
+            running.failure = running.failure or NodeFailure(
+                node, "hook", describe_error(error), traceback_stack(error)
             )
             return
         result = gradient if result is None else result
         if isinstance(result, paddle.Tensor) and self._reader.is_readable(result):
-            running.events.hooked(node, result, output)
-            self._offer_route(running, node)
+            running.monitor.hooked(node, result, output)
             if result.shape != gradient.shape:
                 self._reshaped = node
                 self._note(
-                    f"A hook on {node.name} from {findings.place(node.stack)} replaced a gradient "
+                    f"A hook on {node.name} from {place(node.stack)} replaced a gradient "
                     f"of shape {[*gradient.shape]} with one of shape {[*result.shape]}."
                 )
-
-    def _caught(self, running: Running, failure: Failure) -> None:
-        sender = sender_of(failure.node, running.roots, [*running.entered])
-        running.failure = running.failure or replace(failure, sender=sender)
 
     def _add_post_hooks(self, roots: Sequence[Tensor], hooks: ExitStack) -> None:
         """They show which of a tensor's uses sent which gradient.
@@ -192,28 +181,32 @@ class Follower:
         Paddle aborts if it drops one while it has let go of the interpreter lock. So each lasts
         for one pass, in which its node is kept alive, and `grad()`, which copies nodes, gets none.
         """
-        for native in behind([*filter(None, map(leaks.grad_fn, roots))], following):
+        for native in breadth_first([*filter(None, map(leaks.grad_fn, roots))], following):
             entry = self._reader.entries.at(native)
-            if entry is None or not entry.tapped or entry.node.custom:
+            if entry is None or not entry.hooked_outputs or entry.node.custom:
                 continue
-            if entry.node.op in _SINGLE and hasattr(native, "_register_post_hook"):
+            name, roles = entry.node.op
+            is_safe = name in _SINGLE or ("elementwise" in roles and name != "full")
+            if is_safe and hasattr(native, "_register_post_hook"):
                 handle = native._register_post_hook(functools.partial(self._after, entry))
                 hooks.callback(lambda handle, _: handle.remove(), handle, native)
 
     def _after(
-        self, entry: Entry, produced: tuple[Tensor, ...], received: Sequence[Tensor]
+        self, entry: NodeEntry, produced: tuple[Tensor, ...], received: Sequence[Tensor]
     ) -> list[Tensor]:
         self._attempt(self._sent, entry, produced, received)
-        return self._answers.holding(produced)
+        return self._returned.holding(produced)
 
-    def _sent(self, entry: Entry, produced: Sequence[Tensor], received: Sequence[Tensor]) -> None:
+    def _sent(
+        self, entry: NodeEntry, produced: Sequence[Tensor], received: Sequence[Tensor]
+    ) -> None:
         running = self._passes.running
         if running is None:
             return
         # A derivative may write its result over the gradient that it was given.
-        spoiled = entry.node in running.events.record.carried
+        is_bad = not running.monitor.is_finite(entry.node)
         given = [
-            g if self._is_dense(g) and (spoiled or not _reused(g, produced)) else None
+            g if self._is_dense(g) and (is_bad or not _reused(g, produced)) else None
             for g in received
         ]
         if not entry.node.custom:  # Paddle has yet to check what a PyLayer returns.
@@ -222,7 +215,7 @@ class Follower:
         gradients = [gradient for gradient in produced if self._is_dense(gradient)]
         if len(gradients) == len(entry.targets):
             for target, gradient in zip(entry.targets, gradients, strict=True):
-                running.events.sent(entry.node, given, target, gradient)
+                running.monitor.sent(entry.node, given, target, gradient)
 
     def _is_dense(self, gradient: object) -> bool:
         return isinstance(gradient, paddle.Tensor) and self._reader.is_readable(gradient)
@@ -243,7 +236,7 @@ def _checked(hook: Function) -> Function:
     return checked
 
 
-def _interrupted_us(running: Running, error: BaseException) -> bool:
+def _interrupted_us(running: RunningPass, error: BaseException) -> bool:
     """Paddle would have finished the pass and then raised, had no hook of ours been running."""
-    flattened = errors.flattened(errors.text_of(error)) or ""
+    flattened = error_text.flattened(error_text.text_of(error)) or ""
     return running.failure is None and flattened.startswith("KeyboardInterrupt")

@@ -1,4 +1,4 @@
-"""Where the diagnosis attaches to Paddle."""
+"""Attaches the diagnosis to Paddle: lists every patch, and takes them off at the end."""
 
 import os
 import threading
@@ -10,20 +10,26 @@ from typing import Any
 
 import paddle
 
-from sot_notebook.diagnosis import Diagnoser
-from sot_notebook.diagnosis.events import How, Tensor
-from sot_notebook.producers.autograd.arguments import Op, op_named, tensors_in
-from sot_notebook.producers.autograd.attachment import calling_frame, calling_stack, outside
-from sot_notebook.producers.autograd.nodes import REGION
+from sot_notebook.diagnosis.diagnoser import Diagnoser
+from sot_notebook.diagnosis.events import CutKind, Tensor
+from sot_notebook.diagnosis.ops import COMPILED_REGION
+from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
+from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.autograd.watchers import Watchers
-from sot_notebook.producers.paddle import frames
-from sot_notebook.producers.paddle.backward import postmortem
+from sot_notebook.producers.paddle import FOLDER, frame_hook
+from sot_notebook.producers.paddle.backward import error_text
 from sot_notebook.producers.paddle.backward.bindings import bindings
-from sot_notebook.producers.paddle.backward.gradients import CAPABILITY, Follower
-from sot_notebook.producers.paddle.backward.reader import PaddleReader
-from sot_notebook.producers.paddle.backward.routes import MOVES, Route, Unrepeatable
-from sot_notebook.support.frames import is_library, running_frames
+from sot_notebook.producers.paddle.backward.element_sources import (
+    MOVES,
+    ElementSources,
+    Unrepeatable,
+)
+from sot_notebook.producers.paddle.backward.gradients import CAPABILITY, PaddleGradients
+from sot_notebook.producers.paddle.backward.reader import OPS, PaddleReader
+from sot_notebook.producers.post_mortem import diagnose, remembered
+from sot_notebook.support.frames import calling_frame, calling_stack, running_frames
 from sot_notebook.support.patches import Function, Watching
+from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.backward import Diagnosis
 
 _CORE = "paddle.base.core"
@@ -33,18 +39,24 @@ _ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_
 
 
 def post_mortem(error: BaseException | None, diagnoser: Diagnoser) -> Diagnosis | None:
-    return postmortem.diagnose(error, diagnoser) if isinstance(error, Exception) else None
+    if not isinstance(error, Exception):
+        return None
+    reader = PaddleReader()
+    failed = remembered(error, reader) or error_text.failed_pass(error)
+    return diagnose(diagnoser, reader, failed, error) if failed else None
 
 
 @contextmanager
 def observing(diagnoser: Diagnoser) -> Iterator[None]:
-    hooks = _Hooks(diagnoser)
+    hooks = _PaddleHooks(diagnoser)
     with hooks.attachment:
         hooks.attach()
         yield
 
 
-class _Host:
+class _PaddleIsolation:
+    """Hides our code from SOT. Paddle has no function modes."""
+
     def __init__(self) -> None:
         self._thread = threading.get_ident()
         self.set_compiler = paddle.base.core.set_eval_frame
@@ -60,19 +72,21 @@ class _Host:
         return threading.get_ident() == self._thread and paddle.in_dynamic_mode()
 
 
-class _Hooks(Watchers):
+class _PaddleHooks(Watchers):
+    """The patches on Paddle for one diagnosis."""
+
     def __init__(self, diagnoser: Diagnoser) -> None:
         self._reader = reader = PaddleReader()
-        super().__init__(diagnoser, reader, _Host())
-        self._follower = Follower(
-            self.attachment, reader, self._forward, self._passes, diagnoser.note
-        )
+        super().__init__(diagnoser, reader, _PaddleIsolation())
+        self._gradients = PaddleGradients(self.attachment, reader, self._forward, self._passes)
+        self._assigned: WeakIdentityMap[Tensor] = WeakIdentityMap()
+        """By parameter, a non-finite `grad` that was set. Paddle returns it as a new object."""
 
     def attach(self) -> None:
         attachment = self.attachment
         attachment.defer(self._reader.close)
-        attachment.watch(frames.CALLBACK, _CALLS, self._translating)
-        if not frames.pass_over_own_frames(attachment, _CALLS):
+        attachment.watch(frame_hook.CALLBACK, _CALLS, self._translating)
+        if not frame_hook.pass_over_own_frames(attachment, _CALLS):
             return  # SOT would translate the watchers.
         with attachment.liftable():
             self._watch_ops()
@@ -98,35 +112,38 @@ class _Hooks(Watchers):
         watch("paddle:Tensor.detach_", _CUTS, partial(self._stopping, "detach"))
         watch("paddle:Tensor.set_value", _CUTS, self._overwriting)
         watch("paddle:Tensor.copy_", _CUTS, self._overwriting)
-        replace("paddle:Tensor.stop_gradient", _CUTS, self._wrap_stop_gradient)
+        stopping = partial(self._stopping, "stop_gradient")
+        replace("paddle:Tensor.stop_gradient", _CUTS, partial(self._wrap_setter, stopping))
+        watch("paddle:Tensor._set_impl", _CUTS, self._overwriting)
         replace("paddle:Tensor.data", _CUTS, self._wrap_data)
+        replace("paddle:Tensor.grad", _CUTS, partial(self._wrap_setter, self._assigning))
 
     def _watch_training(self) -> None:
-        watch, follower = self.attachment.watch, self._follower
-        watch(f"{_CORE}:eager.run_backward", CAPABILITY, follower.backward)
-        watch(f"{_CORE}:eager.run_partial_grad", CAPABILITY, follower.grad)
+        watch, gradients = self.attachment.watch, self._gradients
+        watch(f"{_CORE}:eager.run_backward", CAPABILITY, gradients.backward)
+        watch(f"{_CORE}:eager.run_partial_grad", CAPABILITY, gradients.grad)
         watch(
             "paddle.autograd.py_layer:PyLayerBackward.backward",
             "PyLayers",
-            follower.custom_backward,
+            gradients.custom_backward,
         )
         self.attachment.replace(
-            "paddle:Tensor._register_grad_hook", "Hooks", follower.wrap_registration
+            "paddle:Tensor._register_grad_hook", "Hooks", gradients.wrap_registration
         )
         for loader in ("SingleProcess", "MultiProcess"):
             watch(f"{_LOADERS}{loader}.__next__", "Batches", self._loading)
         watch("paddle.optimizer:Optimizer._apply_optimize", "Optimizer steps", self._stepping)
+        watch("paddle.amp:AmpScaler.scale", "Loss scales", self._scaling)
         watch("paddle.amp:GradScaler.step", "Skipped steps", self._scaled)
         watch("paddle.amp:AmpScaler.minimize", "Skipped steps", self._scaled)
 
     def _wrap_op(self, name: str, function: Function) -> Any:
-        watcher = partial(self._op, op_named(name), function)
+        watcher = partial(self._op, traits_of(name, OPS), function)
         return self.attachment.watched(function, _CALLS, watcher)
 
-    def _wrap_stop_gradient(self, attribute: Any) -> property:
-        stopping = partial(self._stopping, "stop_gradient")
+    def _wrap_setter(self, watcher: Function, attribute: Any) -> property:
         return property(
-            attribute.__get__, self.attachment.watched(attribute.__set__, _CUTS, stopping)
+            attribute.__get__, self.attachment.watched(attribute.__set__, _CUTS, watcher)
         )
 
     def _wrap_data(self, attribute: Any) -> property:
@@ -138,22 +155,23 @@ class _Hooks(Watchers):
         with self.attachment.lifted():
             yield
 
-    def _op(self, op: Op, function: Function, /, *args: Any, **kwargs: Any) -> Watching:
+    def _op(
+        self, traits: FunctionTraits, function: Function, /, *args: Any, **kwargs: Any
+    ) -> Watching:
         result, error = yield
-        if error is not None:
-            return
-        nodes = self._forward.op(op, function, args, kwargs, result)
-        if nodes and op.name in MOVES and not op.in_place and kwargs.get("out") is None:
+        call, (name, roles) = OpCall(traits, function, args, kwargs), traits.op
+        nodes = self._forward.op(call, result) if error is None else []
+        if nodes and (name in MOVES or "view" in roles) and call.written is None:
             with suppress(Unrepeatable):
-                route = Route(nodes, function, args, kwargs, result, self._reader.port)
+                sources = ElementSources(call, result, self._reader.port)
                 for entry in filter(None, map(self._reader.entries.of, nodes)):
-                    entry.route = route
+                    entry.sources = sources
 
     def _region(self, inputs: object, parameters: object, *rest: object) -> Watching:
         result, _ = yield
-        place = self._reader.place(_outside_translation())
-        for node in self._forward.region(place, [inputs, parameters], result):
-            node.op = REGION
+        site = self._reader.call_site(_outside_translation())
+        for node in self._forward.region(site, [inputs, parameters], result):
+            node.op = COMPILED_REGION
 
     def _constructing(self, data: object, *args: object, **kwargs: object) -> Watching:
         with self._forward.hidden():
@@ -171,9 +189,9 @@ class _Hooks(Watchers):
         self._forward.switching(enabled)
         yield
 
-    def _exporting(self, how: How, tensor: Tensor, *args: object, **kwargs: object) -> Watching:
+    def _exporting(self, how: CutKind, tensor: Tensor, *args: object, **kwargs: object) -> Watching:
         yield
-        through = {code.co_name for code, _ in calling_stack() if is_library(code.co_filename)}
+        through = {code.co_name for code, _ in calling_stack() if OPS.owns(code.co_filename)}
         if through.isdisjoint(_ONLY_SHOWN):
             self._forward.cut(tensor, "item" if through & {"_float_", "tolist"} else how)
 
@@ -182,7 +200,7 @@ class _Hooks(Watchers):
         if error is None:
             self._forward.cut(tensor, "detach", result)
 
-    def _stopping(self, how: How, tensor: Tensor, stop: bool = True) -> Watching:
+    def _stopping(self, how: CutKind, tensor: Tensor, stop: bool = True) -> Watching:
         # To stop a parameter's gradient is to freeze it.
         if stop is True and not tensor.is_leaf:
             self._forward.cut(tensor, how, tensor)
@@ -193,21 +211,46 @@ class _Hooks(Watchers):
         if error is None:
             self._forward.overwritten(target, [args, kwargs])
 
+    def _assigning(self, parameter: Tensor, gradient: Tensor | None) -> Watching:
+        yield
+        self._assigned.discard(parameter)
+        if isinstance(gradient, paddle.Tensor) and self._forward.is_nonfinite(gradient):
+            self._assigned[parameter] = gradient
+
+    def _loading(self, batches: Any) -> Watching:
+        """Another thread makes each batch. That of a `TensorDataset` is rows of its tensors."""
+        batch, _ = yield
+        is_table = type(batches._dataset) is paddle.io.TensorDataset
+        is_plain = (
+            is_table and batches._collate_fn is paddle.io.dataloader.collate.default_collate_fn
+        )
+        tables = iter(batches._dataset.tensors if is_plain else ())
+        for tensor in tensors_in(batch, paddle.Tensor):
+            table = next(tables, None)
+            if isinstance(table, paddle.Tensor) and self._forward.is_nonfinite(tensor):
+                self._forward.opaque("DataLoader", CallSite(calling_stack()), table, tensor)
+            else:
+                self._forward.created(tensor)
+
     def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
-        self._stepped(_parameters(optimizer))
+        parameters, assigned = _parameters(optimizer), self._assigned
+        self._stepped(
+            parameters, [assigned.get(p) if p in assigned else p.grad for p in parameters]
+        )
+        assigned.clear()
         yield
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: object, **kwargs: object) -> Watching:
         _, error = yield
         if error is None and scaler._enable:
-            self._monitor.scaler_decided(_parameters(optimizer), bool(scaler._cache_found_inf))
+            self._scaler_decided(_parameters(optimizer), bool(scaler._cache_found_inf))
 
 
 def _outside_translation() -> FrameType:
     """The frame that called `to_static` code. Those inside it are generated, with no true line."""
     entry = os.path.join("sot", "translate.py")
     inside = (frame for frame in running_frames() if frame.f_code.co_filename.endswith(entry))
-    return outside("paddle", next(inside, calling_frame()))
+    return calling_frame(next(inside, None), FOLDER)
 
 
 def _parameters(optimizer: Any) -> list[Tensor]:

@@ -15,6 +15,8 @@ import paddle
 
 from sot_notebook.diagnosis.events import Tensor
 
+MEASURED_VERSIONS = ("3.3.",)
+
 
 def grad_fn(tensor: Tensor) -> Any:
     """The tensor's node, or `None`."""
@@ -27,6 +29,9 @@ def grad_fn(tensor: Tensor) -> Any:
 @cache
 def _grad_fn_leaks() -> bool:
     """Measured on a node that no other thread can reach, so that none can disturb its count."""
+    # Releasing a reference that we do not own would crash, so an untested version is left to leak.
+    if not paddle.__version__.startswith(MEASURED_VERSIONS):
+        return False
     # With a name, it does not use up one of the numbered ones.
     probe = paddle.Tensor(
         value=np.zeros(1, np.float32), place=paddle.CPUPlace(), name="probe", stop_gradient=False
@@ -36,7 +41,7 @@ def _grad_fn_leaks() -> bool:
     return node is not None and probe.grad_fn is node and sys.getrefcount(node) == before + 1
 
 
-class Answers(threading.local):
+class ReusedList(threading.local):
     """What post hooks return. It is always the same list, so the leak holds on to nothing."""
 
     def __init__(self) -> None:

@@ -1,60 +1,74 @@
-"""Paddle's tensors and nodes, as the diagnosis reads them."""
+"""Reads Paddle's tensors and nodes."""
 
 import math
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 
-from sot_notebook.diagnosis import GradNode
-from sot_notebook.diagnosis.events import Array, Layout, Tensor
-from sot_notebook.diagnosis.passes import Port
-from sot_notebook.diagnosis.vocabulary import TAME, canonical
-from sot_notebook.producers.autograd.nodes import Node, Place, mirror
-from sot_notebook.producers.autograd.reader import Reader
-from sot_notebook.producers.paddle import LAYERS
-from sot_notebook.producers.paddle.backward.entries import Entries, Entry
+from sot_notebook.diagnosis.events import Array, GraphNode, Layout, Operands, Port, Tensor
+from sot_notebook.diagnosis.ops import NO_OP, OpKind, OpTable
+from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
+from sot_notebook.producers.paddle import FOLDER, LAYERS
 from sot_notebook.producers.paddle.backward.leaks import grad_fn
-from sot_notebook.producers.paddle.frames import Relays
+from sot_notebook.producers.paddle.backward.node_table import NodeEntry, NodeTable
+from sot_notebook.producers.paddle.frame_hook import DetachableHooks
+from sot_notebook.producers.reader import mirror
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.patches import Function
 from sot_notebook.support.weak import WeakIdentityMap
 
 LEAF = "GradNodeAccumulation"
 _CUSTOM = "GradNodePyLayer_"
-_NOWHERE = Place([])
 _MOST_WRITES = 16_384
 _FLOATS = frozenset({paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64})
-# Their derivatives read no tensor, so none is kept alive for them.
-_LINEAR = (TAME | {"scale", "cast"}) - {"relu", "where"}
+OPS = OpTable(
+    FOLDER,
+    {
+        "add": "radd elementwise_add",
+        "subtract": "sub rsub elementwise_sub",
+        "multiply": "mul rmul elementwise_mul",
+        "divide": "div rdiv truediv rtruediv elementwise_div div_scale",
+        "pow": "rpow elementwise_pow",
+        "matmul": "mm bmm mv dot rmatmul matmul_v2",
+        "linear": "addmm linear_v2",
+        "norm": "p_norm frobenius_norm vector_norm",
+        "getitem": "index_elementwise_get",
+        "cross_entropy": "cross_entropy_with_softmax softmax_with_cross_entropy",
+    },
+)
 
 
-class Write(NamedTuple):
+class InPlaceWrite(NamedTuple):
+    """The latest write to some memory, the version that it left, and its serial number."""
+
     stack: RawStack
     version: int
     number: int
 
 
-class PaddleReader(Reader):
-    tensor_type = paddle.Tensor
-    layers = LAYERS
+class PaddleReader(FrameworkReader):
+    """Paddle's `TensorReader`, for one run. It puts a gradient hook on each tensor it meets."""
+
+    ops, layers = OPS, LAYERS
+    tensor_type, layer_type = paddle.Tensor, paddle.nn.Layer
     plumbing = ("generated_tensor_methods_patch.py", "tensor_patch_methods.py")
-    optimizers = os.path.dirname(paddle.optimizer.__file__) + os.sep
-    uncompiled = "paddle.jit.enable_to_static(False)"
+    optimizer_folder = os.path.dirname(paddle.optimizer.__file__) + os.sep
+    disable_compiler = "paddle.jit.enable_to_static(False)"
+    grad_enabled, no_grad = staticmethod(paddle.is_grad_enabled), staticmethod(paddle.no_grad)
 
     def __init__(self) -> None:
         super().__init__()
-        self.entries = Entries()
-        self.relays = Relays()
-        self.on_gradient: Callable[[Entry, int, Tensor], None] = lambda *_: None
+        self.entries = NodeTable()
+        self.detachable = DetachableHooks()
+        self.on_gradient: Callable[[NodeEntry, int, Tensor], None] = lambda *_: None
         self._outputs: WeakIdentityMap[int] = WeakIdentityMap()
-        self._hooks: dict[int, tuple[weakref.ref[Tensor], Entry, int]] = {}
-        self._writes: dict[int, Write] = {}
+        self._hooks: dict[int, tuple[weakref.ref[Tensor], NodeEntry, int]] = {}
+        self._writes: dict[int, InPlaceWrite] = {}
         self._write_count = 0
 
     def close(self) -> None:
@@ -65,7 +79,7 @@ class PaddleReader(Reader):
             if leaf is not None and native is not None and self.entries.at(native) is entry:
                 leaf._remove_grad_hook(hook)
         # Any other hook cannot be taken off once its tensor has gone.
-        self.relays.close()
+        self.detachable.close()
 
     def norm(self, tensor: Tensor) -> float:
         # On the host, since an op of ours would be counted, cast and checked like the user's.
@@ -100,34 +114,27 @@ class PaddleReader(Reader):
     def like(self, tensor: Tensor, values: Array) -> Tensor:
         return paddle.to_tensor(values, dtype=tensor.dtype, place=tensor.place)
 
-    def grad_enabled(self) -> bool:
-        return bool(paddle.is_grad_enabled())
-
-    def no_grad(self) -> AbstractContextManager[object]:
-        manager: AbstractContextManager[object] = paddle.no_grad()
-        return manager
-
-    def node(self, tensor: Tensor) -> Node | None:
+    def node(self, tensor: Tensor) -> GraphNode | None:
         port = self.port(tensor)
         return None if port is None else port[0]
 
     def is_leaf(self, tensor: Tensor) -> bool:
         return bool(tensor.is_leaf)
 
-    def port(self, tensor: Tensor) -> tuple[Node, int] | None:
+    def port(self, tensor: Tensor) -> tuple[GraphNode, int] | None:
         """The tensor's node, and which of its outputs it is. It has our hook from now on."""
         native = _native(tensor)
         if native is None:
             return None
-        entry = self.entries.at(native) or self._mirror(native, _NOWHERE)[0]
+        entry = self.entries.at(native) or self._mirror(native, CallSite([]))[0]
         output = self._outputs.get(tensor) or 0
-        if output not in entry.tapped:
-            self._tap(tensor, entry, output)
+        if output not in entry.hooked_outputs:
+            self._add_hook(tensor, entry, output)
         return entry.node, output
 
-    def claim(
-        self, outputs: Sequence[Tensor], inputs: Mapping[str, Tensor | float], place: Place
-    ) -> list[Node]:
+    def new_nodes(
+        self, outputs: Sequence[Tensor], inputs: Operands, at: CallSite
+    ) -> list[GraphNode]:
         natives = [_native(output) for output in outputs]
         if not any(natives):
             return []
@@ -136,34 +143,38 @@ class PaddleReader(Reader):
             t for t in inputs.values() if isinstance(t, paddle.Tensor) and id(t) not in written
         )
         ports: list[Port] = [port for port in map(self.port, sources) if port is not None]
-        made = [entry for native in natives if native for entry in self._mirror(native, place)]
+        made = [entry for native in natives if native for entry in self._mirror(native, at)]
         for position, (output, native) in enumerate(zip(outputs, natives, strict=True)):
             entry = self.entries.at(native) if native else None
             if entry in made:
                 if position or self._outputs:
                     self._outputs[output] = position
-                self._tap(output, entry, position)
+                self._add_hook(output, entry, position)
         for entry in made:
             entry.targets = [_take(ports, node) for node in entry.node.next]
         # One call may make several nodes: `linear` is a product and then a sum.
-        main = next((entry for entry in made if entry.node.op not in _LINEAR), None)
+        main = next((entry for entry in made if "linear" not in entry.node.op.roles), None)
         if main is not None and not main.node.custom:
             kept = {name: value for name, value in inputs.items() if id(value) not in written}
             self._keep(main, {**kept, "out": outputs[0]} if main is made[0] else kept)
-        return [entry.node for entry in made if entry.node.stack]
+        return [self.number(entry.node) for entry in made if entry.node.stack]
 
-    def operands(self, node: GradNode) -> Mapping[str, Tensor | float]:
+    def operands(self, node: GraphNode) -> Operands:
         entry = self.entries.of(node)
         if entry is None:
             return {}
         gone = set(entry.overwritten())
         return {name: value for name, value in entry.operands.items() if name not in gone}
 
+    def element_sources(self, node: GraphNode, operand: Port) -> Mapping[Port, Array] | None:
+        entry = self.entries.of(node)
+        return entry.sources.within(operand) if entry and entry.sources else None
+
     def last_write(self, tensor: Tensor) -> RawStack | None:
         write = self.write_to(tensor)
         return None if write is None else write.stack
 
-    def write_to(self, tensor: Tensor) -> Write | None:
+    def write_to(self, tensor: Tensor) -> InPlaceWrite | None:
         write = self._writes.get(address(tensor))
         # Memory is used again, so the version has to agree too.
         return write if write and write.version == tensor.inplace_version else None
@@ -171,11 +182,13 @@ class PaddleReader(Reader):
     def note_write(self, tensor: Tensor, stack: RawStack) -> None:
         self._write_count += 1
         self._writes.pop(address(tensor), None)
-        self._writes[address(tensor)] = Write(stack, tensor.inplace_version, self._write_count)
+        self._writes[address(tensor)] = InPlaceWrite(
+            stack, tensor.inplace_version, self._write_count
+        )
         if len(self._writes) > _MOST_WRITES:
             del self._writes[next(iter(self._writes))]
 
-    def _keep(self, entry: Entry, operands: Mapping[str, Tensor | float]) -> None:
+    def _keep(self, entry: NodeEntry, operands: Operands) -> None:
         entry.made_at = self._write_count
         for name, value in operands.items():
             if not isinstance(value, paddle.Tensor):
@@ -183,23 +196,23 @@ class PaddleReader(Reader):
             elif self.is_readable(value):
                 entry.operands[name], entry.versions[name] = value.detach(), value.inplace_version
 
-    def _tap(self, tensor: Tensor, entry: Entry, output: int) -> None:
-        entry.tapped.add(output)
-        hook = tensor._register_grad_hook(self.relays.make(self.on_gradient, entry, output))
+    def _add_hook(self, tensor: Tensor, entry: NodeEntry, output: int) -> None:
+        entry.hooked_outputs.add(output)
+        hook = tensor._register_grad_hook(self.detachable.make(self.on_gradient, entry, output))
         if entry.node.name == LEAF:
             reference = weakref.ref(tensor, partial(self._hooks.pop, id(entry)))
             self._hooks[id(entry)] = reference, entry, hook
-            entry.node.leaf, entry.node.label = reference, self.label(tensor)
+            entry.node.parameter, entry.node.label = reference, self.label(tensor)
 
-    def _mirror(self, start: Any, place: Place) -> list[Entry]:
-        made: list[Entry] = []
+    def _mirror(self, start: Any, site: CallSite) -> list[NodeEntry]:
+        made: list[NodeEntry] = []
 
-        def known(native: Any) -> Node | None:
+        def known(native: Any) -> GraphNode | None:
             entry = self.entries.at(native)
             return None if entry is None else entry.node
 
-        def describe(native: Any) -> Node:
-            made.append(self.entries.add(native, _describe(native.name(), place)))
+        def describe(native: Any) -> GraphNode:
+            made.append(self.entries.add(native, _describe(native.name(), site)))
             return made[-1].node
 
         mirror(start, known, describe, following)
@@ -214,12 +227,14 @@ def address(tensor: Tensor) -> int:
     return int(tensor.data_ptr() - tensor._offset())
 
 
-def _describe(name: str, place: Place) -> Node:
+def _describe(name: str, site: CallSite) -> GraphNode:
     if name == LEAF:
-        return Node(name, "", [], leaf=lambda: None, label="a parameter that was not observed")
+        return GraphNode(
+            name, NO_OP, [], parameter=lambda: None, label="a parameter that was not observed"
+        )
     custom = name.startswith(_CUSTOM)
-    op = name.removeprefix(_CUSTOM) if custom else canonical(name)
-    return Node(name, op, place.stack, layer=place.layer, custom=custom)
+    op = OpKind(name.removeprefix(_CUSTOM)) if custom else OPS.kind(name)
+    return GraphNode(name, op, site.stack, layer=site.layer, custom=custom)
 
 
 def _native(tensor: Tensor) -> Any:
@@ -231,7 +246,7 @@ def following(native: Any) -> Iterator[Any]:
     return filter(None, native.next_functions)
 
 
-def _take(ports: list[Port], node: GradNode) -> Port:
+def _take(ports: list[Port], node: GraphNode) -> Port:
     """Remove and return the first port of `node`. One that was made inside the call has none."""
     found = next((position for position, port in enumerate(ports) if port[0] is node), None)
     return (node, 0) if found is None else ports.pop(found)

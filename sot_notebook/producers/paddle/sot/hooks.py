@@ -23,7 +23,7 @@ from sot_notebook.producers.compiler.recorder import (
 )
 from sot_notebook.producers.compiler.stops import Cause
 from sot_notebook.producers.paddle import FOLDER, LAYERS
-from sot_notebook.producers.paddle.frames import pass_over_own_frames
+from sot_notebook.producers.paddle.frame_hook import pass_over_own_frames
 from sot_notebook.producers.paddle.sot import causes, codes, graphs
 from sot_notebook.producers.paddle.sot.causes import SotError
 from sot_notebook.producers.paddle.sot.codes import function_name, listing_of, start_of

@@ -1,17 +1,21 @@
-"""Tells why a PyTorch node failed."""
+"""Tells which PyTorch node failed and why, at the time or afterwards."""
 
 import itertools
+import re
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
-from sot_notebook.diagnosis import Failure, GradNode
-from sot_notebook.diagnosis.events import Tensor, reachable
-from sot_notebook.producers.autograd.nodes import Node, graph, sender_of
+import torch
+
+from sot_notebook.diagnosis.diagnoser import Diagnoser
+from sot_notebook.diagnosis.events import GraphNode, NodeFailure, PassRecord, Tensor, reachable
+from sot_notebook.producers.post_mortem import diagnose, remembered, unidentified_node
 from sot_notebook.producers.torch.backward import saved
-from sot_notebook.producers.torch.backward.reader import Native, TorchReader
+from sot_notebook.producers.torch.backward.reader import Native, TorchReader, following, grad_fn
 from sot_notebook.support.errors import describe_error
-from sot_notebook.support.frames import RawStack, traceback_stack
+from sot_notebook.support.frames import RawStack, traceback_frames, traceback_stack
+from sot_notebook.support.graphs import breadth_first
+from sot_notebook.trace.backward import Diagnosis
 
 ENTRY = "_engine_run_backward"
 STALE = "modified by an inplace operation"
@@ -20,47 +24,36 @@ FREED = "through the graph a second time"
 
 def explain(
     reader: TorchReader,
-    node: Node,
+    node: GraphNode,
     native: Native | None,
     in_hook: bool,
     error: BaseException,
-    roots: Sequence[GradNode],
-    entered: Sequence[GradNode] = (),
-) -> Failure:
+    roots: Sequence[GraphNode],
+) -> NodeFailure:
+    """`native` is PyTorch's own node for `node`, if it is known."""
     text = message(error)
-    failure = Failure(
-        node,
-        "hook"
-        if in_hook
-        else "accumulation"
-        if node.leaf
-        else "PyLayer"
-        if node.custom
-        else "derivative",
-        describe_error(error),
-        raised_in(error),
-        _mismatch(text),
-        sender_of(node, roots, entered),
-    )
+    kind: Any = "accumulation" if node.parameter else "PyLayer" if node.custom else "derivative"
+    kind = "hook" if in_hook else kind
+    failure = NodeFailure(node, kind, describe_error(error), raised_in(error), _mismatch(text))
     if FREED in text and not in_hook:
-        return replace(failure, phase="freed", freed=node.freed_by)
+        return failure._replace(phase="freed", freed=node.freed_by)
     if STALE not in text or in_hook:
         return failure
-    name = saved.spoiled(native, STALE) if native is not None else None
+    name = saved.refused(native, STALE) if native is not None else None
     tensors = saved.tensors(native) if name else {}
     # PyTorch names a list of saved tensors as a whole: take the one that was seen to be written.
     candidates = [(key, t) for key, t in tensors.items() if key.partition("[")[0] == name]
     candidates.sort(key=lambda item: (reader.last_write(item[1]) is None, -item[1]._version))
     if not candidates:
-        return replace(failure, phase="stale")
+        return failure._replace(phase="stale")
     name, tensor = candidates[0]
     write, parameter = reader.last_write(tensor), _parameter(reader, tensor, roots)
-    return replace(failure, phase="stale", stale=name, write=write, parameter=parameter)
+    return failure._replace(phase="stale", stale=name, write=write, stale_parameter=parameter)
 
 
 def next_to_run(
-    natives: Mapping[Node, Native], done: Container[Node], results: Sequence[Node]
-) -> Node | None:
+    natives: Mapping[GraphNode, Native], done: Container[GraphNode], results: Sequence[GraphNode]
+) -> GraphNode | None:
     """The node that the engine had taken up, when a hook failed before any of ours ran.
 
     Of the nodes that have all their gradients, the engine takes the newest.
@@ -71,13 +64,58 @@ def next_to_run(
     waiting = {following for node in wanted for following in node.next}
     ready = [node for node in wanted if node not in waiting]
 
-    def priority(node: Node) -> tuple[int, bool]:
+    def priority(node: GraphNode) -> tuple[int, bool]:
         native = natives[node]
-        return native._sequence_nr(), node.leaf is not None and bool(
+        return native._sequence_nr(), node.parameter is not None and bool(
             native.variable._backward_hooks
         )
 
     return max(ready, key=priority, default=None)
+
+
+def post_mortem(error: BaseException | None, diagnoser: Diagnoser) -> Diagnosis | None:
+    """Diagnose `error` from the graph that its traceback holds, if a backward pass raised it."""
+    frames = traceback_frames(error) if isinstance(error, Exception) else []
+    entries = [frame for frame in frames if frame.f_code.co_name == ENTRY]
+    if error is None or not entries:
+        return None
+    reader, outputs = TorchReader(), entries[-1].f_locals.get("t_outputs", ())
+    failed = remembered(error, reader) or _read(reader, outputs, error)
+    return diagnose(diagnoser, reader, failed, error)
+
+
+def _read(reader: TorchReader, outputs: Sequence[object], error: BaseException) -> PassRecord:
+    starts = [*filter(None, (grad_fn(t) for t in outputs if isinstance(t, torch.Tensor)))]
+    native, raised = _failed_node(breadth_first(starts, following), error), raised_in(error)
+    failed = PassRecord(1, traceback_stack(error)[len(raised) :], [*map(reader.mirrored, starts)])
+    in_hook = native is None and (bool(raised) or "hook" in message(error))
+    if native is not None or in_hook or FREED in message(error):
+        node = unidentified_node() if native is None else reader.mirrored(native)
+        failed.failure = explain(reader, node, native, in_hook, error, failed.roots)
+    return failed
+
+
+def _failed_node(natives: list[Native], error: BaseException) -> Native | None:
+    """The node that failed, if the graph shows it."""
+    text = message(error)
+    if STALE in text:
+        stale = [native for native in natives if saved.refused(native, STALE)]
+        return max(stale, key=lambda native: native._sequence_nr(), default=None)
+    if FREED in text:
+        # The nodes that ran in this very pass are freed too, and look no different.
+        freed = [native for native in natives if saved.refused(native, FREED)]
+        return freed[0] if len(freed) == 1 else None
+    running = (
+        frame.f_locals.get("self")
+        for frame in traceback_frames(error)
+        if frame.f_code.co_filename == torch.autograd.function.__file__
+    )
+    custom = next(
+        (n for n in running if isinstance(n, torch.autograd.function.BackwardCFunction)), None
+    )
+    named = re.search(r"[Ff]unction '?(\w+)'? returned", text)
+    alike = (native for native in natives if named and native.name() == named[1])
+    return custom or next(alike, None)
 
 
 def message(error: BaseException) -> str:
@@ -96,10 +134,10 @@ def _mismatch(text: str) -> Literal["count", "shape", ""]:
     return "shape" if "has changed the size" in text or "invalid gradient" in text else ""
 
 
-def _parameter(reader: TorchReader, tensor: Tensor, roots: Sequence[GradNode]) -> Node | None:
+def _parameter(reader: TorchReader, tensor: Tensor, roots: Sequence[GraphNode]) -> GraphNode | None:
     """The parameter whose memory `tensor` shares: a layer saves a transposed view of its weight."""
-    for node in graph(roots):
-        held = node.leaf() if node.leaf else None
+    for node in reachable(roots):
+        held = node.parameter() if node.parameter else None
         if held is None or not reader.is_readable(held):
             continue
         if held.untyped_storage() is tensor.untyped_storage():

@@ -6,36 +6,34 @@ from typing import Any
 
 import torch
 
-from sot_notebook.diagnosis import Failure
-from sot_notebook.diagnosis.events import Array, Tensor
-from sot_notebook.diagnosis.vocabulary import REARRANGEMENTS
-from sot_notebook.producers.autograd.nodes import Node, Place, behind
-from sot_notebook.producers.autograd.passes import Passes, Running
+from sot_notebook.diagnosis.events import Array, GraphNode, NodeFailure, Tensor
+from sot_notebook.producers.autograd.passes import PassStack, RunningPass
+from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch.backward import saved
 from sot_notebook.producers.torch.backward.failures import explain, next_to_run
 from sot_notebook.producers.torch.backward.mode import is_tracing
 from sot_notebook.producers.torch.backward.reader import Native, TorchReader, following
+from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.patches import Patches, Watching
 
 CAPABILITY = "Gradients"
-_VIEWS = REARRANGEMENTS - {"cast", "expand"}
-# Their derivatives only move elements about, and are safe to run again.
-_MOVES = _VIEWS | {"cat", "stack", "slice", "select", "index"}
+# Besides views, their derivatives only move elements about, and are safe to run again.
+_MOVES = {"concat", "stack", "slice", "select", "index"}
 
 Gradients = Sequence[Tensor | None]
 
 
-class Follower:
-    def __init__(self, patches: Patches, reader: TorchReader, passes: Passes) -> None:
+class TorchGradients:
+    """Reports each gradient that a node receives or sends, and which node failed."""
+
+    def __init__(self, patches: Patches, reader: TorchReader, passes: PassStack) -> None:
         self._patches = patches
         self._reader = reader
         self._passes = passes
-        self._hooked: set[tuple[Node, int]] = set()
+        self._hooked: set[tuple[GraphNode, int]] = set()
         self._handles: dict[int, Any] = {}
-        self._unviewed: object = None
+        self._elements: object = None
         """The elements that the running node was given, if its derivative may be a view of them."""
-        self.unclaimed: Callable[[Sequence[Tensor]], None] = lambda roots: None
-        """Called with the roots of a pass, in case their nodes were made out of sight."""
 
     def close(self) -> None:
         for handle in self._handles.values():
@@ -56,9 +54,8 @@ class Follower:
             return
         given = dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False))
         given |= kwargs
-        self.unclaimed(tensors)
         running = self._passes.start(tensors, given.get("grads") or ())
-        natives = behind(filter(None, map(_native, tensors)), following)
+        natives = breadth_first(filter(None, map(_native, tensors)), following)
         handles: list[Any] = []
         try:
             for native in natives:
@@ -76,9 +73,9 @@ class Follower:
         self._handles = {n: h for n, h in self._handles.items() if h.hooks_dict_ref() is not None}
         self._passes.finish(running, error, results, bool(given.get("keep_graph")))
 
-    def _attach(self, running: Running, native: Native, handles: list[Any]) -> None:
-        node = self._reader.record(native)
-        if node.leaf is None and node.saved is None:
+    def _attach(self, running: RunningPass, native: Native, handles: list[Any]) -> None:
+        node = self._reader.mirrored(native)
+        if node.parameter is None and node.saved is None:
             found = saved.tensors(native).items()
             node.saved = [(k, self._reader.layout(t)) for k, t in found if not t.is_nested]
         handles.append(native.register_prehook(self._callback(self._before, running, node)))
@@ -87,48 +84,50 @@ class Follower:
     def _callback(self, method: Callable[..., None], *bound: object) -> Callable[..., None]:
         return partial(self._patches.attempt, CAPABILITY, method, *bound)
 
-    def _before_hooks(self, node: Node, output: int, gradient: Tensor | None) -> None:
+    def _before_hooks(self, node: GraphNode, output: int, gradient: Tensor | None) -> None:
         running = self._passes.running
         if running is not None and gradient is not None:
             running.enter(node)
             running.stage = "hook"
             if self._reader.is_readable(gradient):
                 self._hooked.add((node, output))
-                running.events.received(node, gradient, output)
+                running.monitor.received(node, gradient, output)
 
-    def _before(self, running: Running, node: Node, received: Gradients) -> None:
+    def _before(self, running: RunningPass, node: GraphNode, received: Gradients) -> None:
         received = self._readable(received)
         running.enter(node, received)
-        running.events.ran(node)
-        self._unviewed = _elements(received[0]) if node.op in _VIEWS and received else None
+        running.monitor.ran(node)
+        self._elements = _elements(received[0]) if _is_view(node) and len(received) == 1 else None
         for output, gradient in enumerate(received):
             if gradient is not None:
                 hooked = self._hooked and (node, output) in self._hooked
-                report = running.events.hooked if hooked else running.events.received
+                report = running.monitor.hooked if hooked else running.monitor.received
                 report(node, gradient, output)
 
     def _after(
-        self, running: Running, node: Node, native: Native, produced: Gradients, _: Gradients
+        self,
+        running: RunningPass,
+        node: GraphNode,
+        native: Native,
+        produced: Gradients,
+        _: Gradients,
     ) -> None:
         running.stage = "between"
-        if node.leaf is not None:
+        if node.parameter is not None:
             return
         received = running.entered.get(node, ())
         edges = zip(native.next_functions, self._readable(produced), strict=False)
-        moves = node.op in _MOVES and not node.custom and len(received) == 1
+        moves = (node.op.name in _MOVES or _is_view(node)) and len(received) == 1
         self._reader.running = native
         try:
             for position, ((target, output), gradient) in enumerate(edges):
                 if target is not None and gradient is not None:
                     replay = partial(self._replay, native, received[0], position) if moves else None
-                    port = self._reader.record(target), output
-                    viewed = moves and node.op in _VIEWS and self._is_view(gradient)
-                    running.events.sent(node, received, port, gradient, replay, viewed)
+                    port = self._reader.mirrored(target), output
+                    is_view = self._elements is not None and self._elements == _elements(gradient)
+                    running.monitor.sent(node, received, port, gradient, replay, is_view)
         finally:
             self._reader.running = None
-
-    def _is_view(self, gradient: Tensor) -> bool:
-        return self._unviewed is not None and self._unviewed == _elements(gradient)
 
     def _replay(
         self, native: Native, received: Tensor, position: int, values: Sequence[Array]
@@ -141,27 +140,36 @@ class Follower:
         is_readable = self._reader.is_readable
         return [g if g is not None and is_readable(g) else None for g in gradients]
 
-    def _results(self, running: Running, asked: Sequence[Tensor], found: Gradients) -> list[Node]:
+    def _results(
+        self, running: RunningPass, asked: Sequence[Tensor], found: Gradients
+    ) -> list[GraphNode]:
         """`grad()` takes its results without running their nodes."""
         nodes = [self._reader.node(tensor) for tensor in asked]
         for tensor, node, gradient in zip(asked, nodes, self._readable(found), strict=False):
             if node is not None and gradient is not None:
-                self._reader.claim([gradient], {}, Place(running.stack))
-                if node not in running.events.record.gradients:
-                    running.events.received(node, gradient, tensor.output_nr)
+                self._reader.new_nodes([gradient], {}, CallSite(running.stack))
+                if node not in running.monitor.record.gradients:
+                    running.monitor.received(node, gradient, tensor.output_nr)
         return [node for node in nodes if node is not None]
 
     def _failure(
-        self, running: Running, natives: Sequence[Native], results: Sequence[Node], error: Exception
-    ) -> Failure | None:
-        by_node: Mapping[Node, Native] = {self._reader.record(n): n for n in natives}
+        self,
+        running: RunningPass,
+        natives: Sequence[Native],
+        results: Sequence[GraphNode],
+        error: Exception,
+    ) -> NodeFailure | None:
+        by_node: Mapping[GraphNode, Native] = {self._reader.mirrored(n): n for n in natives}
         node, in_hook = running.node, running.stage != "derivative"
         if running.stage == "between":
             node = next_to_run(by_node, running.entered, results)
         if node is None or node not in by_node:
             return None
-        entered = list(running.entered)
-        return explain(self._reader, node, by_node[node], in_hook, error, running.roots, entered)
+        return explain(self._reader, node, by_node[node], in_hook, error, running.roots)
+
+
+def _is_view(node: GraphNode) -> bool:
+    return "view" in node.op.roles and node.op.name != "expand"
 
 
 def _elements(gradient: Tensor | None) -> object:

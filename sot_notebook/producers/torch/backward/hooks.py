@@ -1,4 +1,4 @@
-"""Where the diagnosis attaches to PyTorch."""
+"""Attaches the diagnosis to PyTorch: lists every patch, and takes them off at the end."""
 
 import sys
 import threading
@@ -10,34 +10,36 @@ from typing import Any
 
 import torch
 
-from sot_notebook.diagnosis import Diagnoser
+from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.watchers import Watchers
-from sot_notebook.producers.torch.backward import postmortem, regions, warned
-from sot_notebook.producers.torch.backward.gradients import CAPABILITY, Follower
-from sot_notebook.producers.torch.backward.graphs import Graphs
-from sot_notebook.producers.torch.backward.mode import Mode, is_tracing
-from sot_notebook.producers.torch.backward.reader import TorchReader
+from sot_notebook.producers.torch.backward import compiled_regions as regions
+from sot_notebook.producers.torch.backward import warning_lines
+from sot_notebook.producers.torch.backward.compiled_graphs import CompiledGraphs
+from sot_notebook.producers.torch.backward.failures import post_mortem
+from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
+from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
+from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader
 from sot_notebook.support.imports import after_import
 from sot_notebook.support.patches import Function, Patches, Watching
-from sot_notebook.trace.backward import Diagnosis
+
+__all__ = ["observing", "post_mortem"]
 
 _CUSTOM = "Custom functions"
 
 
-def post_mortem(error: BaseException | None, diagnoser: Diagnoser) -> Diagnosis | None:
-    return postmortem.diagnose(error, diagnoser) if isinstance(error, Exception) else None
-
-
 @contextmanager
 def observing(diagnoser: Diagnoser) -> Iterator[None]:
-    hooks = _Hooks(diagnoser)
+    hooks = _TorchHooks(diagnoser)
     with hooks.attachment:
         hooks.attach()
         yield
 
 
-class _Host:
+class _TorchIsolation:
+    """Hides our code from Dynamo and from function and dispatch modes."""
+
     def __init__(self) -> None:
         self._thread = threading.get_ident()
         self.set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
@@ -67,29 +69,33 @@ class _Host:
         )
 
 
-class _Hooks(Watchers):
+class _TorchHooks(Watchers):
+    """The patches on PyTorch for one diagnosis."""
+
     def __init__(self, diagnoser: Diagnoser) -> None:
         reader = TorchReader()
-        super().__init__(diagnoser, reader, _Host())
-        self._follower = Follower(self.attachment, reader, self._passes)
-        self._mode = Mode(self.attachment, self._forward, self._follower.hooking)
-        self._regions = regions.Regions(self.attachment, reader, self._forward, self._mode)
-        self._graphs = Graphs(self.attachment, reader, self._regions, diagnoser.note)
-        self._follower.unclaimed = self._regions.backward_inside
-        self._passes.look_closer = self._graphs.look_closer
+        super().__init__(diagnoser, reader, _TorchIsolation())
+        self._gradients = TorchGradients(self.attachment, reader, self._passes)
+        self._mode = FunctionMode(self.attachment, self._forward, self._gradients.hooking)
+        self._regions = regions.CompiledRegions(self.attachment, reader, self._forward, self._mode)
+        self._graphs = CompiledGraphs(self.attachment, reader, self._regions)
 
     def attach(self) -> None:
         attachment, functions = self.attachment, "torch.autograd.function"
-        attachment.defer(self._follower.close)
+        attachment.defer(self._gradients.close)
         attachment.defer(partial(self._mode.switch, False))
         attachment.defer(self._regions.close)
-        attachment.watch("torch.autograd:_engine_run_backward", CAPABILITY, self._follower.backward)
+        attachment.watch(ENGINE, CAPABILITY, self._gradients.backward)
         attachment.watch(f"{functions}:_SingleLevelFunction.apply", _CUSTOM, self._custom)
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
         with attachment.liftable():
-            attachment.replace(warned.SHOW, "The lines of warnings", warned.relocating)
+            attachment.replace(
+                warning_lines.SHOW, "The lines of warnings", warning_lines.relocating
+            )
             watch = attachment.watch
             watch("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepping)
+            watch("torch.amp:GradScaler.scale", "Loss scales", self._scaling)
+            watch("torch.nn:Parameter.__new__", "New parameters", self._new_parameter)
             watch("torch.amp:GradScaler.step", "Skipped steps", self._scaled)
             watch(
                 "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", "Batches", self._loading
@@ -124,15 +130,26 @@ class _Hooks(Watchers):
             with self._mode.switched(True):
                 yield
 
+    def _new_parameter(self, *args: object, **kwargs: object) -> Watching:
+        parameter, error = yield
+        if error is None and not is_tracing() and self._forward.reader.is_readable(parameter):
+            self._forward.copied([args, kwargs], parameter)
+
+    def _loading(self, batches: object) -> Watching:
+        batch, _ = yield
+        for tensor in tensors_in(batch, torch.Tensor):
+            self._forward.created(tensor)
+
     def _stepping(self, optimizer: Any) -> Watching:
         yield
-        self._stepped(_parameters(optimizer))
+        parameters = _parameters(optimizer)
+        self._stepped(parameters, [parameter.grad for parameter in parameters])
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watching:
         _, error = yield
         if error is None and scaler.is_enabled():
             found = scaler._found_inf_per_device(optimizer).values()
-            self._monitor.scaler_decided(_parameters(optimizer), skipped=any(map(bool, found)))
+            self._scaler_decided(_parameters(optimizer), skipped=any(map(bool, found)))
 
 
 def _parameters(optimizer: Any) -> list[Tensor]:

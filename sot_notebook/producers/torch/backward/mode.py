@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from sot_notebook.diagnosis.events import How, Tensor
-from sot_notebook.producers.autograd.arguments import op_named, tensors_in
+from sot_notebook.diagnosis.events import CutKind, Tensor
+from sot_notebook.producers.autograd.arguments import OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Attachment
-from sot_notebook.producers.autograd.forward import Forward
-from sot_notebook.producers.torch.backward.reader import grad_fn
+from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.torch.backward.reader import OPS, grad_fn
 from sot_notebook.support.patches import Function
 from sot_notebook.support.weak import WeakIdentityMap
 
 _CAPABILITY = "Forward calls"
-_EXPORTS: dict[str, How] = {
+_EXPORTS: dict[str, CutKind] = {
     "item": "item",
     "tolist": "item",
     "__float__": "item",
@@ -34,9 +34,11 @@ _RESULTLESS = frozenset({*_EXPORTS, "__setitem__", "__set__"})
 _RESULTS = (torch.Tensor, tuple, list)
 
 
-class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Passes each call on unchanged, and then reports it."""
+
     def __init__(
-        self, attachment: Attachment, forward: Forward, hooking: Callable[[Tensor], None]
+        self, attachment: Attachment, forward: ForwardReporter, hooking: Callable[[Tensor], None]
     ) -> None:
         super().__init__()
         self._attempt = attachment.attempt
@@ -97,12 +99,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._forward.cut(args[0], "detach", args[0])
 
     def _after(
-        self,
-        name: str,
-        function: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        result: Any,
+        self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
     ) -> None:
         forward, assigning = self._forward, name == "__set__"
         if is_tracing():
@@ -123,7 +120,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         else:
             if torch.is_grad_enabled():
                 self._find_arrays(args)
-            forward.op(op_named(name), function, args, kwargs, result)
+            forward.op(OpCall(traits_of(name, OPS), function, args, kwargs), result)
         if type(result) is torch.Tensor and not result.requires_grad:
             self._seen[result] = True
 

@@ -1,4 +1,4 @@
-"""Runs a compiled graph again, op by op and on copies, under a diagnosis of its own.
+"""Runs a compiled graph again, op by op and on copies, so that a check can see inside it.
 
 The graph is Dynamo's, from before any backend: it has the user's lines, and none of their code.
 """
@@ -7,22 +7,21 @@ import copy
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from types import FrameType
 from typing import Any
 
 import torch
 
-from sot_notebook.diagnosis import Diagnoser
-from sot_notebook.diagnosis.events import Tensor
-from sot_notebook.diagnosis.origins import Origin
-from sot_notebook.producers.autograd.arguments import op_named, substituted, tensors_in
-from sot_notebook.producers.autograd.forward import Forward
-from sot_notebook.producers.autograd.nodes import Node, Place
-from sot_notebook.producers.autograd.passes import Passes
-from sot_notebook.producers.torch.backward.gradients import CAPABILITY, Follower
-from sot_notebook.producers.torch.backward.reader import TorchReader
+from sot_notebook.diagnosis.events import GraphNode, Tensor
+from sot_notebook.diagnosis.monitor import Monitor
+from sot_notebook.producers.autograd.arguments import OpCall, substituted, tensors_in, traits_of
+from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.passes import PassStack
+from sot_notebook.producers.autograd.reader import CallSite
+from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
+from sot_notebook.producers.torch.backward.reader import OPS, TorchReader
 from sot_notebook.producers.torch.dynamo.reader import RESUMED
 from sot_notebook.producers.torch.dynamo.values import as_written
+from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.frames import parse_traceback
 from sot_notebook.support.patches import Function, Patches
 
@@ -34,11 +33,11 @@ _PURE_MODULES = ("_operator", "math", "builtins", "torch")
 
 
 class GraphCall:
-    """One call of a graph. Made just before it, with all that is needed to repeat it."""
+    """All that is needed to repeat one call of a graph. It is made just before that call."""
 
-    def __init__(self, graph: Any, place: Place, args: Sequence[object]) -> None:
-        self.place = place
-        self.nodes: list[Node] = []
+    def __init__(self, graph: Any, site: CallSite, args: Sequence[object]) -> None:
+        self.stack = site.stack
+        self.nodes: Sequence[GraphNode] = []
         self.hooks: list[Any] = []
         self.gradients: dict[int, Tensor] = {}
         """What the running pass has sent to each of its outputs."""
@@ -46,30 +45,29 @@ class GraphCall:
         self._args = substituted(list(args), torch.Tensor, _alias)
         self._versions = self._read_versions()
         self._random = torch.get_rng_state()
-        devices = {tensor.device.type for tensor in self._tensors}
+        self._devices = {tensor.device for tensor in tensors_in(self._args, torch.Tensor)}
         self._autocasts = {
             device: (torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
-            for device in filter(torch.amp.is_autocast_available, devices)
+            for device in filter(torch.amp.is_autocast_available, {it.type for it in self._devices})
         }
 
-    def faults(self, backward: bool) -> list[Origin]:
-        """The ops behind a non-finite output, or gradient of an input, the earliest first."""
+    def repeat(self, check: type, backward: bool) -> tuple[Any, Sequence[Tensor]] | None:
         if not (self._is_intact() and _is_repeatable(self._graph)):
-            return []
-        with self._as_it_was():
-            run = _Run(self._graph, self.place)
-            try:
-                result = run.run(*substituted(self._args, torch.Tensor, _copy))
-                outputs = list(tensors_in(result, torch.Tensor))
-                found = run.backward(outputs, self.gradients) if backward else run.behind(outputs)
-            except RuntimeError:  # Out of memory, say. The verdict then stops at the region.
-                return []
-        own = (origin for origin in found if origin.kind != "earlier" and not origin.deliberate)
-        return sorted(own, key=lambda origin: origin.order)
+            return None
+        # If this fails, for lack of memory say, the verdict stops at the region and says so.
+        guard = FaultGuard(str, expected=(RuntimeError,))
+        with self._as_it_was(), guard:
+            run = _GraphRun(self._graph, self, Monitor(TorchReader(), [check], guard))
+            result = run.run(*substituted(self._args, torch.Tensor, _copy))
+            outputs = list(tensors_in(result, torch.Tensor))
+            if backward:
+                run.backward(outputs)
+        return None if guard.has_failed else (run.monitor.checks[0], outputs)
 
-    @property
-    def _tensors(self) -> Iterator[Tensor]:
-        return tensors_in(self._args, torch.Tensor)
+    def release(self) -> None:
+        """Take off the hooks, which are what keeps this call and its inputs alive."""
+        while self.hooks:
+            self.hooks.pop().remove()
 
     def _read_versions(self) -> list[int | None]:
         return [
@@ -88,7 +86,7 @@ class GraphCall:
     @contextmanager
     def _as_it_was(self) -> Iterator[None]:
         with ExitStack() as settings:
-            accelerators = {t.device for t in self._tensors if not t.is_cpu}
+            accelerators = {device for device in self._devices if device.type != "cpu"}
             kind = next((device.type for device in accelerators), "cpu")
             settings.enter_context(torch.random.fork_rng(accelerators, device_type=kind))
             torch.set_rng_state(self._random)
@@ -98,26 +96,20 @@ class GraphCall:
             yield
 
 
-class _Reader(TorchReader):
-    current = Place([])
+class _GraphRun(torch.fx.Interpreter):  # type: ignore[misc]
+    """Runs a graph and reports each op, at the line that it was traced from."""
 
-    def place(self, frame: FrameType) -> Place:
-        return self.current
-
-
-class _Run(torch.fx.Interpreter):  # type: ignore[misc]
-    """Reports each op of a graph, at the line that it was traced from."""
-
-    def __init__(self, graph: Any, call: Place) -> None:
+    def __init__(self, graph: Any, call: GraphCall, monitor: Monitor) -> None:
         super().__init__(graph)
-        self._call = call
-        self._diagnoser = Diagnoser("torch")
-        self._reader = _Reader()
-        self._monitor = self._diagnoser.monitor(self._reader)
-        self._forward = Forward(self._reader, self._monitor)
+        assert isinstance(monitor.reader, TorchReader)
+        self.monitor, self._reader, self._call = monitor, monitor.reader, call
+        self._forward = ForwardReporter(self._reader, monitor)
 
     def run_node(self, node: Any) -> Any:
-        self._reader.current = self._place_of(node)
+        sites = parse_traceback(RESUMED.sub(r"\1", node.stack_trace or ""))
+        layers = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+        layer = _INDEX.sub(r"[\1]", as_written(layers[-1])) if layers else ""
+        self._site = CallSite([*sites, *self._call.stack], layer)
         return super().run_node(node)
 
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -132,38 +124,24 @@ class _Run(torch.fx.Interpreter):  # type: ignore[misc]
     def call_method(self, target: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._op(target, getattr(type(args[0]), target), args, kwargs)
 
-    def behind(self, outputs: Sequence[Tensor]) -> list[Origin]:
-        nodes = (self._reader.node(output) for output in outputs if not output.isfinite().all())
-        return [origin for node in nodes if node and node.taints for origin in node.taints[-1]]
-
-    def backward(self, outputs: Sequence[Tensor], gradients: dict[int, Tensor]) -> list[Origin]:
-        origins: list[Origin] = []
-        passes = Passes(self._diagnoser, self._reader, self._monitor)
-        passes.look_closer = lambda record, _: origins.extend(record.culprits())
+    def backward(self, outputs: Sequence[Tensor]) -> None:
+        gradients = self._call.gradients
         # What was not finite already is another op's doing.
         seeds = tuple(g.detach().nan_to_num(0, 0, 0) for g in gradients.values())
         roots = tuple(outputs[position] for position in gradients)
-        with Patches(self._diagnoser.note) as patches:
-            follower = Follower(patches, self._reader, passes)
-            engine = torch.autograd.graph._engine_run_backward
-            patches.watched(engine, CAPABILITY, follower.backward)(
-                roots, seeds, False, False, (), allow_unreachable=True, accumulate_grad=True
-            )
-        return origins
+        notes: list[str] = []  # About the copy, so not for the user.
+        with Patches(notes.append) as patches:
+            passes = PassStack(self._reader, self.monitor, notes.append)
+            watcher = TorchGradients(patches, self._reader, passes).backward
+            engine = patches.watched(torch.autograd.graph._engine_run_backward, CAPABILITY, watcher)
+            engine(roots, seeds, False, False, (), allow_unreachable=True, accumulate_grad=True)
 
-    def _op(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def _op(self, name: str, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         result = function(*args, **kwargs)
         if not name.startswith(("empty", "new_empty")):
-            self._forward.op(op_named(name), function, args, kwargs, result)
+            call = OpCall(traits_of(name, OPS), function, args, kwargs)
+            self._forward.op(call, result, self._site)
         return result
-
-    def _place_of(self, node: Any) -> Place:
-        sites = parse_traceback(RESUMED.sub(r"\1", node.stack_trace or ""))
-        layers = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        layer = as_written(layers[-1]) if layers else ""
-        return Place([*sites, *self._call.stack], _INDEX.sub(r"[\1]", layer))
 
 
 def _alias(tensor: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a PyTorch node saved for its derivative."""
+"""Reads what a PyTorch node saved for its derivative."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -35,7 +35,7 @@ def operands(native: Any) -> dict[str, Tensor | float]:
     return dict(sorted(found.items(), key=lambda item: item[0] != "x"))
 
 
-def spoiled(native: Any, symptom: str) -> str | None:
+def refused(native: Any, symptom: str) -> str | None:
     """The name of a saved tensor that PyTorch refuses to hand out, saying `symptom`."""
     for attribute in _attributes(native):
         try:

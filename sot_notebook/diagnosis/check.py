@@ -1,0 +1,92 @@
+"""What a check is: an object that listens to events and gives verdicts at the end."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from sot_notebook.diagnosis import events
+from sot_notebook.diagnosis.ops import OpKind
+from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.support.frames import RawStack
+from sot_notebook.trace.location import Location
+from sot_notebook.trace.stacks import resolve, user_line
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A check's conclusion. It becomes a `Finding`, whose fields of these names say more."""
+
+    kind: Literal["raises", "nonfinite", "nograd"]
+    message: str
+    stack: tuple[Location, ...]
+    """The user's innermost line in it is the one blamed."""
+    backward: events.PassRecord | None = None
+    hint: str = ""
+    phase: str = ""
+    node_name: str = ""
+    layer: str = ""
+    write: Location | None = None
+    freed: Location | None = None
+    reached: tuple[str, ...] = ()
+    node: events.GraphNode | None = None
+    path: Sequence[events.GraphNode | None] = ()
+    without_gradient: Iterable[events.GraphNode] = ()
+    """Parameters to list in the report, although no pass got to them."""
+    in_compiled_code: bool = False
+    """Whether `stack` ends at a call of compiled code, short of the line at fault."""
+
+
+class Check:
+    """Finds one kind of fault in one run. It hears the events whose methods it overrides."""
+
+    is_about_whole_run: ClassVar[bool] = False
+    """Whether its verdicts come last. Others are in the order of their passes."""
+
+    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+        self.reader = reader
+        self.names = names
+
+    def verdicts(self) -> Iterable[Verdict]:
+        """What it found, once the run has ended."""
+        raise NotImplementedError
+
+    def notes(self) -> Iterable[str]:
+        """Sentences on what it saw and did not blame, or could not see."""
+        return ()
+
+    def needs_op(self, op: OpKind, inputs: Sequence[events.Tensor], output: events.Tensor) -> bool:
+        """Whether `op_ran` must hear of this op, which made a node. Saying no saves time."""
+        return True
+
+    def op_ran(self, event: events.OpRan) -> None: ...
+    def tensor_created(self, event: events.TensorCreated) -> None: ...
+    def graph_cut(self, event: events.GraphCut) -> None: ...
+    def tensor_written(self, event: events.TensorWritten) -> None: ...
+    def loss_scaled(self, event: events.LossScaled) -> None: ...
+    def scaler_decided(self, event: events.ScalerDecided) -> None: ...
+    def optimizer_stepped(self, event: events.OptimizerStepped) -> None: ...
+    def backward_started(self, event: events.BackwardStarted) -> None: ...
+    def nonfinite_received(self, event: events.NonFiniteReceived) -> None: ...
+    def gradient_hooked(self, event: events.GradientHooked) -> None: ...
+    def nonfinite_sent(self, event: events.NonFiniteSent) -> None: ...
+    def nested_pass_ran(self, event: events.NestedPassRan) -> None: ...
+    def backward_finished(self, event: events.BackwardFinished) -> None: ...
+
+
+def line_of(stack: RawStack | None) -> Location | None:
+    """The user's innermost line in a stack."""
+    return user_line(resolve(stack or []))
+
+
+def place(stack: RawStack | None) -> str:
+    """That line in words, for use inside a sentence."""
+    return str(line_of(stack) or "a line that was not observed")
+
+
+def sentence(text: str) -> str:
+    """Give "an unidentified node" a capital. A name, such as add1GradNode, keeps its case."""
+    return text[0].upper() + text[1:] if text.startswith("an ") else text
+
+
+def counted(count: int, one: str, many: str) -> str:
+    return f"1 {one}" if count == 1 else f"{count:,} {many}"

@@ -1,0 +1,87 @@
+"""Records of a value that left the graph: where it left, and how it has been used since."""
+
+import enum
+import weakref
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from sot_notebook.diagnosis.events import CutKind, GraphNode
+from sot_notebook.trace.location import Location
+
+_MOST_PARAMETERS = 4096
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cut:
+    """A line at which values leave the graph: one object, however often the line runs."""
+
+    how: CutKind
+    stack: tuple[Location, ...]
+    node_name: str
+    """The node whose result was cut off, or whose inputs were."""
+    order: int
+    switch: Location | None
+    """Where gradients were switched off, if they were and that was seen."""
+    of_parameter: bool
+    """Whether the value is a parameter itself, and not computed from one."""
+
+    @property
+    def deliberate(self) -> bool:
+        """Whether the user can be taken to know that gradients stop here."""
+        return self.how not in ("copy", "numpy", "item")
+
+
+class Use(enum.IntEnum):
+    """What a cut value is to the loss, as far as the ops on it show. Of two, the larger counts."""
+
+    OUTSIDE_GRAPH = 0
+    LABEL = 1
+    """It was given to one of the framework's loss functions as it is."""
+    TARGET = 2
+    """The loss penalises its difference from a value in the graph."""
+    FACTOR = 3
+    """It multiplies a value in the graph, as a sample's weight or a contrastive key does."""
+    DIFFERENCE = 4
+    """It is subtracted from a value in the graph, and only linear ops have followed."""
+    CHOICE = 5
+    """It was rounded, chose among other values, or was copied into a parameter."""
+    PREDICTION = 6
+    """It is part of a prediction, or a term of the loss."""
+
+    @property
+    def needs_gradient(self) -> bool:
+        """Whether a value that ends in the loss this way is presumed to be cut by mistake."""
+        return self in (Use.OUTSIDE_GRAPH, Use.DIFFERENCE, Use.PREDICTION)
+
+
+class CutValue(NamedTuple):
+    """The parameters behind a cut that had no gradient yet, and how the value has been used."""
+
+    parameters: frozenset[GraphNode]
+    use: Use
+
+    def without_deleted(self) -> "CutValue":
+        # A parameter that was never observed has no weak reference to show that it has gone.
+        references = ((node, node.parameter) for node in self.parameters)
+        kept = (node for node, it in references if type(it) is not weakref.ref or it() is not None)
+        return CutValue(frozenset(kept), self.use)
+
+
+Lineage: TypeAlias = dict[Cut, CutValue]
+"""The cut values that one tensor was computed from."""
+
+
+def merge(*lineages: Lineage) -> Lineage:
+    merged: Lineage = {}
+    for lineage in lineages:
+        for cut, value in lineage.items():
+            if (other := merged.get(cut, value)) != value:
+                value = CutValue(value.parameters | other.parameters, max(value.use, other.use))
+            # A loop that keeps making new parameters must not fill the memory.
+            is_large = len(value.parameters) > _MOST_PARAMETERS and other is not value
+            merged[cut] = value.without_deleted() if is_large else value
+    return merged
+
+
+def with_use(lineage: Lineage, use: Use) -> Lineage:
+    return {cut: CutValue(value.parameters, use) for cut, value in lineage.items()}

@@ -1,0 +1,163 @@
+"""The `nonfinite` verdict: a NaN or an infinity reached a loss or a parameter's gradient."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from sot_notebook.diagnosis import events
+from sot_notebook.diagnosis.check import Check, Verdict, counted, place
+from sot_notebook.diagnosis.checks.nonfinite import wording
+from sot_notebook.diagnosis.checks.nonfinite.backward import BackwardTracer
+from sot_notebook.diagnosis.checks.nonfinite.forward import ForwardTracer
+from sot_notebook.diagnosis.checks.nonfinite.origins import Origin
+from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
+from sot_notebook.diagnosis.parameter_names import ParameterNames
+
+_SKIPS_BEFORE_ALARM = 3
+
+
+class NonFiniteValues(Check):
+    """Explains the first bad pass. The weights are bad after it, so later ones are only counted."""
+
+    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+        super().__init__(reader, names)
+        self._forward = ForwardTracer(reader)
+        self._running: dict[events.PassRecord, BackwardTracer] = {}
+        self._first_bad: BackwardTracer | None = None
+        self._later_bad = 0
+        self._notes: list[str] = []
+        self._skipped = self._skipped_in_a_row = 0
+        self._first_skipped: BackwardTracer | None = None
+        """The first pass of the latest series of steps that a loss scaler skipped."""
+        self._step_start, self._step_has_ended = 1, False
+
+    def needs_op(self, op: OpKind, inputs: Sequence[events.Tensor], output: events.Tensor) -> bool:
+        return self._forward.taints.has_any(inputs) or not math.isfinite(self.reader.norm(output))
+
+    def op_ran(self, event: events.OpRan) -> None:
+        if self._first_bad is None:
+            self._forward.op_ran(event)
+
+    def tensor_created(self, event: events.TensorCreated) -> None:
+        if self._first_bad is None:
+            self._forward.created(*event)
+
+    def graph_cut(self, event: events.GraphCut) -> None:
+        if event.result is not None:
+            self._forward.inherit(event.result, [event.tensor, event.result])
+
+    def tensor_written(self, event: events.TensorWritten) -> None:
+        self._forward.inherit(*event)
+
+    def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
+        # An op may have made a gradient non-finite since the pass. The optimizer passes that on.
+        if self._forward.taints.has_any(event.gradients):
+            for parameter, gradient in zip(event.parameters, event.gradients, strict=True):
+                self._forward.inherit(parameter, [parameter, gradient])
+
+    def loss_scaled(self, event: events.LossScaled) -> None:
+        node = self.reader.node(event.scaled)
+        for origin in self._forward.taints.get(event.scaled) or ():
+            origin.made_by_scaler |= origin.node is not None and origin.node.live() is node
+
+    def backward_started(self, event: events.BackwardStarted) -> None:
+        backward, explains = event.backward, self._first_bad is None
+        if self._step_has_ended:
+            self._step_start, self._step_has_ended = backward.number, False
+        tracer = self._running[backward] = BackwardTracer(backward, self._forward, explains)
+        for root in event.roots if explains else ():
+            # Elements of a larger root may be dropped by the gradient that comes with it.
+            if math.prod(self.reader.layout(root)[0]) == 1:
+                tracer.loss += self._forward.explain(root, backward.stack)
+
+    def nonfinite_received(self, event: events.NonFiniteReceived) -> None:
+        self._running[event.backward].received(event)
+
+    def gradient_hooked(self, event: events.GradientHooked) -> None:
+        self._running[event.backward].hooked(event)
+
+    def nonfinite_sent(self, event: events.NonFiniteSent) -> None:
+        self._running[event.backward].sent(event)
+
+    def nested_pass_ran(self, event: events.NestedPassRan) -> None:
+        self._running[event.backward].ran_nested_pass(event)
+
+    def backward_finished(self, event: events.BackwardFinished) -> None:
+        tracer = self._running.pop(event.backward)
+        tracer.finish(event.results)
+        if tracer.harmed or tracer.loss:
+            self._later_bad += self._first_bad is not None
+            self._first_bad = self._first_bad or tracer
+            self.names.find(filter(None, (origin.parameter for origin in tracer.culprits())))
+            for origin in tracer.culprits():
+                self._look_inside(origin)
+
+    def scaler_decided(self, event: events.ScalerDecided) -> None:
+        """A skipped step did no harm, so the alarm for its passes is taken back."""
+        self._step_has_ended = True
+        self._skipped += event.skipped
+        self._skipped_in_a_row = self._skipped_in_a_row + 1 if event.skipped else 0
+        bad = self._first_bad
+        in_this_step = bad is not None and bad.record.number >= self._step_start
+        if event.skipped and bad and in_this_step and set(event.parameters) & set(bad.harmed):
+            is_first = self._skipped_in_a_row == 1
+            self._first_skipped = bad if is_first else self._first_skipped or bad
+            self._first_bad, self._later_bad = None, 0
+
+    def verdicts(self) -> Iterator[Verdict]:
+        bad, skipped = self._first_bad, self._first_skipped
+        if bad is None and skipped and self._skipped_in_a_row >= _SKIPS_BEFORE_ALARM:
+            bad = skipped if any(map(_arises_at_any_scale, skipped.culprits())) else None
+        if bad is not None:
+            yield from wording.verdicts(bad, self.names)
+
+    def notes(self) -> Iterator[str]:
+        yield from self._notes
+        if self._later_bad:
+            passes = counted(self._later_bad, "pass", "passes")
+            yield f"{passes} after the first bad one had non-finite gradients too."
+        if self._skipped:
+            culprits = self._first_skipped.culprits() if self._first_skipped else []
+            source = f", made at {place(culprits[0].stack)}" if culprits else ""
+            steps = counted(self._skipped, "step", "steps")
+            yield f"The loss scaler skipped {steps} because of non-finite gradients{source}."
+
+    def _look_inside(self, origin: Origin) -> None:
+        """If the origin is a compiled graph, move it to the op in there that is at fault."""
+        backward, node = origin.phase == "derivative", origin.node and origin.node.live()
+        if origin.kind not in ("made", "unmasked") or not node:
+            return
+        found = []
+        for call in self.reader.compiled_calls():
+            is_call = origin.op == COMPILED_REGION and call.stack is origin.stack
+            if node in call.nodes if backward else is_call:
+                inner = _origins_in(call, backward)
+                # The eager backend leaves each op its own node.
+                inner = [it for it in inner if origin.op in (it.op, COMPILED_REGION)]
+                found += [(call, first) for first in inner[:1]]
+        # If two graphs of a region each have a fault, nothing shows which of them did the harm.
+        if len(found) == 1:
+            call, first = found[0]
+            self._notes.append(
+                f"The line inside the compiled region called at {place(origin.stack)} was found "
+                "by running its graph again, op by op, on copies of its inputs."
+            )
+            origin.move_to(first, next((n for n in call.nodes if n.op == COMPILED_REGION), None))
+
+
+def _origins_in(call: events.CompiledCall, backward: bool) -> list[Origin]:
+    """The ops of a compiled graph that make an output, or an input's gradient, non-finite."""
+    if (repeated := call.repeat(NonFiniteValues, backward)) is None:
+        return []
+    check, outputs = repeated
+    if backward:
+        found = check._first_bad.culprits() if check._first_bad else []
+    else:
+        found = [origin for output in outputs for origin in check._forward.explain(output, [])]
+    own = (origin for origin in found if origin.kind != "earlier" and not origin.deliberate)
+    return sorted(own, key=lambda origin: origin.order)
+
+
+def _arises_at_any_scale(origin: Origin) -> bool:
+    """Whether no loss scale can cure it, as holds for all that comes before the scaling."""
+    before_scaling = origin.phase == "forward" and not origin.made_by_scaler
+    return before_scaling or origin.singularity is not None or origin.kind != "made"

@@ -1,0 +1,47 @@
+"""Diagnoses a failed backward pass after the fact, from whatever is left of it."""
+
+from sot_notebook.diagnosis.diagnoser import Diagnoser
+from sot_notebook.diagnosis.events import GraphNode, PassRecord, TensorReader
+from sot_notebook.diagnosis.ops import NO_OP
+from sot_notebook.support.errors import describe_error
+from sot_notebook.support.frames import traceback_frames
+from sot_notebook.trace.backward import Diagnosis
+
+# Exceptions cannot be held weakly, and holding one would keep its frames' tensors alive.
+_last_failed: dict[tuple[type, int, str], PassRecord] = {}
+
+
+def remember(error: BaseException, reader: TensorReader, failed: PassRecord) -> None:
+    """Keep an observed pass that raised `error`, in place of any earlier one."""
+    _last_failed.clear()
+    _last_failed[type(reader), id(error), describe_error(error)] = failed
+
+
+def remembered(error: BaseException, reader: TensorReader) -> PassRecord | None:
+    return _last_failed.get((type(reader), id(error), describe_error(error)))
+
+
+def unidentified_node() -> GraphNode:
+    """Stands for the node that failed, when nothing shows which one that was."""
+    return GraphNode("an unidentified node", NO_OP, [])
+
+
+def diagnose(
+    diagnoser: Diagnoser, reader: TensorReader, failed: PassRecord, error: BaseException | None
+) -> Diagnosis:
+    """Report `failed` as a pass of its own. The frames of `error` help to name parameters."""
+    failure = failed.failure
+    unseen = "Gradients" if failure and failure.node.stack else "Forward lines and gradients"
+    diagnoser.note(
+        f"{unseen} were not observed: run the forward and the backward pass in one cell under "
+        "%%backward_debug to see them."
+    )
+    if failure is None:
+        return diagnoser.finish("post-mortem", describe_error(error) if error else None)
+    monitor = diagnoser.monitor(reader)
+    monitor.names.finished_frames = traceback_frames(error) if error else []
+    backward = monitor.start_pass(failed.stack, failed.roots or [failure.node])
+    for node in failed.gradients:
+        backward.ran(node)
+    backward.finish(failure)
+    return diagnoser.finish("post-mortem", failure.error)

@@ -1,0 +1,72 @@
+"""The part of reading tensors, layers and backward graphs that is the same on every framework."""
+
+import abc
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from sot_notebook.diagnosis.events import Array, CompiledCall, GraphNode, Port, Tensor, TensorReader
+from sot_notebook.support.layers import LayerPaths, descendants
+
+_Native = TypeVar("_Native")
+
+
+class BaseReader(TensorReader):
+    """Reads one framework for one run."""
+
+    tensor_type: ClassVar[type]
+    layer_type: ClassVar[type]
+
+    def __init__(self) -> None:
+        self.layer_paths = LayerPaths(self.sublayers)
+        self.compiled_calls: Callable[[], Sequence[CompiledCall]] = tuple
+        self._calls: Counter[str] = Counter()
+
+    @abc.abstractmethod
+    def sublayers(self, layer: Any) -> Iterable[tuple[str, object]]: ...
+
+    @abc.abstractmethod
+    def own_parameters(self, layer: Any) -> Iterable[tuple[str, Tensor]]: ...
+
+    def parameters(self, holder: object) -> Iterator[tuple[str, Tensor]]:
+        # Not isinstance(), which would read the holder's __class__ property.
+        if issubclass(type(holder), self.tensor_type):
+            yield "", holder
+        elif issubclass(type(holder), self.layer_type):
+            for layer, path in descendants(holder, self.sublayers):
+                for step, tensor in self.own_parameters(layer):
+                    yield (path + step).removeprefix("."), tensor
+
+    def element_sources(self, node: GraphNode, operand: Port) -> Mapping[Port, Array] | None:
+        return None
+
+    def label(self, tensor: Tensor) -> str:
+        """What to call a parameter that no variable holds."""
+        shape, dtype = self.layout(tensor)
+        return f"an unnamed {dtype}{list(shape)}"
+
+    def number(self, node: GraphNode) -> GraphNode:
+        """Count a node that has just been made as the next call of its op."""
+        node.number = self._calls[node.op.name] = self._calls[node.op.name] + 1
+        return node
+
+
+def mirror(
+    start: _Native,
+    known: Callable[[_Native], GraphNode | None],
+    describe: Callable[[_Native], GraphNode],
+    following: Callable[[_Native], Iterable[_Native]],
+) -> list[GraphNode]:
+    """Make a `GraphNode` for the framework's node `start` and each one behind it that has none.
+
+    `describe` makes one, and must also make it `known`.
+    """
+    fresh = [] if known(start) else [(start, describe(start))]
+    for native, node in fresh:
+        targets = []
+        for other in following(native):
+            if (target := known(other)) is None:
+                fresh.append((other, target := describe(other)))
+            targets.append(target)
+        node.next = targets
+    return [node for _, node in fresh]

@@ -1,0 +1,105 @@
+"""Handles compiled code and fused layers, which act differently under a function mode."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from sot_notebook.diagnosis.events import GraphNode, Tensor
+from sot_notebook.diagnosis.ops import COMPILED_REGION
+from sot_notebook.producers.autograd.attachment import Attachment
+from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.reader import CallSite
+from sot_notebook.producers.torch import FOLDER
+from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
+from sot_notebook.producers.torch.backward.reader import TorchReader
+from sot_notebook.support.frames import calling_frame
+from sot_notebook.support.patches import Watching
+
+DYNAMO = "torch._dynamo.eval_frame"
+BOUNDARY = f"{DYNAMO}:set_skip_guard_eval_unsafe"
+"""The wrapper that `torch.compile` returns calls this on its way in and on its way out."""
+
+FUSED_LAYERS = ("MultiheadAttention", "TransformerEncoderLayer", "TransformerEncoder")
+"""In inference these have a fused form, with other rounding, that any function mode turns off."""
+
+
+@dataclass(slots=True)
+class OpenRegion:
+    """A call of compiled code that has not returned."""
+
+    frame: int
+    """The id of the wrapper's frame."""
+    site: CallSite
+    nodes: list[GraphNode] = field(default_factory=list)
+    """Those that have been made in it so far, the newest first."""
+    undo: ExitStack = field(default_factory=ExitStack)
+
+
+class CompiledRegions:
+    """Takes our function mode off for a compiled or fused call, and reports that as one op."""
+
+    def __init__(
+        self,
+        attachment: Attachment,
+        reader: TorchReader,
+        forward: ForwardReporter,
+        mode: FunctionMode,
+    ) -> None:
+        self._attachment = attachment
+        self._reader = reader
+        self._forward = forward
+        self._mode = mode
+        self.open: OpenRegion | None = None
+        """The outermost compiled call that is running."""
+
+    def close(self) -> None:
+        region, self.open = self.open, None
+        if region is not None:
+            region.undo.close()
+
+    def crossing(self, *args: object) -> Watching:
+        """Dynamo guards on the stack of modes, so ours is off it for a compiled call."""
+        yield
+        frame, region = calling_frame(), self.open
+        if frame.f_code.co_name != "compile_wrapper":
+            return
+        if region is None and self._mode.is_on() and not _forced_eager():
+            region = self.open = OpenRegion(
+                id(frame), self._reader.call_site(calling_frame(frame, FOLDER))
+            )
+            region.undo.enter_context(self._mode.switched(False))
+            region.undo.enter_context(self._attachment.lifted())
+        elif region is not None and region.frame == id(frame):
+            self.close()
+            call = frame.f_locals
+            if "result" in call and not is_tracing():
+                self._report(region, [call["args"], call["kwargs"]], call["result"])
+
+    def backward_inside(self, roots: Sequence[Tensor]) -> None:
+        if self.open is not None:
+            self._report(self.open, (), roots)
+
+    def fused(self, layer: Any, *args: Any, **kwargs: Any) -> Watching:
+        if layer.training or is_tracing() or not self._mode.is_on():
+            return
+        parameters = [tensor for _, tensor in self._reader.parameters(layer)]
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in parameters):
+            return
+        with self._mode.switched(False):
+            result, _ = yield
+        site = self._reader.call_site(calling_frame())
+        self._forward.opaque(type(layer).__name__, site, [args, kwargs, parameters], result)
+
+    def _report(self, region: OpenRegion, given: object, result: object) -> None:
+        for node in self._forward.region(region.site, given, result, region.nodes):
+            if node.name == "CompiledFunctionBackward":
+                node.op, node.custom = COMPILED_REGION, False
+        region.nodes.clear()
+
+
+def _forced_eager() -> bool:
+    stance = getattr(torch._dynamo.eval_frame, "_stance", None)
+    return getattr(stance, "stance", None) == "force_eager"
