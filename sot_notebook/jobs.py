@@ -7,10 +7,11 @@ from itertools import islice
 from pathlib import Path
 
 from sot_notebook.results import ScriptRun
+from sot_notebook.support.words import counted
 from sot_notebook.trace import files
 from sot_notebook.trace.script import Script
 from sot_notebook.widgets.html import to_html
-from sot_notebook.widgets.text.layout import counted, footer, printable
+from sot_notebook.widgets.text.layout import footer, printable
 
 # Within one pass, what is likelier to be the cause of the others comes first.
 _NONFINITE, _ERROR, _RECEIVED = range(3)

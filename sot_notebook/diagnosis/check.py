@@ -86,7 +86,3 @@ def place(stack: RawStack | None) -> str:
 def sentence(text: str) -> str:
     """Give "an unidentified node" a capital. A name, such as add1GradNode, keeps its case."""
     return text[0].upper() + text[1:] if text.startswith("an ") else text
-
-
-def counted(count: int, one: str, many: str) -> str:
-    return f"1 {one}" if count == 1 else f"{count:,} {many}"

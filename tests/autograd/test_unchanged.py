@@ -154,6 +154,21 @@ def test_reading_a_node_leaves_its_count_right_while_other_threads_read_it_too()
     assert sys.getrefcount(node) == before == 2
 
 
+@pytest.mark.paddle
+def test_no_reference_is_released_on_a_paddle_whose_leak_was_not_measured(monkeypatch):
+    import paddle
+
+    from sot_notebook.producers.paddle.backward import leaks
+
+    monkeypatch.setattr(paddle, "__version__", "9.0.0")
+    monkeypatch.setattr(leaks, "_grad_fn_leaks", leaks._grad_fn_leaks.__wrapped__)
+    hidden = paddle.to_tensor([1.0], stop_gradient=False).exp()
+    node = leaks.grad_fn(hidden)
+    before = sys.getrefcount(node)
+    leaks.grad_fn(hidden)
+    assert sys.getrefcount(node) == before + 1
+
+
 @pytest.mark.torch
 def test_fused_inference_and_resizable_memory_are_as_without_us():
     source = """

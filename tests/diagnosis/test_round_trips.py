@@ -138,3 +138,10 @@ def test_labels_that_came_through_numpy_are_still_a_target(diagnose):
         F.binary_cross_entropy_with_logits(student(paddle.eye(2)), labels, weight).backward()
     """)
     assert report.findings == ()
+
+
+def test_unknown_bytecode_is_not_followed_and_the_report_says_so(diagnose, monkeypatch):
+    monkeypatch.setattr("sot_notebook.support.bytecode.IS_KNOWN_PYTHON", False)
+    report = diagnose(in_cell(CARRIED[0]))
+    assert report.findings == ()
+    assert "bytecode is unknown" in report.notes[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sot_notebook.diagnosis.check import Check, Verdict, counted, line_of, sentence
+from sot_notebook.diagnosis.check import Check, Verdict, line_of, sentence
 from sot_notebook.diagnosis.events import (
     BackwardFinished,
     GraphNode,
@@ -13,6 +13,7 @@ from sot_notebook.diagnosis.events import (
 )
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.frames import stack_key
+from sot_notebook.support.words import counted
 from sot_notebook.trace.stacks import resolve
 
 _MOST_PLACES = 8

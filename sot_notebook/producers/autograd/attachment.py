@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ClassMethodDescriptorType, MethodType
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.patches import Function, Patch, Patches, Watching
@@ -13,19 +13,24 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Isolation(Protocol):
+class Isolation:
     """How to keep one framework's compiler and function modes from seeing our code."""
 
-    def set_compiler(self, callback: Any, /) -> Any:
-        """Install the callback that compiles each new frame, and return the previous one."""
+    def __init__(self, set_compiler: Callable[[Any], Any]) -> None:
+        self.set_compiler = set_compiler
+        """Installs the callback that compiles each new frame, and returns the previous one."""
+        self._thread = threading.get_ident()
 
     def exempt(self, function: Function) -> Function:
         """The function, with its own frame kept from the compiler but not those that it calls."""
+        return function
 
     def unseen(self) -> AbstractContextManager[object]:
         """Hides tensor operations from whatever else is watching them."""
+        return nullcontext()
 
-    def is_observed_thread(self) -> bool: ...
+    def is_observed_thread(self) -> bool:
+        return threading.get_ident() == self._thread
 
 
 class _ThreadState(threading.local):

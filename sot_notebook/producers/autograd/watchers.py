@@ -1,6 +1,8 @@
 """The watchers that are the same for Paddle and PyTorch."""
 
-from collections.abc import Sequence
+import abc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from sot_notebook.diagnosis import events
@@ -15,7 +17,7 @@ from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.patches import Watching
 
 
-class Watchers:
+class Watchers(abc.ABC):
     """The base of a framework's hooks, which put their patches on through `attachment`."""
 
     def __init__(self, diagnoser: Diagnoser, reader: FrameworkReader, isolation: Isolation) -> None:
@@ -23,6 +25,15 @@ class Watchers:
         self.attachment = Attachment(diagnoser.note, monitor.guard, isolation)
         self._forward = ForwardReporter(reader, monitor)
         self._passes = PassStack(reader, monitor, diagnoser.note)
+
+    @abc.abstractmethod
+    def attach(self) -> None: ...
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        with self.attachment:
+            self.attach()
+            yield
 
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         """An op whose derivative the user wrote."""

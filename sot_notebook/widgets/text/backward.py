@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from sot_notebook.support.words import counted
 from sot_notebook.trace.backward import Diagnosis, Finding
 from sot_notebook.trace.location import Location
 from sot_notebook.widgets.text.layout import (
     WIDTH,
     clipped,
-    counted,
     display_width,
     footer,
     headline,

@@ -15,10 +15,6 @@ _TAG_WIDTH = len("recompile  ")
 _Item = TypeVar("_Item")
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def times(count: int) -> str:
     return f"  ({count:,} times)" if count > 1 else ""
 

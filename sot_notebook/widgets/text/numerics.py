@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from sot_notebook.support.words import counted
 from sot_notebook.trace.numerics import Checked, Compared, Numerics
 from sot_notebook.widgets.text.layout import (
-    counted,
     entry,
     footer,
     headline,

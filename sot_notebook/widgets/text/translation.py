@@ -5,10 +5,10 @@ from functools import partial
 from itertools import groupby
 from typing import TypeVar
 
+from sot_notebook.support.words import counted
 from sot_notebook.trace.translation import FailedGuard, Raised, Recompile, Stop, Translation
 from sot_notebook.widgets.text.layout import (
     MAX_ENTRIES,
-    counted,
     entry,
     footer,
     headline,

@@ -4,15 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 
 from sot_notebook.diagnosis import events
-from sot_notebook.diagnosis.checks.missing_gradient.cuts import (
-    Cut,
-    CutValue,
-    Lineage,
-    Use,
-    merge,
-    with_use,
-)
-from sot_notebook.diagnosis.checks.missing_gradient.uses import Meeting, use_after
+from sot_notebook.diagnosis.checks.missing_gradient import cuts
+from sot_notebook.diagnosis.checks.missing_gradient.cuts import Cut, CutValue, Lineage, Use, merge
 from sot_notebook.diagnosis.events import CutKind, GraphNode, OpRan, Tensor
 from sot_notebook.diagnosis.ops import OpKind, Role
 from sot_notebook.support.frames import RawStack, stack_key
@@ -119,7 +112,7 @@ class CutTracker:
         if "choice" not in event.op.roles or "loss" in self._roles(event):
             return {}
         indices = filterfalse(self.is_float, event.tensors)
-        return with_use(merge(*map(self.lineage, indices)), Use.CHOICE)
+        return cuts.with_use(merge(*map(self.lineage, indices)), Use.CHOICE)
 
     def _given(self, event: OpRan, tensor: Tensor) -> Lineage:
         if event.nodes:
@@ -136,7 +129,7 @@ class CutTracker:
             del others[next(n for n, tensor in enumerate(others) if tensor is carrier)]
         in_graph = [tensor for tensor in others if self._reader.node(tensor)]
         data = [it for it in others if not self._is_variable(it) and self._reader.layout(it)[0]]
-        meeting = Meeting(
+        meeting = cuts.Meeting(
             event.op,
             self._roles(event),
             self._is_negated(event, [carrier]) != self._is_negated(event, in_graph),
@@ -146,7 +139,7 @@ class CutTracker:
             with_number=len(event.tensors) < len(event.inputs),
             with_itself=any(lineage.keys() & self.lineage(it).keys() for it in in_graph),
         )
-        return {c: it._replace(use=use_after(c, it.use, meeting)) for c, it in lineage.items()}
+        return {c: it._replace(use=cuts.use_after(c, it.use, meeting)) for c, it in lineage.items()}
 
     def _roles(self, event: OpRan) -> frozenset[Role]:
         functions = self._reader.ops.enclosing(event.stack)

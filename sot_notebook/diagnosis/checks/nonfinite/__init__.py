@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 from sot_notebook.diagnosis import events
-from sot_notebook.diagnosis.check import Check, Verdict, counted, place
+from sot_notebook.diagnosis.check import Check, Verdict, place
 from sot_notebook.diagnosis.checks.nonfinite import wording
 from sot_notebook.diagnosis.checks.nonfinite.backward import BackwardTracer
 from sot_notebook.diagnosis.checks.nonfinite.forward import ForwardTracer
 from sot_notebook.diagnosis.checks.nonfinite.origins import Origin
 from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.support.words import counted
 
 _SKIPS_BEFORE_ALARM = 3
 
@@ -118,7 +119,7 @@ class NonFiniteValues(Check):
         if self._skipped:
             culprits = self._first_skipped.culprits() if self._first_skipped else []
             source = f", made at {place(culprits[0].stack)}" if culprits else ""
-            steps = counted(self._skipped, "step", "steps")
+            steps = counted(self._skipped, "step")
             yield f"The loss scaler skipped {steps} because of non-finite gradients{source}."
 
     def _look_inside(self, origin: Origin) -> None:

@@ -1,9 +1,7 @@
 """Attaches the diagnosis to Paddle: lists every patch, and takes them off at the end."""
 
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -14,6 +12,7 @@ from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import CutKind, Tensor
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
+from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.paddle import FOLDER, frame_hook
@@ -46,30 +45,15 @@ def post_mortem(error: BaseException | None, diagnoser: Diagnoser) -> Diagnosis 
     return diagnose(diagnoser, reader, failed, error) if failed else None
 
 
-@contextmanager
-def observing(diagnoser: Diagnoser) -> Iterator[None]:
-    hooks = _PaddleHooks(diagnoser)
-    with hooks.attachment:
-        hooks.attach()
-        yield
+def observing(diagnoser: Diagnoser) -> AbstractContextManager[None]:
+    return _PaddleHooks(diagnoser).attached()
 
 
-class _PaddleIsolation:
-    """Hides our code from SOT. Paddle has no function modes."""
-
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-        self.set_compiler = paddle.base.core.set_eval_frame
-
-    def exempt(self, function: Function) -> Function:
-        """`pass_over_own_frames` does it for all of them."""
-        return function
-
-    def unseen(self) -> AbstractContextManager[object]:
-        return nullcontext()
+class _PaddleIsolation(Isolation):
+    """Leaves out what runs while SOT builds a static graph."""
 
     def is_observed_thread(self) -> bool:
-        return threading.get_ident() == self._thread and paddle.in_dynamic_mode()
+        return super().is_observed_thread() and paddle.in_dynamic_mode()
 
 
 class _PaddleHooks(Watchers):
@@ -77,7 +61,7 @@ class _PaddleHooks(Watchers):
 
     def __init__(self, diagnoser: Diagnoser) -> None:
         self._reader = reader = PaddleReader()
-        super().__init__(diagnoser, reader, _PaddleIsolation())
+        super().__init__(diagnoser, reader, _PaddleIsolation(paddle.base.core.set_eval_frame))
         self._gradients = PaddleGradients(self.attachment, reader, self._forward, self._passes)
         self._assigned: WeakIdentityMap[Tensor] = WeakIdentityMap()
         """By parameter, a non-finite `grad` that was set. Paddle returns it as a new object."""

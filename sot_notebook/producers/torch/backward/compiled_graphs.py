@@ -45,8 +45,9 @@ class CompiledGraphs:
     def backward(self, roots: Any, seeds: Any, keep_graph: bool, *_: Any, **__: Any) -> Watching:
         """A pass uses up the calls that it goes through, unless it keeps their graph."""
         self._regions.backward_inside([*tensors_in(roots, torch.Tensor)])
+        is_nested = torch._C._current_graph_task_id() >= 0
         yield
-        for call in self._calls.values():
+        for call in () if is_nested else self._calls.values():
             if call.gradients and not keep_graph:
                 call.release()
             call.gradients.clear()

@@ -2,8 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.arguments import tensors_in
+from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.torch.backward import compiled_regions as regions
 from sot_notebook.producers.torch.backward import warning_lines
@@ -29,20 +29,12 @@ __all__ = ["observing", "post_mortem"]
 _CUSTOM = "Custom functions"
 
 
-@contextmanager
-def observing(diagnoser: Diagnoser) -> Iterator[None]:
-    hooks = _TorchHooks(diagnoser)
-    with hooks.attachment:
-        hooks.attach()
-        yield
+def observing(diagnoser: Diagnoser) -> AbstractContextManager[None]:
+    return _TorchHooks(diagnoser).attached()
 
 
-class _TorchIsolation:
+class _TorchIsolation(Isolation):
     """Hides our code from Dynamo and from function and dispatch modes."""
-
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-        self.set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 
     def exempt(self, function: Function) -> Function:
         """Dynamo marks the code, so this marks a copy, which goes with the patch."""
@@ -63,7 +55,7 @@ class _TorchIsolation:
 
     def is_observed_thread(self) -> bool:
         # A device's nodes run in a thread of the engine's, which Python did not start.
-        return threading.get_ident() == self._thread or (
+        return super().is_observed_thread() or (
             torch._C._current_graph_task_id() >= 0
             and type(threading.current_thread()).__name__ == "_DummyThread"
         )
@@ -74,7 +66,9 @@ class _TorchHooks(Watchers):
 
     def __init__(self, diagnoser: Diagnoser) -> None:
         reader = TorchReader()
-        super().__init__(diagnoser, reader, _TorchIsolation())
+        super().__init__(
+            diagnoser, reader, _TorchIsolation(torch._C._dynamo.eval_frame.set_eval_frame)
+        )
         self._gradients = TorchGradients(self.attachment, reader, self._passes)
         self._mode = FunctionMode(self.attachment, self._forward, self._gradients.hooking)
         self._regions = regions.CompiledRegions(self.attachment, reader, self._forward, self._mode)

@@ -75,7 +75,8 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def switch(self, on: bool) -> None:
         """Join or leave this thread's stack of modes, wherever in it we are."""
-        others = [torch._C._pop_torch_function_stack() for _ in range(_depth())][::-1]
+        depth = torch._C._len_torch_function_stack()
+        others = [torch._C._pop_torch_function_stack() for _ in range(depth)][::-1]
         for mode in [*(mode for mode in others if mode is not self), *[self] * on]:
             torch._C._push_on_torch_function_stack(mode)
 
@@ -140,7 +141,3 @@ def is_tracing() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
-
-
-def _depth() -> int:
-    return int(torch._C._len_torch_function_stack())

@@ -27,7 +27,7 @@ def operands(native: Any) -> dict[str, Tensor | float]:
     """The tensors and the numbers that the derivative reads, the first input first."""
     found: dict[str, Tensor | float] = {}
     for number, name in (("self", "x"), ("exponent", "exponent"), ("other", "y")):
-        if f"{_RAW}{number}" not in _attributes(native):
+        if f"{_RAW}{number}" not in _attributes(native.__class__):
             value = getattr(native, f"_saved_{number}", None)
             if type(value) in (int, float):
                 found[name] = float(value)  # type: ignore[arg-type]
@@ -37,7 +37,7 @@ def operands(native: Any) -> dict[str, Tensor | float]:
 
 def refused(native: Any, symptom: str) -> str | None:
     """The name of a saved tensor that PyTorch refuses to hand out, saying `symptom`."""
-    for attribute in _attributes(native):
+    for attribute in _attributes(native.__class__):
         try:
             slots = getattr(native, attribute)
             if all(slot.unpack_hook is None for slot in _listed(slots)):
@@ -50,7 +50,7 @@ def refused(native: Any, symptom: str) -> str | None:
 
 
 def _slots(native: Any) -> Iterator[tuple[str, Any]]:
-    for attribute in _attributes(native):
+    for attribute in _attributes(native.__class__):
         try:
             slots = getattr(native, attribute)
         except RuntimeError:  # A list of tensors that was freed.
@@ -71,11 +71,6 @@ def _name(attribute: str) -> str:
     return _NAMES.get(name, name)
 
 
-def _attributes(native: object) -> tuple[str, ...]:
-    kind: type = type(native)
-    return _attributes_of(kind)
-
-
 @lru_cache(maxsize=1024)
-def _attributes_of(kind: type) -> tuple[str, ...]:
+def _attributes(kind: type) -> tuple[str, ...]:
     return tuple(name for name in dir(kind) if name.startswith(_RAW))
