@@ -70,7 +70,7 @@ def _remarks(monitor: Monitor, verdicts: list[Verdict]) -> Iterator[str]:
             yield (
                 f"The compiled region called at {user_line(verdict.stack)} hides its ops, so a "
                 "verdict stops at that call. To see inside it, run the cell after "
-                f"{monitor.reader.disable_compiler}."
+                f"{monitor.reader.how_to_disable_compiler}."
             )
         if verdict.backward and verdict.backward.number > monitor.detailed_passes:
             yield (

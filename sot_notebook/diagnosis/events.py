@@ -1,8 +1,8 @@
 """The contract between producers and checks: what happened, in the same form on every framework.
 
-A producer sends events and lends a `TensorReader`. It may leave out what it cannot see: verdicts
-then become fewer or vaguer, not wrong. A check changes nothing that an event refers to, and keeps
-no tensor.
+A producer hooks into one framework, sends events and lends a `TensorReader`. It may leave out what
+it cannot see: verdicts then become fewer or vaguer, not wrong. A check looks for one kind of fault.
+It changes nothing that an event refers to, and keeps no tensor.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,10 +28,10 @@ Replay: TypeAlias = Callable[[Sequence[Array]], Array]
 Port: TypeAlias = tuple["GraphNode", int]
 """A node, and which of its op's outputs a gradient belongs to."""
 CutKind: TypeAlias = Literal[
-    "detach", "stop_gradient", "no_grad", "copy", "numpy", "item", "discrete", "step"
+    "detach", "stop_gradient", "no_grad", "copy", "numpy", "item", "discrete", "rounding"
 ]
 """A way of leaving the graph. `copy`: a constructor was given tensors. `discrete`: an op has no
-derivative. `step`: it has one that is 0. Those two and `no_grad` are read from `OpRan`."""
+derivative. `rounding`: its derivative is 0. Those two and `no_grad` are read from `OpRan`."""
 
 
 @dataclass(eq=False)
@@ -46,6 +46,7 @@ class GraphNode:
     next: Sequence["GraphNode"] = ()
     """The nodes that it sends gradients to."""
     layer: str = ""
+    """The path of the layer that was running, such as `Net.blocks[1]`."""
     saved: Sequence[tuple[str, Layout]] | None = None
     number: int = 0
     """Which call of its op made it, from 1; 0 if that was before the run."""
@@ -70,8 +71,8 @@ class TensorReader(Protocol):
     """Reads one framework's tensors. No method runs user code or causes an event."""
 
     ops: OpTable
-    disable_compiler: str
-    """The call after which compiled code runs as it was written."""
+    how_to_disable_compiler: str
+    """For a note: the text of the call after which compiled code runs as it was written."""
     compiled_calls: Callable[[], Sequence["CompiledCall"]]
     """Gives the calls of compiled graphs whose backward pass is still to come or running."""
 
@@ -90,7 +91,7 @@ class TensorReader(Protocol):
         """The forward inputs that a running node's derivative reads, and its result as `out`."""
 
     def element_sources(self, node: GraphNode, operand: Port) -> Mapping[Port, Array] | None:
-        """For each output of an op that only moves elements, their flat indices in `operand`.
+        """For an op like `gather`: by output, the flat index in `operand` that each element has.
 
         An element from elsewhere has -1. None for other ops, and where `Replay` serves instead.
         """
@@ -103,7 +104,7 @@ class TensorReader(Protocol):
 
 
 class Figures(NamedTuple):
-    """A gradient in figures, taken over its finite elements."""
+    """A gradient in figures, taken over its finite elements. They are None if there are none."""
 
     layout: Layout
     norm: float | None
@@ -137,11 +138,12 @@ class NodeFailure(NamedTuple):
     """The frames of the hook or custom derivative that raised it."""
     mismatch: Literal["count", "shape", ""] = ""
     """What was wrong with the gradients that the user's code returned."""
-    stale: str = ""
-    """The name under which the node saved a tensor that was then overwritten."""
+    stale_name: str = ""
+    """The name of the saved tensor, perhaps `stale_parameter`, that `write` then overwrote."""
     stale_parameter: GraphNode | None = None
     write: RawStack | None = None
     freed: RawStack | None = None
+    """The earlier backward call that freed the node."""
 
 
 class OpRan(NamedTuple):
@@ -154,7 +156,7 @@ class OpRan(NamedTuple):
     nodes: Sequence[GraphNode] = ()
     """The nodes that it made, that of the outputs first."""
     replay: Replay | None = None
-    no_grad: RawStack | None = None
+    no_grad_at: RawStack | None = None
     """If gradients are off, where they were switched off: empty when that was not observed."""
 
     @property
@@ -259,7 +261,7 @@ class CompiledCall(Protocol):
     nodes: Sequence[GraphNode]
 
     def repeat(self, check: type, backward: bool) -> tuple[Any, Sequence[Tensor]] | None:
-        """Report the graph to a new `check`. Return that and the outputs, or None if impossible."""
+        """Run it under a new instance of `check`. Return that instance and the outputs, or None."""
 
 
 class BackwardFinished(NamedTuple):

@@ -21,7 +21,7 @@ _METHODS: dict[type, str] = {
 
 
 class Monitor:
-    """What a producer reports to. Ops inside a built-in derivative or an optimizer are left out."""
+    """What a producer reports to. The first `detailed_passes` passes are measured in full."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Monitor:
         self._op_tests = [check.needs_op for check in self._overriding("op_ran")]
 
     def emit(self, event: object) -> None:
-        """After a fault of ours, events are dropped: half a record could blame the wrong line."""
+        """Give an event to the checks, unless one has failed: half a record could blame wrongly."""
         for listener in self._listeners[type(event)]:
             if not self.guard.has_failed:
                 self.guard.call(listener, event)
@@ -77,24 +77,28 @@ class PassMonitor:
 
     def __init__(self, monitor: Monitor, record: PassRecord) -> None:
         self.record = record
+        self.nonfinite: set[GraphNode] = set()
+        """The nodes that were given a NaN or an infinity, before or after their hooks."""
         self._monitor = monitor
         self._reader = monitor.reader
         self._is_detailed = record.number <= monitor.detailed_passes
         self._with_nested_pass: set[GraphNode] = set()
-        self._only_sent: dict[Port, tuple[Tensor, float, Figures | None] | None] = {}
+        self._only_sent: dict[Port, tuple[Tensor, float] | None] = {}
         """A gradient that is the only one for its port so far need not be measured twice."""
 
     def received(self, node: GraphNode, gradient: Tensor, output: int = 0) -> None:
         """Report the sum of all gradients for one output of `node`, before any hook."""
         sent = self._only_sent.pop((node, output), None)
         if sent is None or sent[0] is not gradient:
-            sent = gradient, self._reader.norm(gradient), None
+            sent = gradient, self._reader.norm(gradient)
         if not self._measure(node, *sent):
+            self.nonfinite.add(node)
             self._monitor.emit(events.NonFiniteReceived(self.record, (node, output), gradient))
 
     def hooked(self, node: GraphNode, gradient: Tensor, output: int = 0) -> None:
         """Report what the user's hooks made of the gradient that `received` was given."""
         is_finite = self._measure(node, gradient, self._reader.norm(gradient))
+        self.nonfinite.update(() if is_finite else [node])
         self._monitor.emit(events.GradientHooked(self.record, (node, output), gradient, is_finite))
 
     def sent(
@@ -104,23 +108,18 @@ class PassMonitor:
         target: Port,
         gradient: Tensor,
         replay: Replay | None = None,
-        is_view: bool = False,
     ) -> None:
-        """Report one of the gradients that `node` produced: all of them in turn, or none.
-
-        `is_view`: it has the very elements of the only one received, and so the same figures.
-        """
+        """Report one of the gradients that `node` produced: all of them in turn, or none."""
         if node in self._with_nested_pass:
             return
         self.record.known_senders.add(node)
-        same = self.record.gradients.get(node) if is_view and self.is_finite(node) else None
-        norm = same.norm if same and same.norm else self._reader.norm(gradient)
-        self._only_sent[target] = None if target in self._only_sent else (gradient, norm, same)
+        norm = self._reader.norm(gradient)
+        self._only_sent[target] = None if target in self._only_sent else (gradient, norm)
         if not math.isfinite(norm):
             event = events.NonFiniteSent(self.record, node, received, target, gradient, replay)
             self._monitor.emit(event)
 
-    def ran_finitely(self, node: GraphNode, gradient: Tensor, norm: float) -> bool:
+    def record_if_ordinary(self, node: GraphNode, gradient: Tensor, norm: float) -> bool:
         """Record cheaply a node with no hook that received `gradient` and sent only finite ones.
 
         Return False if the caller must report it through `received` and `sent` instead.
@@ -139,11 +138,6 @@ class PassMonitor:
         self.record.known_senders.discard(node)
         self._monitor.emit(events.NestedPassRan(self.record, node, inner))
 
-    def is_finite(self, node: GraphNode) -> bool:
-        """Whether the gradient that `node` received has no NaN and no infinity."""
-        figures = self.record.gradients.get(node)
-        return figures is None or not (figures.nans or figures.infs)
-
     def finish(
         self, failure: events.NodeFailure | None = None, results: Sequence[GraphNode] = ()
     ) -> None:
@@ -154,16 +148,12 @@ class PassMonitor:
             monitor.names.find(events.reachable(record.roots) if failure else record.gradients)
             monitor.emit(events.BackwardFinished(record, results))
 
-    def _measure(
-        self, node: GraphNode, gradient: Tensor, norm: float, same: Figures | None = None
-    ) -> bool:
+    def _measure(self, node: GraphNode, gradient: Tensor, norm: float) -> bool:
         """Record a gradient's figures, and return whether it is finite."""
         layout = self._reader.layout(gradient)
         if IN_RANGE[0] < norm < IN_RANGE[1]:
-            extremes = same.min_max_mean if same else None
-            if self._is_detailed and extremes is None:
-                extremes = min_max_mean(self._reader.array(gradient))
+            extremes = min_max_mean(self._reader.array(gradient)) if self._is_detailed else None
             self.record.gradients[node] = Figures(layout, norm, extremes)
             return True
-        self.record.gradients[node] = measure(self._reader.array(gradient), layout)
-        return self.is_finite(node)
+        figures = self.record.gradients[node] = measure(self._reader.array(gradient), layout)
+        return not (figures.nans or figures.infs)

@@ -10,7 +10,7 @@ from sot_notebook.support.frames import RawStack, is_own
 from sot_notebook.trace.stacks import expand
 
 Role: TypeAlias = Literal[
-    "elementwise", "view", "product", "additive", "scaling", "linear", "bounded slope", "step",
+    "elementwise", "view", "product", "additive", "scaling", "linear", "bounded slope", "rounding",
     "logarithm", "softmax", "magnitude", "choice", "shape only", "loss", "class loss",
 ]  # fmt: skip
 
@@ -27,7 +27,7 @@ _ROLES: dict[Role, str] = {
     "scaling": "multiply divide scale neg",
     "linear": f"{_LINEAR} scale cast",  # Its derivative reads no tensor.
     "bounded slope": f"{_LINEAR} where relu",  # It sends no larger a gradient than it gets.
-    "step": "floor ceil round trunc sign",  # It has a derivative, which is 0 everywhere.
+    "rounding": "floor ceil round trunc sign",  # It has a derivative, which is 0 everywhere.
     "logarithm": "log log2 log10",
     "softmax": "softmax log_softmax cross_entropy logsumexp scaled_dot_product_attention",
     "magnitude": "square pow abs norm",

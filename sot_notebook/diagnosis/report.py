@@ -95,7 +95,7 @@ def _saved(record: PassRecord, node: GraphNode) -> tuple[records.SavedTensor, ..
     failure = record.failure if record.failure and record.failure.node is node else None
     if failure and failure.phase == "freed":
         return tuple(records.SavedTensor(name, *layout, "freed") for name, layout in node.saved)
-    stale = failure and failure.stale
+    stale = failure and failure.stale_name
     return tuple(
         records.SavedTensor(name, *layout, "stale" if name == stale else "intact")
         for name, layout in node.saved

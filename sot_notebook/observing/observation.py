@@ -97,7 +97,7 @@ class Observation:
                 return
             self._is_open = False
             try:
-                # Producers are told of the error: a framework may have wrapped the user's own in it.
+                # Hooks are told of the error: a framework may have wrapped the user's own in it.
                 if error is None:
                     self._attachments.close()
                 else:

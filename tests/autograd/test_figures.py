@@ -1,4 +1,4 @@
-"""The figures of a PyTorch gradient, which is read where it lies and once for all its views."""
+"""The figures of a PyTorch gradient, which is read where it lies."""
 
 import pytest
 

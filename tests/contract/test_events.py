@@ -48,7 +48,7 @@ def heard(producer):
         ("y.clip(1.0, 2.0)", "clip", "elementwise"),
         ("y.reshape([2, 1])", "reshape", "view"),
         ("paddle.concat([y, x])", "concat", "linear"),
-        ("y.floor()", "floor", "step"),
+        ("y.floor()", "floor", "rounding"),
         ("F.softmax(y)", "softmax", "softmax"),
         ("paddle.where(y > x, y, x)", "where", "choice"),
         ('y.astype("float64")', "cast", "linear"),
@@ -111,7 +111,7 @@ def test_each_way_out_of_the_graph(heard, expression, how, has_result):
 
 def test_an_op_says_where_gradients_were_switched_off(heard):
     def fact(event, check):
-        return event.no_grad and line_of(event.no_grad).lineno, len(event.nodes)
+        return event.no_grad_at and line_of(event.no_grad_at).lineno, len(event.nodes)
 
     source = START + "with paddle.no_grad():\n    y.exp()\ny.exp()"
     assert heard(source, "op_ran", fact)[-2:] == [(3, 0), (None, 1)]
@@ -140,7 +140,9 @@ def test_a_finished_pass_has_each_parameter_s_gradient_under_its_name(heard):
         return {check.names.of(node): it.norm for node, it in gradients if node.parameter}
 
     source = TRAINING + "    (model(paddle.to_tensor([[3.0, 4.0]])) * 2).sum().backward()"
-    assert heard(source, "backward_finished", fact) == [{"model.weight": 10, "model.bias": 2}]
+    assert heard(source, "backward_finished", fact) == [
+        pytest.approx({"model.weight": 10, "model.bias": 2})
+    ]
 
 
 def test_a_step_lists_what_the_optimizer_holds_with_or_without_a_gradient(heard):

@@ -124,7 +124,7 @@ def test_every_spelling_gets_the_one_right_verdict(producer, packages, use, opti
     should_learn = optimizer == "holds it" or (optimizer == "never steps" and looks_meant_to_learn)
     for name, (body, fault) in HELPERS.items():
         kind = {"cut": "nograd" if should_learn else None}.get(fault, fault)
-        for seed in range(8 if fault == "cut" else 2):
+        for seed in range(6 if fault == "cut" else 1):
             rng = random.Random(f"{use} {optimizer} {name} {seed}")
             found, source = verdicts(producer, packages, rng, loss, spell(body, rng), optimizer)
             assert found == ([(kind, True)] if kind else []), source

@@ -25,7 +25,7 @@ def no_replay(monkeypatch):
 def tensor_hooks_only(monkeypatch, no_replay):
     """Only the sum that enters each node is seen, and no saved tensor."""
     monkeypatch.setattr(PassMonitor, "sent", lambda self, *event: None)
-    monkeypatch.setattr(PassMonitor, "ran_finitely", lambda self, *event: False)
+    monkeypatch.setattr(PassMonitor, "record_if_ordinary", lambda self, *event: False)
     monkeypatch.setattr(EngineReader, "operands", lambda *_: {})
 
 

@@ -2,15 +2,9 @@
 
 from collections.abc import Iterator
 
+from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, Verdict, line_of, sentence
-from sot_notebook.diagnosis.events import (
-    BackwardFinished,
-    GraphNode,
-    NodeFailure,
-    PassRecord,
-    TensorReader,
-    reachable,
-)
+from sot_notebook.diagnosis.events import GraphNode, NodeFailure, PassRecord
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.frames import stack_key
 from sot_notebook.support.words import counted
@@ -22,12 +16,12 @@ _MOST_PLACES = 8
 class BackwardError(Check):
     """Names the forward line of each node that raised. A loop's repeats of one are left out."""
 
-    def __init__(self, reader: TensorReader, names: ParameterNames) -> None:
+    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._first_at_place: dict[object, tuple[PassRecord, NodeFailure]] = {}
         self._dropped = 0
 
-    def backward_finished(self, event: BackwardFinished) -> None:
+    def backward_finished(self, event: events.BackwardFinished) -> None:
         if (failure := event.backward.failure) is not None:
             place = failure.phase, stack_key(failure.node.stack)
             if len(self._first_at_place) < _MOST_PLACES or place in self._first_at_place:
@@ -63,8 +57,8 @@ class BackwardError(Check):
     def _message(self, failure: NodeFailure, sender: GraphNode | None) -> str:
         name = failure.node.name
         if failure.phase == "stale":
-            what = f"its saved tensor {failure.stale}".rstrip()
-            what = "its result" if failure.stale == "out" else what
+            what = f"its saved tensor {failure.stale_name}".rstrip()
+            what = "its result" if failure.stale_name == "out" else what
             what = self.names.of(failure.stale_parameter) if failure.stale_parameter else what
             return f"{name} needs {what} as it was in the forward pass, but it was overwritten."
         if failure.phase == "freed":
@@ -78,7 +72,7 @@ class BackwardError(Check):
 
 def _sender(node: GraphNode, backward: PassRecord) -> GraphNode | None:
     """The last node to send `node` a gradient, or else the nearest that could have."""
-    candidates = [*reversed(backward.gradients), *reachable(backward.roots)]
+    candidates = [*reversed(backward.gradients), *events.reachable(backward.roots)]
     return next((other for other in candidates if node in other.next), None)
 
 

@@ -19,7 +19,7 @@ from sot_notebook.support.weak import WeakIdentityMap
 
 
 class ForwardReporter:
-    """Each method is called just after the thing that it reports, unless it says otherwise."""
+    """Reports a framework's forward calls. Each method is called just after the call."""
 
     def __init__(self, reader: FrameworkReader, monitor: Monitor) -> None:
         self.reader = reader
@@ -33,7 +33,7 @@ class ForwardReporter:
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
-        """For the inside of a hook or a custom op, where leaving the graph is no fault."""
+        """Report nothing meanwhile: inside a hook or a custom op, leaving the graph is no fault."""
         self._hidden += 1
         try:
             yield
@@ -46,7 +46,7 @@ class ForwardReporter:
             self.switch = None if enabled else calling_stack()
 
     def op(self, call: OpCall, result: Any, site: CallSite | None = None) -> list[GraphNode]:
-        """Return the nodes that the call made."""
+        """Report an op and its in-place writes. Return the nodes that it made."""
         reader, frame, traits = self.reader, calling_frame(), call.traits
         targets = list(filter(reader.is_readable, self._tensors(call.written)))
         # An optimizer's arithmetic is no part of the model. Its writes are looked up when needed.
@@ -85,7 +85,7 @@ class ForwardReporter:
     ) -> list[GraphNode]:
         """A compiled call. Return the nodes that it made.
 
-        What its inputs are to the loss cannot be seen, so only the non-finite ones are reported.
+        Its finite inputs are left out, since nothing shows whether a detached one is a target.
         """
         if self._ignoring:
             return []

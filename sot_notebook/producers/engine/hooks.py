@@ -188,7 +188,7 @@ class _EngineObserver(observers.Observer):
                 if not math.isfinite(size):
                     return False
                 norms[edge] = sent, size
-        return running.monitor.ran_finitely(self.reader.mirrored(node), gradient, norm)
+        return running.monitor.record_if_ordinary(self.reader.mirrored(node), gradient, norm)
 
     def _report_received(self, node: Any, received: Gradients) -> None:
         for output, gradient in enumerate(received):

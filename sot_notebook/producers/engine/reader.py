@@ -47,7 +47,7 @@ class EngineReader(BaseReader):
 
     ops = OPS
     tensor_type, layer_type = Tensor, Layer
-    disable_compiler = ""  # Its compiled code hides no op.
+    how_to_disable_compiler = ""  # Its compiled code hides no op.
 
     def __init__(self) -> None:
         super().__init__()

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, Verdict, place
-from sot_notebook.diagnosis.checks.missing_gradient.cuts import Cut, Lineage, Use, merge, with_use
-from sot_notebook.diagnosis.checks.missing_gradient.round_trips import RoundTrips
-from sot_notebook.diagnosis.checks.missing_gradient.tracking import CutTracker
 from sot_notebook.diagnosis.events import CutKind, GraphNode, Tensor
 from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import WeakIdentityMap
+
+from .cuts import Cut, Lineage, Use, merge, with_use
+from .round_trips import RoundTrips
+from .tracking import CutTracker
 
 _OR_FREEZE = "to train them, or freeze them if this is meant."
 _SMOOTH = "Use a smooth form of this step, or a straight-through estimator."
@@ -27,7 +28,7 @@ _WORDS: dict[CutKind, tuple[str, str]] = {
         "That copies the values, not their history: use stack, concat or clone.",
     ),
     "discrete": ("went through an op with no derivative", _SMOOTH),
-    "step": ("went through an op whose slope is 0", _SMOOTH),
+    "rounding": ("went through an op whose slope is 0", _SMOOTH),
     "numpy": (
         "left the graph as a NumPy array",
         "Autograd does not follow NumPy: write this step with tensor ops, or as a custom op.",
@@ -57,16 +58,20 @@ class MissingGradient(Check):
         self._first_pass: dict[Cut, events.PassRecord] = {}
         self._optimized: WeakIdentityMap[bool] = WeakIdentityMap()
         self._copied_from: WeakIdentityMap[set[GraphNode]] = WeakIdentityMap()
-        self._any_pass = self._any_optimizer = self._any_step_op = False
+        self._any_pass = self._any_optimizer = self._any_rounding = False
         self._latest_region: RawStack | None = None
         self._doubtful_region: RawStack | None = None
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
-        return bool(self._round_trips) or "step" in op.roles or self._tracker.follows(op, inputs)
+        return (
+            bool(self._round_trips)
+            or "rounding" in op.roles
+            or self._tracker.must_track(op, inputs)
+        )
 
     def op_ran(self, event: events.OpRan) -> None:
-        self._any_step_op |= "step" in event.op.roles
-        if event.op is COMPILED_REGION and event.no_grad is None:
+        self._any_rounding |= "rounding" in event.op.roles
+        if event.op is COMPILED_REGION and event.no_grad_at is None:
             self._latest_region = event.stack
         self._tracker.op_ran(event, self._round_trips.of_numbers(event))
 
@@ -102,7 +107,7 @@ class MissingGradient(Check):
 
     def backward_finished(self, event: events.BackwardFinished) -> None:
         backward, tracker = event.backward, self._tracker
-        rounded = tracker.only_through_steps(backward) if self._any_step_op else {}
+        rounded = tracker.behind_rounding(backward) if self._any_rounding else {}
         lineage = merge(self._in_running_pass.pop(backward), rounded)
         flat = set().union(*(value.parameters for value in rounded.values()))
         # A pass that failed or was interrupted would have reached the rest of its graph too.
@@ -131,7 +136,7 @@ class MissingGradient(Check):
             yield (
                 f"The compiled region called at {place(self._doubtful_region)} hides its ops, so "
                 "whether it cut off the parameters that got no gradient was not observed. To see "
-                f"inside it, run the cell after {self.reader.disable_compiler}."
+                f"inside it, run the cell after {self.reader.how_to_disable_compiler}."
             )
 
     def _written(self, target: Tensor, lineage: Lineage, sources: Sequence[Tensor] = ()) -> None:
@@ -154,7 +159,7 @@ class MissingGradient(Check):
         follows = learned.has_any(self._copied_from.get(node) or ())
         if node in learned or follows:
             return False
-        return node in self._optimized if self._any_optimizer else use.needs_gradient
+        return node in self._optimized if self._any_optimizer else use.suggests_mistake
 
     def _verdict(self, cut: Cut, missing: list[GraphNode]) -> Verdict:
         count = len(missing)

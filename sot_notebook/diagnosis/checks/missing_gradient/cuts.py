@@ -36,7 +36,8 @@ class Use(enum.IntEnum):
     """What a cut value is to the loss, as far as the ops on it show. Of two, the larger counts."""
 
     OUTSIDE_GRAPH = 0
-    LABEL = 1
+    """It has not met a differentiable op yet."""
+    LOSS_ARGUMENT = 1
     """It was given to one of the framework's loss functions as it is."""
     TARGET = 2
     """The loss penalises its difference from a value in the graph."""
@@ -50,7 +51,7 @@ class Use(enum.IntEnum):
     """It is part of a prediction, or a term of the loss."""
 
     @property
-    def needs_gradient(self) -> bool:
+    def suggests_mistake(self) -> bool:
         """Whether a value that ends in the loss this way is presumed to be cut by mistake."""
         return self in (Use.OUTSIDE_GRAPH, Use.DIFFERENCE, Use.PREDICTION)
 
@@ -88,8 +89,8 @@ def with_use(lineage: Lineage, use: Use) -> Lineage:
     return {cut: CutValue(value.parameters, use) for cut, value in lineage.items()}
 
 
-class Meeting(NamedTuple):
-    """A differentiable op, as seen from an operand that carries a cut value."""
+class OpContext(NamedTuple):
+    """A differentiable op that takes a cut value. `with_` fields describe its other operands."""
 
     op: OpKind
     roles: frozenset[Role]
@@ -100,39 +101,41 @@ class Meeting(NamedTuple):
     with_parameter: bool
     with_data: bool
     with_number: bool
-    with_itself: bool
+    with_same_cut: bool
 
 
-def use_after(cut: Cut, use: Use, meeting: Meeting) -> Use:
+def use_after(cut: Cut, use: Use, context: OpContext) -> Use:
     """The use of a cut value after one more op."""
-    roles = meeting.roles
+    roles = context.roles
     if use is Use.OUTSIDE_GRAPH:
-        return _first_use(cut, meeting)
-    if use is Use.LABEL or use >= Use.CHOICE:
+        return _first_use(cut, context)
+    if use is Use.LOSS_ARGUMENT or use >= Use.CHOICE:
         return use
-    if meeting.with_parameter and "product" in roles:
+    if context.with_parameter and "product" in roles:
         return Use.PREDICTION
-    is_scored = "loss" in roles and meeting.with_data
+    is_scored = "loss" in roles and context.with_data
     if use is Use.FACTOR:
         # What is squared on its way to the loss is an error, so its factors are a prediction.
-        is_squared = "magnitude" in roles or (meeting.op.name == "multiply" and meeting.with_itself)
+        is_squared = "magnitude" in roles or (
+            context.op.name == "multiply" and context.with_same_cut
+        )
         return Use.PREDICTION if is_squared or (is_scored and "class loss" not in roles) else use
-    # A number from the host has no sign that we know. But a true error is not shifted again.
-    is_shifted = meeting.with_data or (meeting.with_number and use is Use.DIFFERENCE)
+    # An array or a number has no known sign. In `p - c - y`, it is `y` that is the target.
+    is_shifted = context.with_data or (context.with_number and use is Use.DIFFERENCE)
     if is_scored or (not cut.deliberate and "additive" in roles and is_shifted):
         return Use.PREDICTION
-    is_linear = "linear" in roles or ("scaling" in roles and not meeting.with_graph)
+    is_linear = "linear" in roles or ("scaling" in roles and not context.with_graph)
     return use if is_linear else Use.TARGET
 
 
-def _first_use(cut: Cut, meeting: Meeting) -> Use:
-    roles = meeting.roles
+def _first_use(cut: Cut, context: OpContext) -> Use:
+    roles = context.roles
     if "loss" in roles:
-        return Use.LABEL
+        return Use.LOSS_ARGUMENT
     if "additive" in roles:
-        may_be_target = meeting.opposes_graph if cut.deliberate else not cut.of_parameter
+        may_be_target = context.opposes_graph if cut.deliberate else not cut.of_parameter
         return Use.DIFFERENCE if may_be_target else Use.PREDICTION
     is_factor = not roles.isdisjoint(("product", "scaling"))
-    is_bound = meeting.op.name in ("maximum", "minimum")
-    is_weight = (is_factor or is_bound) and cut.deliberate and not meeting.with_parameter
+    is_bound = context.op.name in ("maximum", "minimum")
+    is_weight = (is_factor or is_bound) and cut.deliberate and not context.with_parameter
     return Use.FACTOR if is_weight else Use.PREDICTION

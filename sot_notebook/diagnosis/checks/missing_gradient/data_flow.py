@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType
 
-from sot_notebook.diagnosis.checks.missing_gradient.disassembly import Disassembler, Disassembly
 from sot_notebook.support.bytecode import RawInstruction
 from sot_notebook.support.frames import Site
+
+from .disassembly import Disassembler, Disassembly
 
 _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE")
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")

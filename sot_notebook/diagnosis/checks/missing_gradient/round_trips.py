@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sot_notebook.diagnosis.checks.missing_gradient.cuts import Lineage, merge
-from sot_notebook.diagnosis.checks.missing_gradient.data_flow import DataFlow
 from sot_notebook.diagnosis.events import OpRan, Tensor, TensorReader
 from sot_notebook.support import bytecode
 from sot_notebook.support.frames import RawStack, Site, stack_key
 from sot_notebook.trace.stacks import expand
+
+from .cuts import Lineage, merge
+from .data_flow import DataFlow
 
 _MOST_READS = 64
 _NUMPY = os.path.dirname(np.__file__) + os.sep

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 
 from sot_notebook.diagnosis import events
-from sot_notebook.diagnosis.checks.missing_gradient import cuts
-from sot_notebook.diagnosis.checks.missing_gradient.cuts import Cut, CutValue, Lineage, Use, merge
 from sot_notebook.diagnosis.events import CutKind, GraphNode, OpRan, Tensor
 from sot_notebook.diagnosis.ops import OpKind, Role
 from sot_notebook.support.frames import RawStack, stack_key
@@ -13,6 +11,9 @@ from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import resolve, user_line
+
+from . import cuts
+from .cuts import Cut, CutValue, Lineage, Use, merge
 
 _MOST_CACHED = 256
 _LOSS_ROLES: set[Role] = {"loss", "class loss"}
@@ -23,7 +24,7 @@ class CutTracker:
 
     def __init__(self, reader: events.TensorReader) -> None:
         self.learned: WeakIdentityMap[bool] = WeakIdentityMap()
-        """The parameters that have had a gradient, or have been updated by other means."""
+        """The nodes of parameters that had a gradient or another update. The check adds them."""
         self._reader = reader
         self._lineages: WeakIdentityMap[Lineage] = WeakIdentityMap()
         self._negated: WeakIdentityMap[bool] = WeakIdentityMap()
@@ -41,8 +42,8 @@ class CutTracker:
         learned = self.learned.__contains__
         return {cut: it for cut, it in lineage.items() if not all(map(learned, it.parameters))}
 
-    def follows(self, op: OpKind, inputs: Sequence[Tensor]) -> bool:
-        """Whether an op that made a node has anything to be followed: a cut value or a sign."""
+    def must_track(self, op: OpKind, inputs: Sequence[Tensor]) -> bool:
+        """Whether an op that made a node takes a cut value, or may change a value's sign."""
         may_negate = "scaling" in op.roles or op.name == "subtract"
         return may_negate or self._lineages.has_any(inputs) or self._negated.has_any(inputs)
 
@@ -50,14 +51,15 @@ class CutTracker:
         return "float" in self._reader.layout(tensor)[1]
 
     def attach(self, tensor: Tensor, lineage: Lineage, sign_of: Tensor | None = None) -> None:
+        """Add to a tensor's lineage. It is negated if `sign_of`, its source, is."""
         if lineage:
             self._lineages[tensor] = merge(lineage, self.lineage(tensor))
         if sign_of in self._negated:
             self._negated[tensor] = True
 
     def op_ran(self, event: OpRan, of_numbers: Lineage) -> None:
-        """Carry lineages through an op. `of_numbers` is that of its Python operands."""
-        if event.nodes and not of_numbers and not self.follows(event.op, event.tensors):
+        """Carry lineages through an op. `of_numbers` is that of operands read by `item()`."""
+        if event.nodes and not of_numbers and not self.must_track(event.op, event.tensors):
             return
         parts = [self._through(event, self._given(event, it), it) for it in self._carriers(event)]
         lineage = merge(*parts, self._of_indices(event))
@@ -75,13 +77,15 @@ class CutTracker:
             elif lineage and (event.nodes or self._reader.node(output) is None):
                 self._lineages[output] = lineage
 
-    def only_through_steps(self, backward: events.PassRecord) -> Lineage:
-        """The parameters that a pass reaches only through ops such as round, with those ops."""
-        sloped = breadth_first(backward.roots, lambda it: () if "step" in it.op.roles else it.next)
+    def behind_rounding(self, backward: events.PassRecord) -> Lineage:
+        """A cut for each op like `round` that is the pass's only way to some parameters."""
+        sloped = breadth_first(
+            backward.roots, lambda it: () if "rounding" in it.op.roles else it.next
+        )
         reached, found = set(sloped), []
         for node in sloped if backward.failure is None else ():
-            if "step" in node.op.roles and (parameters := self.unlearned(node) - reached):
-                cut = self._cut_at("step", node.stack, [], node)
+            if "rounding" in node.op.roles and (parameters := self.unlearned(node) - reached):
+                cut = self._cut_at("rounding", node.stack, [], node)
                 found.append({cut: CutValue(parameters, Use.CHOICE)})
         return merge(*found)
 
@@ -117,19 +121,19 @@ class CutTracker:
     def _given(self, event: OpRan, tensor: Tensor) -> Lineage:
         if event.nodes:
             return self.lineage(tensor)
-        how: CutKind = "discrete" if event.no_grad is None else "no_grad"
-        return self.leaving(tensor, how, event.stack, event.no_grad)
+        how: CutKind = "discrete" if event.no_grad_at is None else "no_grad"
+        return self.leaving(tensor, how, event.stack, event.no_grad_at)
 
     def _through(self, event: OpRan, lineage: Lineage, carrier: Tensor | None) -> Lineage:
         """`lineage` after a differentiable op that takes it in through `carrier`."""
         if not event.nodes or not lineage:
             return lineage
-        others = event.tensors
+        others = [*event.tensors]
         if carrier is not None:
             del others[next(n for n, tensor in enumerate(others) if tensor is carrier)]
         in_graph = [tensor for tensor in others if self._reader.node(tensor)]
         data = [it for it in others if not self._is_variable(it) and self._reader.layout(it)[0]]
-        meeting = cuts.Meeting(
+        context = cuts.OpContext(
             event.op,
             self._roles(event),
             self._is_negated(event, [carrier]) != self._is_negated(event, in_graph),
@@ -137,9 +141,9 @@ class CutTracker:
             with_parameter=any(_is_parameter(self._reader.node(it)) for it in in_graph),
             with_data=bool(data),
             with_number=len(event.tensors) < len(event.inputs),
-            with_itself=any(lineage.keys() & self.lineage(it).keys() for it in in_graph),
+            with_same_cut=any(lineage.keys() & self.lineage(it).keys() for it in in_graph),
         )
-        return {c: it._replace(use=cuts.use_after(c, it.use, meeting)) for c, it in lineage.items()}
+        return {c: it._replace(use=cuts.use_after(c, it.use, context)) for c, it in lineage.items()}
 
     def _roles(self, event: OpRan) -> frozenset[Role]:
         functions = self._reader.ops.enclosing(event.stack)

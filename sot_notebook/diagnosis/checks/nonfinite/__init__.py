@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, Verdict, place
-from sot_notebook.diagnosis.checks.nonfinite import wording
-from sot_notebook.diagnosis.checks.nonfinite.backward import BackwardTracer
-from sot_notebook.diagnosis.checks.nonfinite.forward import ForwardTracer
-from sot_notebook.diagnosis.checks.nonfinite.origins import Origin
 from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.words import counted
+
+from . import wording
+from .backward import BackwardTracer
+from .forward import ForwardTracer
+from .origins import Origin
 
 _SKIPS_BEFORE_ALARM = 3
 
@@ -58,14 +59,14 @@ class NonFiniteValues(Check):
     def loss_scaled(self, event: events.LossScaled) -> None:
         node = self.reader.node(event.scaled)
         for origin in self._forward.taints.get(event.scaled) or ():
-            origin.made_by_scaler |= origin.node is not None and origin.node.live() is node
+            origin.made_by_scaler |= origin.node is not None and origin.node.reference() is node
 
     def backward_started(self, event: events.BackwardStarted) -> None:
-        backward, explains = event.backward, self._first_bad is None
+        backward, traces_origins = event.backward, self._first_bad is None
         if self._step_has_ended:
             self._step_start, self._step_has_ended = backward.number, False
-        tracer = self._running[backward] = BackwardTracer(backward, self._forward, explains)
-        for root in event.roots if explains else ():
+        tracer = self._running[backward] = BackwardTracer(backward, self._forward, traces_origins)
+        for root in event.roots if traces_origins else ():
             # Elements of a larger root may be dropped by the gradient that comes with it.
             if math.prod(self.reader.layout(root)[0]) == 1:
                 tracer.loss += self._forward.explain(root, backward.stack)
@@ -124,7 +125,7 @@ class NonFiniteValues(Check):
 
     def _look_inside(self, origin: Origin) -> None:
         """If the origin is a compiled graph, move it to the op in there that is at fault."""
-        backward, node = origin.phase == "derivative", origin.node and origin.node.live()
+        backward, node = origin.phase == "derivative", origin.node and origin.node.reference()
         if origin.kind not in ("made", "unmasked") or not node:
             return
         found = []

@@ -7,40 +7,35 @@ from dataclasses import replace
 import numpy as np
 
 from sot_notebook.diagnosis import events
-from sot_notebook.diagnosis.checks.nonfinite.blame import blame_backward
-from sot_notebook.diagnosis.checks.nonfinite.forward import ForwardTracer
-from sot_notebook.diagnosis.checks.nonfinite.origins import (
-    Computation,
-    Operand,
-    Origin,
-    Taints,
-    add_taint,
-    mark_ambiguous,
-    nonfinite,
-    unexplained,
-)
 from sot_notebook.diagnosis.events import Array, GraphNode, Port, Tensor
 from sot_notebook.diagnosis.ops import NO_OP
 from sot_notebook.support.graphs import breadth_first
+
+from .blame import blame_backward
+from .forward import ForwardTracer
+from .origins import Computation, Operand, Origin, Taints
+from .taints import add_taint, mark_ambiguous, nonfinite, unexplained
 
 
 class BackwardTracer:
     """Keeps, for each gradient of a pass that is not finite, where its elements came from.
 
-    Unless it `explains`, it keeps only which gradients those are.
+    Without `traces_origins`, which is slow, it keeps only which gradients those are.
     """
 
-    def __init__(self, record: events.PassRecord, forward: ForwardTracer, explains: bool) -> None:
+    def __init__(
+        self, record: events.PassRecord, forward: ForwardTracer, traces_origins: bool
+    ) -> None:
         self.record = record
         self.loss: list[Origin] = []
-        """The origins of a non-finite loss."""
+        """The origins of a non-finite loss, which the check puts here before the pass."""
         self.origins: dict[GraphNode, list[Origin]] = {}
         """For each node that received a non-finite gradient, the origins of that."""
         self.harmed: list[GraphNode] = []
         """The parameters and results of `grad()` that ended with a non-finite gradient."""
         self._forward = forward
         self._reader = forward.reader
-        self._explains = explains
+        self._traces_origins = traces_origins
         self._sent: dict[Port, Taints] = defaultdict(dict)
         self._received: dict[GraphNode, dict[int, Operand]] = defaultdict(dict)
         self._senders: dict[GraphNode, list[GraphNode]] = {}
@@ -52,28 +47,32 @@ class BackwardTracer:
 
     def received(self, event: events.NonFiniteReceived) -> None:
         values = self._reader.array(event.gradient)
-        taints = self._explain_sum(event.port, event.gradient, values) if self._explains else {}
+        taints = (
+            self._explain_sum(event.port, event.gradient, values) if self._traces_origins else {}
+        )
         self._keep(event.port, values, taints)
 
     def hooked(self, event: events.GradientHooked) -> None:
         node, output = event.port
         before = self._received[node].pop(output, None)
-        self.origins.pop(node, None)
+        self.origins[node] = [o for other in self._received[node].values() for o in other.taints]
         if not event.is_finite:
             values = self._reader.array(event.gradient)
-            step = self._step("hook", node, event.gradient, values, [before] if before else [])
+            step = self._computation(
+                "hook", node, event.gradient, values, [before] if before else []
+            )
             self._keep(event.port, values, self._blame_user_code(step, event.gradient))
 
     def sent(self, event: events.NonFiniteSent) -> None:
         node, gradient = event.node, event.gradient
-        if not self._explains or np.isfinite(values := self._reader.array(gradient)).all():
+        if not self._traces_origins or np.isfinite(values := self._reader.array(gradient)).all():
             return
         incoming = [
             self._received[node].get(output) or Operand("grad", self._reader.array(tensor), {})
             for output, tensor in enumerate(event.received)
             if tensor is not None
         ]
-        step = self._step(
+        step = self._computation(
             "PyLayer" if node.custom else "derivative", node, gradient, values, incoming
         )
         if node.custom:
@@ -128,7 +127,7 @@ class BackwardTracer:
         self, node: GraphNode, senders: Iterable[GraphNode], gradient: Tensor, values: Array
     ) -> Taints:
         """No reported gradient explains these elements: one of `senders` made them, or the sum."""
-        blamed, carried = {}, {}
+        blamed, carried = {}, {}  # By sender: its verdict, and the origins of what it was given.
         for sender in senders:
             incoming = list(self._received[sender].values())
             if origins := self._origins_at(sender):
@@ -136,7 +135,7 @@ class BackwardTracer:
             if origins and not incoming:
                 blamed[sender] = dict.fromkeys(origins, nonfinite(values))
             elif incoming or "bounded slope" not in sender.op.roles:
-                step = self._step("derivative", sender, gradient, values, incoming)
+                step = self._computation("derivative", sender, gradient, values, incoming)
                 blamed[sender] = blame_backward(step)
         if len(carried) > 1:
             passed: Taints = {}
@@ -150,7 +149,7 @@ class BackwardTracer:
         suspects = list(carried) or proven or list(blamed)
         if len(suspects) == 1:
             return blamed[suspects[0]]
-        taints = blame_backward(self._step("accumulation", node, gradient, values, []))
+        taints = blame_backward(self._computation("accumulation", node, gradient, values, []))
         return {replace(origin, suspects=suspects): mask for origin, mask in taints.items()}
 
     def _origins_at(self, start: GraphNode) -> list[Origin]:
@@ -164,16 +163,16 @@ class BackwardTracer:
 
     def _blame_user_code(self, step: Computation, gradient: Tensor) -> Taints:
         """Blame a hook or a custom derivative, and name the op inside it if that was seen."""
-        if not self._explains:
+        if not self._traces_origins:
             return {}
         taints = blame_backward(step)
         inner = [o for o in self._forward.explain(gradient, step.stack) if o.kind == "made"]
         for origin in taints if inner else ():
-            if origin.node and origin.node.live() is step.node and origin.phase == step.phase:
+            if origin.node and origin.node.reference() is step.node and origin.phase == step.phase:
                 origin.cause, origin.hint = inner[0], inner[0].hint
         return taints
 
-    def _step(
+    def _computation(
         self, phase: str, node: GraphNode, gradient: Tensor, values: Array, given: Sequence[Operand]
     ) -> Computation:
         is_derivative = phase == "derivative"

@@ -4,25 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from sot_notebook.diagnosis.checks.nonfinite import hints
-from sot_notebook.diagnosis.checks.nonfinite.origins import (
-    BadElements,
-    Computation,
-    Mask,
-    Operand,
-    Origin,
-    OriginKind,
-    Taints,
-    add_taint,
-    earliest,
-    first_index,
-    nonfinite,
-    unexplained,
-    union,
-)
-from sot_notebook.diagnosis.checks.nonfinite.propagation import common_shape, inherited_taints
-from sot_notebook.diagnosis.checks.nonfinite.singularities import find_singularity
 from sot_notebook.diagnosis.events import Array
+
+from . import hints
+from .origins import BadElements, Computation, Mask, Operand, Origin, OriginKind, Taints
+from .propagation import common_shape, inherited_taints
+from .singularities import find_singularity
+from .taints import add_taint, earliest, first_index, nonfinite, unexplained, union
 
 
 def blame_input(step: Computation, kind: OriginKind, mask: Mask) -> Origin:

@@ -5,23 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sot_notebook.diagnosis.checks.nonfinite.blame import blame_forward, blame_input
-from sot_notebook.diagnosis.checks.nonfinite.origins import (
-    Computation,
-    Mask,
-    Operand,
-    Origin,
-    Taints,
-    add_taint,
-    earliest,
-    nonfinite,
-    unexplained,
-    union,
-)
 from sot_notebook.diagnosis.events import Array, GraphNode, OpRan, Tensor, TensorReader
 from sot_notebook.diagnosis.ops import NO_OP, OpKind
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import WeakIdentityMap
+
+from .blame import blame_forward, blame_input
+from .origins import Computation, Mask, Operand, Origin, Taints
+from .taints import add_taint, earliest, nonfinite, unexplained, union
 
 
 class ForwardTracer:

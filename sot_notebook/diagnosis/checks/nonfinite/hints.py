@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from sot_notebook.diagnosis.checks.nonfinite.origins import BadElements, Computation, Origin
-from sot_notebook.diagnosis.checks.nonfinite.singularities import Singularity
+from .origins import BadElements, Computation, Origin
+from .singularities import Singularity
 
 DISCARDED = (
     "Dropping the value afterwards does not protect the gradient, where 0 times Inf or NaN is "

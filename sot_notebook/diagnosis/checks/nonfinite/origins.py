@@ -3,7 +3,7 @@
 import enum
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 from weakref import ref
@@ -19,11 +19,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 Taints: TypeAlias = dict["Origin", Mask]
 """For each origin, the elements of one tensor that are non-finite because of it."""
 OriginKind: TypeAlias = Literal["made", "unmasked", "mask", "data", "written", "earlier"]
-"""made: an op computed it from finite values. unmasked: an op did harm with a value that it was
-given on purpose. mask: the user asked for an infinity. data: it came in with the user's numbers.
-written: an in-place write left it. earlier: it was there before the run."""
-
-_MOST_ORIGINS = 8
+"""made: an op computed it from finite values. mask: the user asked for an infinity, as in an
+attention mask. unmasked: an op turned such an infinity, or a gap in the data, into harm. data: it
+came in with the user's numbers. written: an in-place write left it. earlier: it is older."""
 
 
 class Operand(NamedTuple):
@@ -39,7 +37,7 @@ class Operand(NamedTuple):
 class Computation(NamedTuple):
     """An op, a derivative, a hook or a sum of gradients, whose result is not finite."""
 
-    phase: str
+    phase: str  # forward, derivative, PyLayer, hook or accumulation
     op: OpKind
     stack: RawStack
     node: GraphNode | None
@@ -58,7 +56,7 @@ class BadElements(NamedTuple):
     """The non-finite elements that one computation is to blame for, and the first of them."""
 
     value: float
-    number: int
+    how_many: int
     size: int
     first: tuple[int, ...]
     dtype: str
@@ -78,7 +76,7 @@ class NodeSummary(NamedTuple):
     name: str
     layer: str
     compiled: bool
-    live: ref[GraphNode]
+    reference: ref[GraphNode]
 
 
 @dataclass(slots=True, eq=False)
@@ -99,7 +97,7 @@ class Origin:
     singularity: enum.Enum | None = None
     """Why the op has no finite value there in any precision, if that is so."""
     discarded: bool = False
-    """Whether the forward pass dropped the value, and it came back as zero times itself."""
+    """Whether `where` or the like dropped the value, and its derivative then made 0 * NaN."""
     swallowed: bool = False
     """Whether an op that is no mask turned its NaN into a number, as Paddle's relu does."""
     made_by_scaler: bool = False
@@ -123,47 +121,8 @@ class Origin:
             setattr(self, name, getattr(inner, name))
         if self.node and (node := inner.node or self.node):
             name = f"{node.name} in {region.name}" if region and inner.node else node.name
-            live = ref(region) if region else self.node.live
-            self.node = NodeSummary(name, node.layer, False, live)
-        # What the graph was given has its true origin outside.
+            reference = ref(region) if region else self.node.reference
+            self.node = NodeSummary(name, node.layer, False, reference)
+        # A mask that came from outside the graph is unknown to `inner`, so ours is kept.
         if not (self.cause and inner.cause and inner.cause.kind == "earlier"):
             self.cause = inner.cause
-
-
-def nonfinite(values: Array) -> Mask:
-    return np.asarray(~np.isfinite(values))
-
-
-def union(masks: Iterable[Mask], shape: tuple[int, ...]) -> Mask:
-    result = np.zeros(shape, bool)
-    for mask in masks:
-        result |= mask
-    return result
-
-
-def unexplained(values: Array, taints: Taints) -> Mask:
-    """The non-finite elements that no origin accounts for."""
-    return nonfinite(values) & ~union(taints.values(), values.shape)
-
-
-def add_taint(taints: Taints, origin: Origin, mask: Mask) -> None:
-    if mask.any():
-        taints[origin] = np.asarray(taints[origin] | mask if origin in taints else mask)
-
-
-def mark_ambiguous(taints: Taints) -> Taints:
-    """Mark the origins that share elements only because nothing shows whose those are."""
-    for (one, mask), (other, others) in itertools.combinations(taints.items(), 2):
-        if (mask & others).any():
-            one.ambiguous = other.ambiguous = True
-    return taints
-
-
-def earliest(taints: Taints) -> Taints:
-    """Keep the first few origins, masks last, so that a value fed back into itself stays small."""
-    kept = sorted(taints, key=lambda origin: (origin.deliberate, origin.order))[:_MOST_ORIGINS]
-    return {origin: taints[origin] for origin in kept}
-
-
-def first_index(mask: Mask) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(int(np.argmax(mask)), mask.shape))

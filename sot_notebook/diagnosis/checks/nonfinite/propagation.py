@@ -4,18 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sot_notebook.diagnosis.checks.nonfinite.origins import (
-    Computation,
-    Mask,
-    Operand,
-    Origin,
-    Taints,
-    add_taint,
-    mark_ambiguous,
-    nonfinite,
-    union,
-)
 from sot_notebook.diagnosis.events import Array, Replay
+
+from .origins import Computation, Mask, Operand, Origin, Taints
+from .taints import add_taint, mark_ambiguous, nonfinite, union
 
 # Stands in for a non-finite element in a replay. It is inside the domain of nearly every op.
 _HARMLESS = 0.5

@@ -2,7 +2,7 @@
 
 import enum
 
-from sot_notebook.diagnosis.checks.nonfinite.origins import BadElements, Computation
+from .origins import BadElements, Computation
 
 _LENGTHS = "std", "norm", "dist", "cdist"
 _ARCS = "acos", "asin", "atanh"

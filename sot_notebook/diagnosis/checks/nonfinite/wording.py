@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from sot_notebook.diagnosis.check import Verdict, line_of, place, sentence
-from sot_notebook.diagnosis.checks.nonfinite import hints
-from sot_notebook.diagnosis.checks.nonfinite.backward import BackwardTracer
-from sot_notebook.diagnosis.checks.nonfinite.origins import BadElements, Origin
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.trace.stacks import resolve
+
+from . import hints
+from .backward import BackwardTracer
+from .origins import BadElements, Origin
 
 
 def verdicts(bad: BackwardTracer, names: ParameterNames) -> Iterator[Verdict]:
@@ -23,7 +24,11 @@ def verdicts(bad: BackwardTracer, names: ParameterNames) -> Iterator[Verdict]:
         rivals = [it for it in ambiguous if it is not origin] * all(it.ambiguous for it in origins)
         # A NaN loss reaches gradients by so many ways that the ways are not told apart.
         own = set(origins)
-        carriers = {it: None for it, found in bad.origins.items() if bad.loss or own & set(found)}
+        carriers = {
+            it: None
+            for it, found in bad.origins.items()
+            if found and (bad.loss or own & set(found))
+        }
         outcome = ", and that reached the loss" if bad.loss else ""
         message = f"{_event(origin, names)} ({_figures(origin.elements)}){outcome}."
         came_back = origin.discarded and not bad.loss
@@ -37,8 +42,8 @@ def verdicts(bad: BackwardTracer, names: ParameterNames) -> Iterator[Verdict]:
             node.name if node else origin.op.name,
             node.layer if node else "",
             reached=tuple(sorted(f"{names.of(it)}.grad" for it in bad.harmed if it in carriers)),
-            node=node and node.live(),
-            path=[node and node.live(), *carriers],
+            node=node and node.reference(),
+            path=[node and node.reference(), *carriers],
             in_compiled_code=origin.op == COMPILED_REGION or bool(node and node.compiled),
         )
 
@@ -70,7 +75,7 @@ def _event(origin: Origin, names: ParameterNames) -> str:
         return f"{op} " + (f"turned {source} into NaN" if word == "NaN" else f"took in {source}")
     if node is None or origin.phase == "forward":
         return f"{op} made {word} from finite values"
-    subject = names.with_owner(live) if (live := node.live()) else node.name
+    subject = names.with_owner(reference) if (reference := node.reference()) else node.name
     if origin.suspects:
         uses = ", ".join(f"{suspect.name} at {place(suspect.stack)}" for suspect in origin.suspects)
         return f"{subject} received {word} from an op that uses its result: one of {uses}"
@@ -84,7 +89,7 @@ def _event(origin: Origin, names: ParameterNames) -> str:
 def _figures(bad: BadElements) -> str:
     parts = []
     if bad.size > 1:
-        parts += [f"{bad.number:,} of {bad.size:,} elements", f"first at {list(bad.first)}"]
+        parts += [f"{bad.how_many:,} of {bad.size:,} elements", f"first at {list(bad.first)}"]
     inputs = {name: value for name, value in bad.inputs.items() if name != "out"}
     for name, value in (inputs or bad.inputs).items():
         label = "result" if name == "out" else "input" if [*inputs] == ["x"] else f"{name} ="

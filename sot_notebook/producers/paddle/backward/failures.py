@@ -24,7 +24,7 @@ def explain(
         return failure
     tensor = entry.operands[name]
     write, parameter = reader.last_write(tensor), _parameter(reader, node, tensor)
-    return failure._replace(stale=name, write=write, stale_parameter=parameter)
+    return failure._replace(stale_name=name, write=write, stale_parameter=parameter)
 
 
 def updated_unnoticed(reader: PaddleReader, entry: NodeEntry) -> RawStack | None:
@@ -34,7 +34,7 @@ def updated_unnoticed(reader: PaddleReader, entry: NodeEntry) -> RawStack | None
     for name, version in entry.versions.items():
         tensor = entry.operands[name]
         write = reader.write_to(tensor)
-        unnoticed = write and write.number > entry.made_at and write.version == version
+        unnoticed = write and write.number > entry.writes_before and write.version == version
         if write and unnoticed and _parameter(reader, entry.node, tensor):
             return write.stack
     return None

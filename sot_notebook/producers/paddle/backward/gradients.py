@@ -182,7 +182,7 @@ class PaddleGradients:
         for one pass, in which its node is kept alive, and `grad()`, which copies nodes, gets none.
         """
         for native in breadth_first([*filter(None, map(leaks.grad_fn, roots))], following):
-            entry = self._reader.entries.at(native)
+            entry = self._reader.entries.of_native(native)
             if entry is None or not entry.hooked_outputs or entry.node.custom:
                 continue
             name, roles = entry.node.op
@@ -204,7 +204,7 @@ class PaddleGradients:
         if running is None:
             return
         # A derivative may write its result over the gradient that it was given.
-        is_bad = not running.monitor.is_finite(entry.node)
+        is_bad = entry.node in running.monitor.nonfinite
         given = [
             g if self._is_dense(g) and (is_bad or not _reused(g, produced)) else None
             for g in received

@@ -15,14 +15,15 @@ class NodeEntry:
 
     node: GraphNode
     behind: Sequence["NodeEntry"] = ()
+    """The entries of the next nodes, which this one keeps alive."""
     targets: Sequence[Port] = ()
     """Where its gradients go, in order."""
     operands: dict[str, Tensor | float] = field(default_factory=dict)
     """Paddle shows no saved tensor. These are the forward call's own, without their history."""
     versions: dict[str, int] = field(default_factory=dict)
     sources: ElementSources | None = None
-    made_at: int = 0
-    """CutKind many writes had been seen by then."""
+    writes_before: int = 0
+    """How many in-place writes had been seen when the node was made."""
     hooked_outputs: set[int] = field(default_factory=set)
     """The outputs that have a hook of ours."""
 
@@ -39,16 +40,16 @@ class NodeEntry:
 
 
 class NodeTable:
-    """Finds the entry of a node. One never outlives its node, whose address may be used again."""
+    """Finds a node's entry. No entry outlives its node, whose address may be used again."""
 
     def __init__(self) -> None:
         self._by_address: WeakValueMap[NodeEntry] = WeakValueMap()
         self._by_node: WeakValueMap[NodeEntry] = WeakValueMap()
 
-    def at(self, native: Any) -> NodeEntry | None:
+    def of_native(self, native: Any) -> NodeEntry | None:
         return self._by_address.get(native.node_ptr())
 
-    def of(self, node: object) -> NodeEntry | None:
+    def of(self, node: GraphNode) -> NodeEntry | None:
         return self._by_node.get(id(node))
 
     def add(self, native: Any, node: GraphNode) -> NodeEntry:

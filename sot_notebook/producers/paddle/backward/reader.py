@@ -58,7 +58,7 @@ class PaddleReader(FrameworkReader):
     tensor_type, layer_type = paddle.Tensor, paddle.nn.Layer
     plumbing = ("generated_tensor_methods_patch.py", "tensor_patch_methods.py")
     optimizer_folder = os.path.dirname(paddle.optimizer.__file__) + os.sep
-    disable_compiler = "paddle.jit.enable_to_static(False)"
+    how_to_disable_compiler = "paddle.jit.enable_to_static(False)"
     grad_enabled, no_grad = staticmethod(paddle.is_grad_enabled), staticmethod(paddle.no_grad)
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class PaddleReader(FrameworkReader):
             reference, entry, hook = self._hooks.popitem()[1]
             leaf = reference()
             native = None if leaf is None else grad_fn(leaf)
-            if leaf is not None and native is not None and self.entries.at(native) is entry:
+            if leaf is not None and native is not None and self.entries.of_native(native) is entry:
                 leaf._remove_grad_hook(hook)
         # Any other hook cannot be taken off once its tensor has gone.
         self.detachable.close()
@@ -126,7 +126,7 @@ class PaddleReader(FrameworkReader):
         native = _native(tensor)
         if native is None:
             return None
-        entry = self.entries.at(native) or self._mirror(native, CallSite([]))[0]
+        entry = self.entries.of_native(native) or self._mirror(native, CallSite([]))[0]
         output = self._outputs.get(tensor) or 0
         if output not in entry.hooked_outputs:
             self._add_hook(tensor, entry, output)
@@ -145,7 +145,7 @@ class PaddleReader(FrameworkReader):
         ports: list[Port] = [port for port in map(self.port, sources) if port is not None]
         made = [entry for native in natives if native for entry in self._mirror(native, at)]
         for position, (output, native) in enumerate(zip(outputs, natives, strict=True)):
-            entry = self.entries.at(native) if native else None
+            entry = self.entries.of_native(native) if native else None
             if entry in made:
                 if position or self._outputs:
                     self._outputs[output] = position
@@ -189,7 +189,7 @@ class PaddleReader(FrameworkReader):
             del self._writes[next(iter(self._writes))]
 
     def _keep(self, entry: NodeEntry, operands: Operands) -> None:
-        entry.made_at = self._write_count
+        entry.writes_before = self._write_count
         for name, value in operands.items():
             if not isinstance(value, paddle.Tensor):
                 entry.operands[name] = value
@@ -208,7 +208,7 @@ class PaddleReader(FrameworkReader):
         made: list[NodeEntry] = []
 
         def known(native: Any) -> GraphNode | None:
-            entry = self.entries.at(native)
+            entry = self.entries.of_native(native)
             return None if entry is None else entry.node
 
         def describe(native: Any) -> GraphNode:

@@ -67,7 +67,7 @@ class CompiledGraphs:
             self._attachment.replace_in(_Globals(scope), name, wrap)
 
     def _calling(self, graph: Any, *args: object) -> Watching:
-        reader, region = self._reader, self._regions.open
+        reader, region = self._reader, self._regions.current
         inputs = list(tensors_in(args, torch.Tensor))
         if not (region and reader.grad_enabled() and all(map(reader.is_readable, inputs))):
             return

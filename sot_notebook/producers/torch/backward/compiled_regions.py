@@ -18,8 +18,8 @@ from sot_notebook.producers.torch.backward.reader import TorchReader
 from sot_notebook.support.frames import calling_frame
 from sot_notebook.support.patches import Watching
 
-DYNAMO = "torch._dynamo.eval_frame"
-BOUNDARY = f"{DYNAMO}:set_skip_guard_eval_unsafe"
+DYNAMO = "torch._dynamo"
+BOUNDARY = f"{DYNAMO}.eval_frame:set_skip_guard_eval_unsafe"
 """The wrapper that `torch.compile` returns calls this on its way in and on its way out."""
 
 FUSED_LAYERS = ("MultiheadAttention", "TransformerEncoderLayer", "TransformerEncoder")
@@ -52,22 +52,22 @@ class CompiledRegions:
         self._reader = reader
         self._forward = forward
         self._mode = mode
-        self.open: OpenRegion | None = None
+        self.current: OpenRegion | None = None
         """The outermost compiled call that is running."""
 
     def close(self) -> None:
-        region, self.open = self.open, None
+        region, self.current = self.current, None
         if region is not None:
             region.undo.close()
 
     def crossing(self, *args: object) -> Watching:
-        """Dynamo guards on the stack of modes, so ours is off it for a compiled call."""
+        """Runs as a compiled call starts and as it ends. Dynamo would guard on our mode."""
         yield
-        frame, region = calling_frame(), self.open
+        frame, region = calling_frame(), self.current
         if frame.f_code.co_name != "compile_wrapper":
             return
         if region is None and self._mode.is_on() and not _forced_eager():
-            region = self.open = OpenRegion(
+            region = self.current = OpenRegion(
                 id(frame), self._reader.call_site(calling_frame(frame, FOLDER))
             )
             region.undo.enter_context(self._mode.switched(False))
@@ -79,10 +79,12 @@ class CompiledRegions:
                 self._report(region, [call["args"], call["kwargs"]], call["result"])
 
     def backward_inside(self, roots: Sequence[Tensor]) -> None:
-        if self.open is not None:
-            self._report(self.open, (), roots)
+        """If a backward pass starts inside a compiled call, report what that has made so far."""
+        if self.current is not None:
+            self._report(self.current, (), roots)
 
     def fused(self, layer: Any, *args: Any, **kwargs: Any) -> Watching:
+        """Watches the `forward` of a layer that has a fused form."""
         if layer.training or is_tracing() or not self._mode.is_on():
             return
         parameters = [tensor for _, tensor in self._reader.parameters(layer)]

@@ -48,7 +48,7 @@ def explain(
         return failure._replace(phase="stale")
     name, tensor = candidates[0]
     write, parameter = reader.last_write(tensor), _parameter(reader, tensor, roots)
-    return failure._replace(phase="stale", stale=name, write=write, stale_parameter=parameter)
+    return failure._replace(phase="stale", stale_name=name, write=write, stale_parameter=parameter)
 
 
 def next_to_run(

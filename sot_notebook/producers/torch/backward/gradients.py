@@ -32,8 +32,6 @@ class TorchGradients:
         self._passes = passes
         self._hooked: set[tuple[GraphNode, int]] = set()
         self._handles: dict[int, Any] = {}
-        self._elements: object = None
-        """The elements that the running node was given, if its derivative may be a view of them."""
 
     def close(self) -> None:
         for handle in self._handles.values():
@@ -97,7 +95,6 @@ class TorchGradients:
         received = self._readable(received)
         running.enter(node, received)
         running.monitor.ran(node)
-        self._elements = _elements(received[0]) if _is_view(node) and len(received) == 1 else None
         for output, gradient in enumerate(received):
             if gradient is not None:
                 hooked = self._hooked and (node, output) in self._hooked
@@ -117,15 +114,14 @@ class TorchGradients:
             return
         received = running.entered.get(node, ())
         edges = zip(native.next_functions, self._readable(produced), strict=False)
-        moves = (node.op.name in _MOVES or _is_view(node)) and len(received) == 1
+        moves = (node.op.name in _MOVES or "view" in node.op.roles) and len(received) == 1
         self._reader.running = native
         try:
             for position, ((target, output), gradient) in enumerate(edges):
                 if target is not None and gradient is not None:
                     replay = partial(self._replay, native, received[0], position) if moves else None
                     port = self._reader.mirrored(target), output
-                    is_view = self._elements is not None and self._elements == _elements(gradient)
-                    running.monitor.sent(node, received, port, gradient, replay, is_view)
+                    running.monitor.sent(node, received, port, gradient, replay)
         finally:
             self._reader.running = None
 
@@ -166,17 +162,6 @@ class TorchGradients:
         if node is None or node not in by_node:
             return None
         return explain(self._reader, node, by_node[node], in_hook, error, running.roots)
-
-
-def _is_view(node: GraphNode) -> bool:
-    return "view" in node.op.roles and node.op.name != "expand"
-
-
-def _elements(gradient: Tensor | None) -> object:
-    """Equal for a gradient and a rearranged view of it, until either is written to."""
-    if gradient is None or gradient.is_inference():
-        return None
-    return gradient.const_data_ptr(), gradient.numel(), gradient._version
 
 
 def _native(tensor: Tensor) -> Native | None:

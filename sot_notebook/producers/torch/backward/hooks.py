@@ -120,7 +120,7 @@ class _TorchHooks(Watchers):
     def _custom_backward(self, native: Any, *gradients: Tensor) -> Watching:
         """Checkpointing runs a piece of the forward pass in here."""
         node = self._passes.running.node if self._passes.running else None
-        if node is not None and node.custom and node.stack and self._regions.open is None:
+        if node is not None and node.custom and node.stack and self._regions.current is None:
             with self._mode.switched(True):
                 yield
 

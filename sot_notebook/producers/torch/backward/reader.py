@@ -61,7 +61,7 @@ class TorchReader(FrameworkReader):
     tensor_type, layer_type = torch.Tensor, torch.nn.Module
     plumbing = (torch.autograd.function.__file__,)
     optimizer_folder = os.path.dirname(torch.optim.__file__) + os.sep
-    disable_compiler = "torch.compiler.set_stance('force_eager')"
+    how_to_disable_compiler = "torch.compiler.set_stance('force_eager')"
     grad_enabled, no_grad = staticmethod(torch.is_grad_enabled), staticmethod(torch.no_grad)
 
     def __init__(self) -> None:
