@@ -48,7 +48,7 @@ class Check:
 
     def verdicts(self) -> Iterable[Verdict]:
         """What it found, once the run has ended."""
-        raise NotImplementedError
+        return ()
 
     def notes(self) -> Iterable[str]:
         """Sentences on what it saw and did not blame, or could not see."""

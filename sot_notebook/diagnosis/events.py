@@ -158,6 +158,8 @@ class OpRan(NamedTuple):
     replay: Replay | None = None
     no_grad_at: RawStack | None = None
     """If gradients are off, where they were switched off: empty when that was not observed."""
+    layer: str = ""
+    """The path of the layer that was running."""
 
     @property
     def tensors(self) -> list[Tensor]:

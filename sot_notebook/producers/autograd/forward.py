@@ -155,7 +155,8 @@ class ForwardReporter:
         no_grad = None if self.reader.grad_enabled() else self.switch
         readable = list(filter(is_readable, outputs))
         if outputs or op is COMPILED_REGION:
-            self._emit(events.OpRan(op, site.stack, kept, readable, nodes, replay, no_grad))
+            event = events.OpRan(op, site.stack, kept, readable, nodes, replay, no_grad, site.layer)
+            self._emit(event)
 
     def _without_statistics(self, call: OpCall, inputs: Operands, site: CallSite) -> Operands:
         """The other inputs. A NaN in running statistics is the call's effect, not its cause."""

@@ -110,7 +110,8 @@ class _EngineObserver(observers.Observer):
         named = dict(zip(_input_names(op, inputs), inputs, strict=False)) | numbers
         replay = partial(_replay_forward, op, attrs, list(numbers))
         no_grad = None if state.grad_enabled else state.grad_switch
-        self._emit(events.OpRan(kind, stack, named, (output,), nodes, replay, no_grad))
+        layer = nodes[0].layer if nodes else self.reader.path(state.layers)
+        self._emit(events.OpRan(kind, stack, named, (output,), nodes, replay, no_grad, layer))
 
     def pylayer(
         self, node: GradNode | None, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
@@ -118,7 +119,7 @@ class _EngineObserver(observers.Observer):
         if node is not None:
             named = {f"input {position}": tensor for position, tensor in enumerate(inputs)}
             made = self.reader.made(node, inputs)
-            self._emit(events.OpRan(made.op, node.stack, named, outputs, [made]))
+            self._emit(events.OpRan(made.op, node.stack, named, outputs, [made], layer=made.layer))
 
     def write(self, target: Tensor, source: Tensor) -> None:
         self._emit(events.TensorWritten(target, [source]))

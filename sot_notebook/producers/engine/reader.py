@@ -114,7 +114,7 @@ class EngineReader(BaseReader):
     def from_sketch(self, sketch: Sketch, earlier: list[GraphNode]) -> GraphNode:
         """The stand-in for a node of a failed pass, given those of the nodes before it."""
         behind = [earlier[index] for index in sketch.next]
-        layer, label = self._path(sketch.layer_chain()), sketch.leaf and self.label(sketch.leaf())
+        layer, label = self.path(sketch.layer_chain()), sketch.leaf and self.label(sketch.leaf())
         start = sketch.name, OPS.kind(sketch.op), sketch.stack, behind, layer, sketch.saved
         return GraphNode(*start, parameter=sketch.leaf, label=label or "")
 
@@ -132,11 +132,12 @@ class EngineReader(BaseReader):
             node.parameter, node.label = native.leaf, self.label(native.leaf())
         else:
             node.saved = None if native.freed_by is not None else saved_layouts(native)
-            node.layer, node.custom = self._path(native.layers), not is_op
+            node.layer, node.custom = self.path(native.layers), not is_op
         self._nodes[native] = node
         return node
 
-    def _path(self, chain: LayerChain) -> str:
+    def path(self, chain: LayerChain) -> str:
+        """The path of the innermost layer of `chain`."""
         if chain is None:
             return ""
         running = paths.outermost_first(chain)
