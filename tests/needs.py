@@ -6,6 +6,7 @@ from importlib.util import find_spec
 _MODULES = {
     "paddle": ["paddle"],
     "torch": ["torch"],
+    "transformers": ["torch", "transformers"],
     "ptx": ["numba_cuda"],
     "browser": ["playwright", "jupyterlab"],
 }

@@ -35,12 +35,9 @@ class ExceptionFollower:
                 changed = True
         return changed
 
-    def catch_in_builtin(self, call: Step) -> None:
-        """The exception that was just raised ended inside `call`, of `hasattr` for example."""
-        for text, flight in list(self._flights.items()):
-            if flight.depth is None:
-                flight.taker = call
-                _count(self._folded, self._flights.pop(text))
+    def fold(self, text: str, origin: Step, call: Step) -> None:
+        """Count an exception that no step shows, since `call`, of `hasattr` say, caught it."""
+        _count(self._folded, _Flight(text, origin, call))
 
     def finish(self) -> tuple[tuple[Raised, ...], tuple[Raised, ...]]:
         """The exceptions to show, and those that the user's code neither raised nor handled."""

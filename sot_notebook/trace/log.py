@@ -9,7 +9,9 @@ from types import CodeType
 from typing import Literal
 
 from sot_notebook.trace.exceptions import ExceptionFollower
+from sot_notebook.trace.recompiles import Recompiles
 from sot_notebook.trace.recordings import Recording
+from sot_notebook.trace.rewrapping import Rewrapping
 from sot_notebook.trace.sampling import StepSampler
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import (
@@ -17,7 +19,6 @@ from sot_notebook.trace.translation import (
     Graph,
     Instruction,
     Lookup,
-    Recompile,
     Step,
     Stop,
     Translation,
@@ -40,6 +41,8 @@ class TranslationLog:
         self.environment = environment
         self.steps = StepSampler(max_steps)
         self.exceptions = ExceptionFollower()
+        self.recompiles = Recompiles()
+        self.rewrapping = Rewrapping()
         self.cache_hits = 0
         self._first_step = 0
         self._exception_steps: list[Step] | None = None
@@ -53,7 +56,6 @@ class TranslationLog:
         self._code_indexes: dict[int, tuple[int, CodeType]] = {}
         self._graphs: dict[Hashable, Graph] = {}
         self._lookups: dict[Hashable, tuple[Lookup, int]] = {}
-        self._recompiles: list[Recompile] = []
         self._breaks: dict[Hashable, Stop] = {}
         self._fallbacks: dict[Hashable, Stop] = {}
         self._notes: dict[str, None] = {}
@@ -65,17 +67,18 @@ class TranslationLog:
             self._codes.append(_describe(code, tuple(listing())))
         return self._code_indexes[id(code)][0]
 
-    def add_step(self, step: Step) -> None:
-        if self.exceptions.add(step) and self._exception_steps is not None:
+    def add_step(self, step: Step, is_final: bool = True) -> None:
+        """A step is not final if the compiler went on to start its function again."""
+        if is_final and self.exceptions.add(step) and self._exception_steps is not None:
             self._exception_steps.append(step)
         self._keep(step)
 
-    def begin_recording(self) -> None:
+    def begin_recording(self, first: int | None = None) -> None:
         """The steps from here to `end_recording` are those that make one cache entry."""
-        self._first_step, self._exception_steps = self.steps.count, []
+        self._first_step, self._exception_steps = self.steps.count if first is None else first, []
 
-    def end_recording(self, unfinished: Step | None = None) -> Recording:
-        recording = Recording(self._first_step, self.steps.count, self._codes)
+    def end_recording(self, seconds: float, unfinished: Step | None = None) -> Recording:
+        recording = Recording(self._first_step, self.steps.count, self._codes, seconds)
         recording.exception_steps, recording.unfinished = self._exception_steps or [], unfinished
         self._recordings[recording], self._exception_steps = recording, None
         return recording
@@ -129,12 +132,10 @@ class TranslationLog:
         """Count a lookup. Of those with the same answer, the first keeps its details."""
         if lookup.outcome == "hit":
             self.cache_hits += lookup.count
+        self.rewrapping.looked_up(lookup)
         key = lookup.location, lookup.outcome, lookup.graph
         first, count = self._lookups.get(key, (lookup, 0))
         self._lookups[key] = first, count + lookup.count
-
-    def add_recompile(self, recompile: Recompile) -> None:
-        self._recompiles.append(recompile)
 
     def add_break(self, stop: Stop) -> None:
         _merge(self._breaks, stop)
@@ -178,12 +179,12 @@ class TranslationLog:
                 graph for graph in graphs if graph.id in missed and graph.id not in used
             ),
             lookups=tuple(lookup for lookup in lookups if lookup.attempts or lookup.graph in shown),
-            recompiles=tuple(self._recompiles),
+            recompiles=self.recompiles.finish(),
             breaks=tuple(self._breaks.values()),
-            fallbacks=tuple(self._fallbacks.values()),
+            fallbacks=(*self.rewrapping.fallbacks(), *self._fallbacks.values()),
             exceptions=exceptions,
             cache_hits=self.cache_hits,
-            notes=tuple(self._notes),
+            notes=(*self.rewrapping.notes(), *self._notes),
             error=error,
             folded_exceptions=folded_exceptions,
         )

@@ -19,6 +19,8 @@ class Recording:
     """The number after that of its last step."""
     codes: Sequence[Code]
     """What its steps' `code` indexes."""
+    seconds: float
+    """How long the entry took to compile."""
     steps: Sequence[Step] = ()
     """Those that the step limit left, once its run has ended."""
     exception_steps: list[Step] = field(default_factory=list)
@@ -51,6 +53,7 @@ class Recording:
             first,
             self.end - self.first + first,
             codes,
+            self.seconds,
             list(map(move, self.steps)),
             list(map(move, self.exception_steps)),
             self.unfinished and move(self.unfinished),

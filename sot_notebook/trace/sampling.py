@@ -19,6 +19,11 @@ class StepSampler:
         self._recent: deque[Step] = deque()
         self._seen: set[tuple[int, int]] = set()
 
+    def take_number(self) -> int:
+        """The number for a step that will be added later."""
+        self.count += 1
+        return self.count - 1
+
     def add(self, step: Step) -> None:
         self.count = max(self.count, step.number + 1)
         place = step.code, step.offset

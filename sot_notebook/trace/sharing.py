@@ -69,7 +69,7 @@ def _unless_mathematical(literal: re.Match[str]) -> str:
     return literal[0] if literal[0].rstrip(".") in _MATHEMATICAL else HIDDEN
 
 
-def _keys_in_hint(record: translation.Stop) -> Any:
+def _keys_in_hint(record: translation.Stop | translation.Recompile) -> Any:
     """A hint for a compiler is fixed text around the name of a value, such as `table['key']`."""
     return replace(record, hint=_SUBSCRIPT.sub(f"[{HIDDEN}]", record.hint))
 
@@ -103,6 +103,7 @@ WITHOUT_VALUES: Edits = {
     translation.Graph: _literals("source"),
     translation.Kernel: _literals("source"),
     translation.Stop: lambda stop: _literals("reason")(_keys_in_hint(stop)),
+    translation.Recompile: _keys_in_hint,
     translation.Raised: lambda raised: replace(raised, text=_exception(raised.text)),
     translation.Translation: _run,
     backward.Statistics: _statistics,

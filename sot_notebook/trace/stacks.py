@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from types import CodeType
 
-from sot_notebook.support.frames import RawStack, Site, is_library, is_own
+from sot_notebook.support.frames import RawStack, Site, is_library, is_own, running_frames
 from sot_notebook.trace.location import Location
 
 # Keyed by id: code objects from different cells compare equal.
@@ -30,6 +30,17 @@ def resolve(stack: RawStack) -> tuple[Location, ...]:
 def user_line(stack: tuple[Location, ...]) -> Location | None:
     """The innermost line of a resolved stack that the user wrote."""
     return next((location for location in reversed(stack) if not location.library), None)
+
+
+def is_users(location: Location) -> bool:
+    """Code without a file, such as a dataclass's `__init__`, is a library's work too."""
+    return not location.library and location.filename != "<string>"
+
+
+def users_running_line() -> Location | None:
+    """The innermost line of the user's that this thread is running."""
+    frames = (frame for frame in running_frames() if not is_library(frame.f_code.co_filename))
+    return next(filter(is_users, (locate(it.f_code, it.f_lasti) for it in frames)), None)
 
 
 def locate(code: CodeType, offset: int) -> Location:

@@ -1,6 +1,6 @@
 """What a translator did during one run. `None` in a field means the producer cannot observe it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from sot_notebook.trace.location import Location
@@ -173,6 +173,8 @@ class Graph:
     kernels: tuple[Kernel, ...] = ()
     """Its plans and their fused kernels."""
     paths: tuple[Path, ...] = ()
+    seconds: float | None = field(default=None, compare=False)
+    """How long it took to compile, without the time spent on describing its steps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,6 +219,15 @@ class Recompile:
     graph: int | None = None
     """That entry."""
     step: int | None = None
+    called_from: Location | None = None
+    """The user's innermost line, when the guard is in a library."""
+    hint: str = ""
+    seconds: float | None = field(default=None, compare=False)
+    """How long the new entry took to compile."""
+    cause: int | None = None
+    """Recompiles with one cause have the same index here: that of the one which shows it best."""
+    recurs: bool | None = None
+    """True if the cause keeps coming back, False for warm-up, None if it is too early to tell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,6 +245,8 @@ class Stop:
     """True for what any training loop has, such as `backward()` or `print`: nothing to fix."""
     count: int = 1
     step: int | None = None
+    called_from: Location | None = None
+    """The user's innermost line, when `location` is in a library."""
 
 
 @dataclass(frozen=True, slots=True)

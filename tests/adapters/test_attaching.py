@@ -103,8 +103,9 @@ def test_each_hook_can_be_missing(fw, monkeypatch):
         fw.adapter.forget()
         with fw.recording() as finish:
             assert fw.jit(branchy)(fw.ones([2])).tolist() == [3, 3]
-        [note] = faults(finish())
-        assert "were not observed: this version has no" in note
+        notes = faults(finish())
+        assert notes
+        assert all("were not observed: this version has no" in note for note in notes)
 
 
 def reader_class(fw):

@@ -125,3 +125,40 @@ def test_a_run_that_fails_before_compiling_has_only_its_error(fw):
     with pytest.raises(KeyError), sot_notebook.record(on=fw.name) as trace:
         raise KeyError("early")
     assert (trace.error, trace.notes) == ("KeyError('early')", ())
+
+
+class Config:
+    def __getattr__(self, name):
+        raise AttributeError(name)
+
+
+@pytest.mark.torch
+def test_what_hasattr_catches_is_folded_and_leaves_the_stack(torch_fw):
+    run = torch_fw.jit(lambda x, config: x + hasattr(config, "scale"))
+    trace = torch_fw.record(run, [torch_fw.ones([2]), Config()])
+    [folded] = trace.folded_exceptions
+    assert (folded.text, "hasattr" in folded.caught.line) == ("AttributeError('scale')", True)
+    assert not trace.exceptions
+    assert not any(step.exceptions for step in trace.steps)
+
+
+@pytest.mark.torch
+def test_an_exception_is_followed_through_clean_up_code_and_counted_in_hits(torch_fw):
+    def run(x):
+        try:
+            try:
+                raise KeyError("a")
+            finally:
+                raise IndexError("b")
+                x = x + 5
+        except IndexError:
+            return x + 1
+
+    fast, x = torch_fw.jit(run), torch_fw.ones([2])
+    for trace in (torch_fw.record(fast, [x], [x]), torch_fw.record(fast, [x], [x])):
+        last = trace.exceptions[-1]
+        assert (last.caught.line, last.count) == ("except IndexError:", 2)
+        assert trace.steps[last.step].handlers[-1].lineno == last.caught.lineno
+        shown = "".join("x" if last.text in str(step.exceptions) else "." for step in trace.steps)
+        assert "." not in shown.strip(".")
+        assert "x = x + 5" not in {step.location.line for step in trace.steps}

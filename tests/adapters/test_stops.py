@@ -57,10 +57,10 @@ def test_a_deep_break_is_one_entry_with_its_layer_path(fw):
 def test_a_later_run_knows_the_stops_of_the_entries_that_it_hits(fw):
     net, x = gated_net(fw), fw.ones([2, 3])
     first, second = fw.record(net, [x]), fw.record(net, [x])
-    assert not second.steps
-    assert [(it.location, it.layer, it.count, it.step) for it in second.breaks] == [
-        (it.location, it.layer, 1, None) for it in first.breaks
-    ]
+    [before], [stop] = first.breaks, second.breaks
+    assert (stop.location, stop.layer, stop.count) == (before.location, before.layer, 1)
+    [step] = [step for step in second.steps if step.number == stop.step]
+    assert (step.location, step.earlier) == (stop.location, True)
     assert kinds(second.fallbacks) == ["break-in-loop"]
     assert [graph.ops for graph in second.graphs] == [graph.ops for graph in first.graphs]
 

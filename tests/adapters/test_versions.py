@@ -49,6 +49,6 @@ def test_hooks_that_cannot_be_loaded_leave_the_program_running(fw, monkeypatch):
 def test_a_missing_part_of_the_frame_hook_is_named(torch_fw, monkeypatch, name):
     monkeypatch.delattr(torch_fw.module._C._dynamo.eval_frame, name)
     trace, report = observe(torch_fw)
-    assert (len(trace.graphs), trace.notes) == (1, ())
+    assert (len(trace.graphs), [name in note for note in trace.notes]) == (1, [True])
     (note,) = report.notes
     assert note.startswith("Nothing was observed") and name in note

@@ -240,3 +240,15 @@ def test_a_layer_is_found_by_its_name_in_a_state_dict(export):
     page.get_by_role("searchbox").fill("Sequential.0.1")
     page.keyboard.press("Enter")
     expect(pane(page, "Node")).to_contain_text("TanhGradNode")
+
+
+def test_recompiles_are_ranked_by_compile_time_and_start_at_the_users_line(export):
+    run = runs.translation()
+    [first] = run.recompiles
+    caller = replace(first.location, line="model(batch)")
+    costly = replace(first, cause=1, seconds=2.0, called_from=caller, hint="Pad.", recurs=True)
+    follower = replace(costly, location=replace(first.location, lineno=1), seconds=1.5)
+    page = export(replace(run, recompiles=(replace(first, seconds=0.25), costly, follower)))
+    rows = page.locator(".sot-verdict", has=page.get_by_text("recompile", exact=True))
+    expect(rows).to_contain_text(["followed from it. Compile time: 3.5 s.Pad.", "250 ms"])
+    expect(rows.first.locator(".sot-frame").first).to_contain_text("model(batch)")

@@ -440,3 +440,13 @@ def test_a_recompile_names_the_patched_method(monkeypatch):
         monkeypatch.setattr(paddle.Tensor, "__mul__", lambda x, factor: x + x)
         run(X)
     assert "Tensor.__mul__" in trace.recompiles[0].failed[0].actual
+
+
+def test_a_forward_that_is_patched_onto_the_class_later_is_not_seen():
+    class Net(nn.Layer):
+        def forward(self, x):
+            return x + 1
+
+    net = to_static(Net())
+    Net.forward = lambda self, x: x * 10
+    assert net(X).tolist() == [2.0, 3.0]

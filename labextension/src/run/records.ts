@@ -107,6 +107,7 @@ export interface Graph {
   readonly step: number | null;
   readonly kernels: ReadonlyArray<Kernel>;
   readonly paths: ReadonlyArray<Path>;
+  readonly seconds: number | null;
 }
 
 export interface FailedGuard {
@@ -138,6 +139,11 @@ export interface Recompile {
   readonly failed: ReadonlyArray<FailedGuard>;
   readonly graph: number | null;
   readonly step: number | null;
+  readonly called_from: Location | null;
+  readonly hint: string;
+  readonly seconds: number | null;
+  readonly cause: number | null;
+  readonly recurs: boolean | null;
 }
 
 export interface Stop {
@@ -149,6 +155,7 @@ export interface Stop {
   readonly expected: boolean;
   readonly count: number;
   readonly step: number | null;
+  readonly called_from: Location | null;
 }
 
 export interface Raised {

@@ -17,6 +17,10 @@ export function figure(number: number): string {
   return rounded.toExponential().replace(/e([+-])(\d)$/, "e$10$2");
 }
 
+export function duration(seconds: number): string {
+  return seconds < 1 ? `${Number((seconds * 1000).toPrecision(2))} ms` : `${seconds.toFixed(1)} s`;
+}
+
 /** The cell or file, as the user knows it. */
 export function sourceName({ cell, filename }: Location): string {
   return cell === null ? filename : `In [${cell}]`;

@@ -13,6 +13,7 @@ from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.translator import driver, marks, polyfills, stops
 from sot_notebook.engine.translator.cache import Cache
 from sot_notebook.engine.translator.reasons import Reason
+from sot_notebook.engine.translator.reporter import report_wrapped
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
 
@@ -96,6 +97,7 @@ def _unwrapped(function: Any) -> Any:
 
 def _translated(function: Any, cache: Cache, full_graph: bool) -> Callable[..., Any]:
     program = None
+    report_wrapped(function.__code__)
 
     @functools.wraps(function)
     @marks.marked(marks.STATIC)

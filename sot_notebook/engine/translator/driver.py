@@ -199,8 +199,7 @@ class Driver:
         cache.learn(misses)
         steppers = [reporter.stepper for reporter in self.reporters]
         for reporter in self.reporters:
-            reporter.stepper.finish()
-            reporter.log.begin_recording()
+            reporter.begin_recording()
         try:
             entry = record(vm, cache.history, stops.upcoming_place(vm), steppers)
         except RecorderFault as fault:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sot_notebook.engine.interpreter.machine import Machine
+from sot_notebook.engine.interpreter.primitives import MISSING
 from sot_notebook.engine.plans.plan import Journal
 from sot_notebook.engine.plans.planner import Planner
 from sot_notebook.engine.translator import runtime
@@ -167,13 +168,12 @@ class Entry:
         elif check.kind == "shape" and len(actual) == len(check.recorded):
             pairs = enumerate(zip(check.recorded, actual, strict=True))
             changed = [f"{check.subject}[{axis}]" for axis, (old, new) in pairs if old != new]
-        expected, text = differing_parts(check.recorded, actual) or (
-            check.expected,
-            describe(actual),
-        )
-        return Failure(
-            index, expected, f"another {text}" if text == expected else text, tuple(changed)
-        )
+        if actual is MISSING or actual is type(MISSING):
+            return Failure(index, check.expected, "missing", ())
+        parts = differing_parts(check.recorded, actual)
+        expected, text = parts or (check.expected, describe(actual))
+        text = f"another {text}" if text == expected else text
+        return Failure(index, expected, text, tuple(changed))
 
 
 def _check(guard: Guard) -> Check:

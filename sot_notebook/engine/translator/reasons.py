@@ -107,7 +107,7 @@ class Reason(Enum):
     )
     CACHE_LIMIT = Explanation(
         "The cache is full, so the rest runs natively: {}.",
-        "Pass that value as a tensor, or raise paddle.jit.sot.limits.cache_entries.",
+        "If it has only a few more values, raise paddle.jit.sot.limits.cache_entries.",
         fallback=True,
     )
     NEEDS_FRAME = Explanation(

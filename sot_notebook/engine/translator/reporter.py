@@ -3,10 +3,12 @@
 import contextlib
 import re
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from types import CodeType
 from typing import Literal
 
 from sot_notebook.engine.core.state import state
@@ -17,9 +19,12 @@ from sot_notebook.engine.translator.reasons import Reason
 from sot_notebook.engine.translator.stepper import Stepper
 from sot_notebook.engine.translator.variables import Place
 from sot_notebook.support.frames import is_library
+from sot_notebook.trace.advice.branches import fits_where
+from sot_notebook.trace.advice.hints import hint_for
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
 from sot_notebook.trace.recordings import Recording
+from sot_notebook.trace.stacks import users_running_line
 from sot_notebook.trace.translation import (
     Attempt,
     Event,
@@ -48,6 +53,7 @@ class Reporter:
         self.stepper = Stepper(log)
         self._hits: dict[Entry, Lookup] = {}
         self._recordings: dict[Entry, Recording | None] = {}
+        self._started = 0.0
         self._listed: set[Entry] = set()
         self._stops: dict[tuple[Reason, str, Location], Stop] = {}
 
@@ -66,9 +72,16 @@ class Reporter:
                 self._hits[entry] = Lookup(where.function, where, "hit", graph)
             self.log.add_lookup(self._hits[entry])
 
+    def begin_recording(self) -> None:
+        self.stepper.finish()
+        self.log.begin_recording()
+        self._started = self._clock()
+
     def recorded(self, entry: Entry, is_start: bool, misses: Sequence[tuple[Entry, Miss]]) -> None:
-        """`entry` was made by the steps since the log began its latest recording."""
-        recording = self._recordings[entry] = self.log.end_recording(self.stepper.unfinished())
+        """`entry` was made by the steps since `begin_recording`."""
+        seconds = self._clock() - self._started
+        recording = self.log.end_recording(seconds, self.stepper.unfinished())
+        self._recordings[entry] = recording
         if not _is_shown(entry, is_start) and not any(each.ops for each, _ in misses):
             return
         graph, where = self._graph(entry, recording), self._locate(entry.start)
@@ -80,18 +93,34 @@ class Reporter:
             nearest = min(reversed(misses), key=lambda each: _distance(*each))
             closest = attempts[misses.index(nearest)]
             failed = tuple(guard for _, guard in closest.failed)
-            step = recording.first
-            self.log.add_recompile(Recompile(where.function, where, failed, closest.graph, step))
+            read_at = next((guard.location for guard in failed if guard.location), where)
+            recompile = Recompile(where.function, where, failed, closest.graph, recording.first)
+            recompile = replace(recompile, called_from=_caller_of(read_at), seconds=seconds)
+            new = [Guard(check.text, None) for check in entry.checks]
+            self.log.recompiles.add(recompile, new, entry.start[:1] and entry.start[0][0], "engine")
 
     def stop(self, reason: Reason, subject: str, place: Place) -> Stop:
         key = reason, subject, self._locate(place)
         if key not in self._stops:
-            self._stops[key] = _make_stop(reason, subject, key[2])
+            self._stops[key] = _make_stop(*key, self._hint(*key))
         stop, fallback = self._stops[key], reason.value.fallback
         step = self.stepper.note(Event("fallback" if fallback else "break", stop.reason))
         stop = stop if step is None else replace(stop, step=step)
         (self.log.add_fallback if fallback else self.log.add_break)(stop)
         return stop
+
+    def _hint(self, reason: Reason, subject: str, location: Location) -> str:
+        hint = reason.value.hint
+        if reason is Reason.TENSOR_BRANCH:
+            step = self.stepper.unfinished()
+            return hint if fits_where(location, step.locals if step else None) else ""
+        if reason is Reason.CACHE_LIMIT:
+            changing = self.log.recompiles.latest_failure(subject.removesuffix(" keeps changing"))
+            return f"{hint_for(changing, 'engine')} {hint}".lstrip() if changing else hint
+        return hint
+
+    def _clock(self) -> float:
+        return time.perf_counter() - self.stepper.seconds
 
     def _locate(self, place: Place) -> Location:
         """The innermost line that the user wrote."""
@@ -111,8 +140,10 @@ class Reporter:
                 Guard(check.text, self._locate(check.place) if check.place else None)
                 for check in entry.checks
             )
-            step = recording.first if recording else None
-            return Graph(number, where.function, where, ops, guards, entry.source, step)
+            graph = Graph(number, where.function, where, ops, guards, entry.source)
+            if recording is None:
+                return graph
+            return replace(graph, step=recording.first, seconds=recording.seconds)
 
         number = self.log.graph_id(entry, describe)
         self._listed.add(entry)  # Only now, in case an interrupt came first.
@@ -150,7 +181,11 @@ def _distance(entry: Entry, miss: Miss) -> tuple[bool, int]:
     return "type" in kinds, len(kinds)
 
 
-def _make_stop(reason: Reason, subject: str, location: Location) -> Stop:
+def _caller_of(location: Location) -> Location | None:
+    return users_running_line() if location.library else None
+
+
+def _make_stop(reason: Reason, subject: str, location: Location, hint: str) -> Stop:
     explanation = reason.value
     # A cell's own statements are the script around the model: no function is cut in two.
     scripting = location.function in ("<cell>", "<module>") and not explanation.fallback
@@ -158,7 +193,8 @@ def _make_stop(reason: Reason, subject: str, location: Location) -> Stop:
         kind=reason.kind,
         location=location,
         reason=re.sub(r"\ba (?=[aeioAEIO])", "an ", explanation.text.format(subject)),
-        hint=explanation.hint,
+        hint=hint,
+        called_from=_caller_of(location),
         layer=layer_path(state.layers),
         expected=explanation.expected or (scripting and reason not in _ALWAYS_NEWS),
     )
@@ -169,6 +205,13 @@ class _Attached(threading.local):
 
 
 attached = _Attached()
+
+
+def report_wrapped(code: CodeType) -> None:
+    """The user has given a function with this code to `to_static`."""
+    if attached.reporters and (line := users_running_line()):
+        for reporter in attached.reporters:
+            reporter.log.rewrapping.wrapped(code, line, "to_static")
 
 
 @contextlib.contextmanager

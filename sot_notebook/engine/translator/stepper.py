@@ -1,5 +1,6 @@
 """Turns the machine's state before each instruction into a step of the trace."""
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from types import ModuleType
@@ -43,6 +44,8 @@ class Stepper:
     """Makes the steps of one run. A step stays open for its events until the next begins."""
 
     def __init__(self, log: TranslationLog) -> None:
+        self.seconds = 0.0
+        """The time spent on describing steps, which is no part of compiling."""
         self._log = log
         self._open: Step | None = None
         self._events: list[Event | Guard] = []
@@ -74,6 +77,7 @@ class Stepper:
         program, instruction = frame.program, frame.upcoming
         if program.transparent or instruction is None:
             return
+        started = time.perf_counter()
         self.finish(in_flight)
         callers = (each for each in vm.frames[:-1] if not each.program.transparent)
         if instruction not in self._handlers:
@@ -92,6 +96,7 @@ class Stepper:
             handlers=self._handlers[instruction],
             cleanup=instruction.is_cleanup,
         )
+        self.seconds += time.perf_counter() - started
 
     def unfinished(self) -> Step | None:
         """The step in progress, with its events so far."""

@@ -1,10 +1,12 @@
 """The working record of one frame while a framework translates it."""
 
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from sot_notebook.producers.compiler.exceptions import ExceptionTracker
 from sot_notebook.producers.compiler.listing import CodeListing
 from sot_notebook.support.patches import Patches
 from sot_notebook.trace.location import Location
@@ -63,6 +65,7 @@ class DraftStep:
     exceptions: tuple[ExceptionEntry, ...] | None
     handlers: tuple[Handler, ...] | None
     events: list[Event] = field(default_factory=list)
+    cleanup: bool = False
 
     def outwards(self) -> Iterator["DraftStep"]:
         """This step, then each call that it is inlined into."""
@@ -86,6 +89,11 @@ class Capture:
         self.first_reads: dict[str, DraftStep] = {}
         self.failed_step: DraftStep | None = None
         """The innermost step that the error now propagating came out of."""
+        self.last_attempt = 0
+        """The index of the step at which the compiler last started the frame from its top."""
+        self.exceptions = ExceptionTracker()
+        self._clock_start = time.perf_counter()
+        """Moved on by the time that is spent in here."""
         self._reader = reader
         self._attempt = patches.attempt
         self._number = number
@@ -97,11 +105,18 @@ class Capture:
     def current(self) -> DraftStep | None:
         return self._open[-1] if self._open else None
 
+    def seconds(self) -> float:
+        """How long the compiler has been at work."""
+        return time.perf_counter() - self._clock_start
+
     def step_of(self, op: object) -> DraftStep | None:
         return self._ops[id(op)][1] if id(op) in self._ops else None
 
     def begin_step(self, executor: object, offset: int) -> None:
+        started = time.perf_counter()
         call, reader = self._call(executor), self._reader
+        if call.latest is None and call.caller is None:
+            self.last_attempt, self.exceptions = len(self.steps), ExceptionTracker()
         stack = self._attempt("Stack values", reader.stack, executor)
         if call.latest and _leaves_locals(call.latest.opname):
             names = call.latest.locals
@@ -120,17 +135,23 @@ class Capture:
             self._attempt("Exception stacks", reader.exceptions, executor),
             self._attempt("Handlers", self._handlers, executor, call.listing, offset),
         )
-        if self.steps:
-            _note_raise(self.steps[-1], draft)
+        self.exceptions.begin_step(draft)
+        # The line that comes before it in the code may be of a branch that was not taken.
+        if call.latest and (draft.cleanup or not call.listing.has_line(offset)):
+            is_handler = draft.opname == "PUSH_EXC_INFO"
+            draft.location = (
+                call.listing.location(offset + 2) if is_handler else call.latest.location
+            )
         call.latest, self.failed_step = draft, None
         self.steps.append(draft)
         self._open.append(draft)
+        self._clock_start += time.perf_counter() - started
 
     def end_step(self, executor: object, failed: bool) -> None:
         draft = self._open.pop()
         self.failed_step = (self.failed_step or draft) if failed else None
-        if failed and draft.opname == "RAISE_VARARGS":
-            _note_escape(draft)
+        if failed:
+            self.exceptions.step_failed(draft)
         self._attempt("The lines of ops", self._claim_ops, executor, draft)
 
     def _call(self, executor: object) -> InlinedCall:
@@ -164,18 +185,3 @@ class Capture:
 
 def _leaves_locals(opname: str) -> bool:
     return opname == "LOAD_FAST" or opname.startswith(_LEAVES_LOCALS)
-
-
-def _note_escape(step: DraftStep) -> None:
-    """A `raise` that no handler of its own frame takes, so perhaps no step will show it."""
-    operands = int(step.call.listing.instructions[step.offset].argument)
-    if operands and step.stack:
-        step.events.append(Event("raise", step.stack[-operands].text))
-
-
-def _note_raise(step: DraftStep, following: DraftStep) -> None:
-    is_noted = any(event.kind == "raise" for event in step.events)
-    if following.exceptions and step.exceptions is not None and not is_noted:
-        newest = following.exceptions[-1].text
-        if step.opname == "RAISE_VARARGS" or all(newest != old.text for old in step.exceptions):
-            step.events.append(Event("raise", newest))

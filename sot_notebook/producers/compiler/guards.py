@@ -1,10 +1,12 @@
 """Guard chains, and how they answered a call, in the same form for every framework."""
 
+import ast
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from sot_notebook.trace.differences import differing_parts
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.translation import Attempt, FailedGuard, Guard
 
@@ -107,3 +109,10 @@ def requirement(text: str, subject: str) -> str:
 
 def is_part(subject: str, whole: str) -> bool:
     return subject == whole or subject.startswith((f"{whole}.", f"{whole}["))
+
+
+def where_strings_differ(literal: str, actual: object) -> tuple[str, str] | None:
+    """For a guard on a long string, its `literal` and the `actual` one where they differ."""
+    if type(actual) not in (str, bytes) or not literal.startswith(("'", '"', "b'", 'b"')):
+        return None
+    return differing_parts(ast.literal_eval(literal), actual)

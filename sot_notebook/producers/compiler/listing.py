@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import islice
 from types import CodeType
 from typing import NamedTuple
 
 from sot_notebook.producers.compiler import wording
+from sot_notebook.trace.handlers import through_cleanup
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import Handler, Instruction
@@ -68,15 +70,28 @@ class CodeListing:
         `blocks` are the targets on the block stack, which is what Python 3.10 has for a table.
         """
         if not self._table:
-            return tuple(Handler("block", target, self._handler_line(target)) for target in blocks)
+            return through_cleanup(
+                Handler("block", target, self._handler_line(target)) for target in reversed(blocks)
+            )
         if offset not in self._handlers:
-            chain = [
+            self._handlers[offset] = through_cleanup(
                 Handler("table", row.target, self._handler_line(row.target), (row.start, row.end))
-                for row in reversed(self._unwind(offset))
-            ]
-            written = [handler for handler in chain[:-1] if handler.lineno is not None]
-            self._handlers[offset] = (*written, *chain[-1:])
+                for row in self._unwind(offset)
+            )
         return self._handlers[offset]
+
+    def is_cleanup(self, target: int) -> bool:
+        """Whether the handler at `target` is a block that Python's compiler added."""
+        first = [row.opname for row in self._rows_from(target, 4)]
+        if self._table:
+            return first[0] != "PUSH_EXC_INFO"
+        # Python 3.10 has one such block, which deletes the name of `except ... as name`.
+        kinds = [opname.partition("_")[0] for opname in first]
+        return kinds == ["LOAD", "STORE", "DELETE", "RERAISE"]
+
+    def has_line(self, offset: int) -> bool:
+        """Whether its line is its own. Only code with handlers has instructions that lack one."""
+        return not self._table or self._rows[offset].span is not None
 
     def except_clause(self, handlers: Sequence[Handler]) -> Location | None:
         """The innermost of `handlers` that is an `except` clause, not a `with` or a `finally`."""
@@ -107,12 +122,12 @@ class CodeListing:
 
     def _handler_line(self, target: int) -> int | None:
         """`None` for the clean-up blocks that the compiler adds."""
-        row = self._rows.get(target)
-        if row and row.opname == "PUSH_EXC_INFO":
-            row = next(later for offset, later in self._rows.items() if offset > target)
-        elif self._table:
+        if target not in self._rows or self.is_cleanup(target):
             return None
-        return row.lineno if row else None
+        return self._rows_from(target, 2 if self._table else 1)[-1].lineno
+
+    def _rows_from(self, start: int, count: int) -> list[Row]:
+        return list(islice((row for offset, row in self._rows.items() if offset >= start), count))
 
 
 def _argument(row: Row) -> str:

@@ -1,20 +1,25 @@
 """Turns what a framework's hooks saw into a `TranslationLog`."""
 
-import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any, Literal, Protocol
 
+from sot_notebook.producers.compiler import wording
 from sot_notebook.producers.compiler.capture import Capture, DraftStep, ExecutorReader
 from sot_notebook.producers.compiler.guards import Answers, Condition, GuardChain, nearest
+from sot_notebook.producers.compiler.late_hooks import CompiledLayer
 from sot_notebook.producers.compiler.stops import Cause, FoundStop, StopCounter
-from sot_notebook.support.frames import is_library, is_own
+from sot_notebook.support.frames import calling_frame, is_library, is_own, running_frames
 from sot_notebook.support.patches import Function, Patches
+from sot_notebook.trace.advice.branches import fits_where
+from sot_notebook.trace.advice.hints import CompilerName
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
+from sot_notebook.trace.recordings import Recording
+from sot_notebook.trace.stacks import is_users, users_running_line
 from sot_notebook.trace.strict import StrictError
 from sot_notebook.trace.translation import (
     Attempt,
@@ -36,9 +41,12 @@ class Compiler:
 
     name: str
     """What the user calls, such as `torch.compile`."""
+    producer: CompilerName
     folder: str
     checkpoint: str
     """A function that runs before a frame with a new break does. `strict` raises from there."""
+    entry: str
+    """The name of the function in `folder` through which each compiled call goes."""
     layer_path: Callable[[Sequence[object]], str]
     """Given the layers of the inlined calls, outermost first."""
 
@@ -63,6 +71,9 @@ class CacheEntry:
     """By the `except` clause that each is about."""
     callees: list[CodeType] = field(default_factory=list)
     """The functions that it calls for real, because they hold its break."""
+    layers: list[CompiledLayer] = field(default_factory=list)
+    recording: Recording | None = None
+    seconds: float | None = None
     recorded: bool = True
     """False if it was made while nothing was recording, so only its guards are known."""
     compiled: bool = True
@@ -77,23 +88,28 @@ class CompileRecorder:
     ) -> None:
         self.log = log
         self.patches = patches
+        self.idle_wrapper: Location | None = None
+        """The line that gave something to the compiler, if its result is known to be unused."""
         self._compiler = compiler
         self._strict = strict
-        self._numbers = itertools.count(log.steps.count)
         self._stops = StopCounter()
         self._violation: Stop | None = None
-        self._translations = self._unrecorded_hits = 0
-        self._used_graph = self._used_cache = False
+        self._unrecorded_hits = 0
+        self._used_graph = False
 
     @contextmanager
-    def translating(self, start: Location, reader: ExecutorReader) -> Iterator[Capture]:
-        capture = Capture(start, reader, self.patches, self._numbers.__next__)
-        self._translations += 1
+    def translating(self, entry: CacheEntry, reader: ExecutorReader) -> Iterator[Capture]:
+        """Capture the steps that make `entry`. They are logged last, with all their events."""
+        capture = Capture(entry.start, reader, self.patches, self.log.steps.take_number)
         try:
             yield capture
         finally:
-            for draft in capture.steps:
-                self.log.add_step(self._step(draft))
+            self.log.begin_recording(capture.steps[0].number if capture.steps else None)
+            for index, draft in enumerate(capture.steps):
+                self.log.add_step(self._step(draft), is_final=index >= capture.last_attempt)
+            entry.recording = self.log.end_recording(entry.seconds or 0.0)
+            for text, origin, call in capture.exceptions.caught_in_builtins:
+                self.log.exceptions.fold(text, self._step(origin), self._step(call))
             # Steps and calls refer to each other; the layers must not wait for the collector.
             for draft in capture.steps:
                 draft.call.latest = None
@@ -112,13 +128,23 @@ class CompileRecorder:
         location = self.line_of(drafts[0]) if drafts else root
         layers = [draft.call.layer for draft in drafts[::-1] if draft.call.layer is not None]
         path = self.patches.attempt("Layer paths", self._compiler.layer_path, layers) or ""
-        stop = Stop(cause.kind, location, cause.reason, cause.hint, path, cause.expected)
+        step = drafts[0] if drafts else None
+        hint = cause.hint if _fits(cause, location, step) else ""
+        stop = Stop(cause.kind, location, cause.reason, hint, path, cause.expected)
+        stop = replace(stop, called_from=_caller_of(location, step))
         if drafts:
             drafts[0].events.append(Event(outcome, cause.reason))
             stop = replace(stop, step=drafts[0].number)
         return FoundStop(
             outcome, stop, root, len(drafts) > 1, not self._compiler.is_model(location.filename)
         )
+
+    def fall_back(self, cause: Cause, place: Location, caller: Location | None = None) -> None:
+        """Report a fallback that belongs to no translation."""
+        found = self.finding("fallback", cause, place)
+        if caller and not is_users(place):
+            found = replace(found, stop=replace(found.stop, called_from=caller))
+        self.report(found)
 
     def report(self, finding: FoundStop, entry: CacheEntry | None = None) -> None:
         self._stops.add(finding, entry)
@@ -153,25 +179,47 @@ class CompileRecorder:
     def attempt(self, entry: CacheEntry, answers: Answers) -> Attempt:
         return entry.chain.attempt(self._graph_id(entry), answers)
 
-    def translated(self, entry: CacheEntry, capture: Capture, attempts: Sequence[Attempt]) -> None:
+    def translated(
+        self,
+        entry: CacheEntry,
+        attempts: Sequence[Attempt],
+        capture: Capture | None = None,
+        compiler: CompilerName | None = None,
+    ) -> None:
         """`attempts` are the answers of the older entries, the most recent first."""
-        step = capture.steps[0].number if capture.steps else None
+        step = capture.steps[0].number if capture and capture.steps else None
         graph = self._graph_id(entry, step)
         outcome: Literal["miss", "first"] = "miss" if attempts else "first"
         self.log.add_lookup(Lookup(entry.function, entry.start, outcome, graph, tuple(attempts)))
         if attempts:
             best = closest(attempts)
             failed = tuple(guard for _, guard in best.failed)
-            self.log.add_recompile(Recompile(entry.function, entry.start, failed, best.graph, step))
+            placed = next((guard for guard in failed if guard.location), None)
+            read = nearest(placed.subject, capture.first_reads) if placed and capture else None
+            caller = _caller_of(
+                placed.location if placed and placed.location else entry.start, read
+            )
+            recompile = Recompile(entry.function, entry.start, failed, best.graph, step, caller)
+            self.log.recompiles.add(
+                replace(recompile, seconds=entry.seconds),
+                entry.chain.guards,
+                self._compiled_call(),
+                compiler or self._compiler.producer,
+            )
         self._use(entry)
-        entry.findings = [finding.without_step() for finding in entry.findings]
 
     def hit(self, entry: CacheEntry) -> None:
-        self._used_cache = True
         self._unrecorded_hits += not entry.recorded
+        first = self.recall(entry)
         if entry.compiled:
-            self.log.add_lookup(Lookup(entry.function, entry.start, "hit", self._graph_id(entry)))
-        self._use(entry)
+            graph = self._graph_id(entry, first)
+            self.log.add_lookup(Lookup(entry.function, entry.start, "hit", graph))
+
+    def recall(self, entry: CacheEntry) -> int | None:
+        """Report what was seen when `entry` was made, and return its first step's number here."""
+        here = self.log.replay(entry.recording, graphs=int(bool(entry.ops)))
+        self._use(entry, here.first - entry.recording.first if here and entry.recording else 0)
+        return here.first if here and here.end > here.first else None
 
     def enforcing(self, original: Function) -> Function:
         """Make a framework's function raise when `strict` has been violated."""
@@ -202,19 +250,32 @@ class CompileRecorder:
                 f"The cache was warm: {compiler} reused work from before any recording, whose "
                 f"steps, ops, breaks and fallbacks were not observed. {FRESH}"
             )
-        if self._used_cache and not self._translations:
-            return f"The cache was warm, so there are no steps. {FRESH}"
         if self._used_graph or explained or self.log.cache_hits:
             return None
+        if self.idle_wrapper:
+            return (
+                f"Nothing was compiled. What {compiler} returned at {self.idle_wrapper} was not "
+                "called in this run."
+            )
         return (
-            f"Nothing was compiled. Call a function or model wrapped by {compiler}. If you did, "
+            f"Nothing was compiled. Call a function or model that {compiler} returned. If you did, "
             f"it has no tensor ops, compiling is off, or an earlier call gave up on it: {FRESH}"
         )
 
-    def _use(self, entry: CacheEntry) -> None:
+    def _compiled_call(self) -> Hashable:
+        """The place that made the outermost compiled call now running."""
+        compiler, site = self._compiler, None
+        for frame in running_frames():
+            code, caller = frame.f_code, frame.f_back
+            if code.co_name == compiler.entry and code.co_filename.startswith(compiler.folder):
+                outside = calling_frame(caller, skip=compiler.folder)
+                site = id(outside.f_code), outside.f_lasti
+        return site
+
+    def _use(self, entry: CacheEntry, shift: int = 0) -> None:
         self._used_graph = self._used_graph or bool(entry.ops)
         for finding in entry.findings:
-            self.report(finding, entry)
+            self.report(finding.renumbered(shift), entry)
         for warning in entry.warnings.values():
             self.log.note(warning)
 
@@ -229,6 +290,7 @@ class CompileRecorder:
                 entry.chain.guards,
                 entry.source,
                 step,
+                seconds=entry.seconds,
             ),
         )
 
@@ -246,6 +308,7 @@ class CompileRecorder:
             draft.exceptions,
             draft.handlers,
             tuple(draft.events),
+            draft.cleanup,
         )
 
 
@@ -286,7 +349,16 @@ def closest(attempts: Sequence[Attempt]) -> Attempt:
     return min(attempts, key=lambda attempt: len(attempt.failed) + len(attempt.not_reached))
 
 
-def changing(attempts: Sequence[Attempt]) -> str:
-    """What the most entries disagree with."""
-    subjects = [guard.subject for attempt in attempts for _, guard in attempt.failed]
-    return max(subjects, key=subjects.count, default="")
+def _caller_of(location: Location, step: DraftStep | None) -> Location | None:
+    """The user's innermost line that led to `location`, unless that is the user's itself."""
+    if is_users(location):
+        return None
+    inlined = (each.location for each in step.outwards()) if step else ()
+    line = next(filter(is_users, inlined), None) or users_running_line()
+    return line and replace(line, function=wording.function_name(line.function))
+
+
+def _fits(cause: Cause, location: Location, step: DraftStep | None) -> bool:
+    if cause.edits_line and not is_users(location):
+        return False
+    return cause.kind != "tensor-branch" or fits_where(location, step.locals if step else None)

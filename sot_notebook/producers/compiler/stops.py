@@ -1,12 +1,13 @@
 """Why translation stopped: the causes that frameworks share, and one entry for each root."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from sot_notebook.trace.advice.hints import CompilerName, hint_for
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.translation import Stop
+from sot_notebook.trace.translation import Attempt, Stop
 
 
 class Cause(NamedTuple):
@@ -16,12 +17,15 @@ class Cause(NamedTuple):
     reason: str
     hint: str = ""
     expected: bool = False
+    edits_line: bool = False
+    """Whether the hint asks for an edit at the stop, which is no advice for a library's line."""
 
 
 TENSOR_VALUE = Cause(
     "tensor-value",
     "Reads tensor data into Python.",
     "Keep it a tensor, or read it outside the compiled function.",
+    edits_line=True,
 )
 PRINT = Cause("print", "Prints, which a graph cannot do.", expected=True)
 BACKWARD = Cause("backward", "Runs a backward pass.", expected=True)
@@ -29,9 +33,8 @@ OPTIMIZER = Cause("optimizer", "Updates the parameters.", expected=True)
 
 
 def tensor_branch(framework: str) -> Cause:
-    return Cause(
-        "tensor-branch", "Branches on tensor data.", f"{framework}.where would keep one graph."
-    )
+    hint = f"{framework}.where would keep one graph."
+    return Cause("tensor-branch", "Branches on tensor data.", hint, edits_line=True)
 
 
 def break_inside(block: Literal["loop", "try", "with"], skipped: str) -> Cause:
@@ -41,6 +44,7 @@ def break_inside(block: Literal["loop", "try", "with"], skipped: str) -> Cause:
         f"break-in-{block}",
         f"Translation cannot resume after a break inside {where}, so {skipped} runs uncompiled.",
         f"Remove the break, or move it out of the {block}{'' if block == 'loop' else ' block'}.",
+        edits_line=True,
     )
 
 
@@ -52,14 +56,17 @@ def uncaught(function: str) -> Cause:
     )
 
 
-def full_cache(function: str, consequence: str, changing: str) -> Cause:
-    return Cause(
-        "cache-full",
-        f"{function} has reached the limit on recompiles, so {consequence}.",
-        f"What keeps changing is {changing}: hold it fixed, or pass it as a tensor."
-        if changing
-        else "",
-    )
+def full_cache(
+    function: str, consequence: str, attempts: Sequence[Attempt], compiler: CompilerName
+) -> Cause:
+    reason = f"{function} has reached the limit on recompiles, so {consequence}."
+    failed = [guard for attempt in attempts for _, guard in attempt.failed]
+    if not failed:
+        return Cause("cache-full", reason)
+    subjects = Counter(guard.subject for guard in failed)
+    changing = max(failed, key=lambda guard: subjects[guard.subject])
+    hint = f"What keeps changing is {changing.subject}. {hint_for(changing, compiler)}"
+    return Cause("cache-full", reason, hint.rstrip())
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +82,10 @@ class FoundStop:
     in_framework: bool = False
     """No line outside the framework led to it."""
 
-    def without_step(self) -> "FoundStop":
-        """For a later run, to which this run's step numbers mean nothing."""
-        return replace(self, stop=replace(self.stop, step=None))
+    def renumbered(self, shift: int) -> "FoundStop":
+        """For a later run, in which the same steps have other numbers."""
+        step = self.stop.step
+        return self if step is None else replace(self, stop=replace(self.stop, step=step + shift))
 
 
 class StopCounter:

@@ -16,6 +16,8 @@ _BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")")}
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _SUBLAYER = re.compile(r"\._(?:modules|sub_layers|parameters|buffers)\['([^']+)'\]")
+DYNAMO_RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
+SOT_GENERATED = re.compile(r"^[#$]+(?:\$?resume_\d+@)*(.*?)(?:_[0-9a-f]{5})?$")
 _STACK_SLOT = re.compile(r"(?:___stack|\bresume_\d+_stack_)(\d+)")
 
 
@@ -68,3 +70,13 @@ def sentence(message: str) -> str:
     """A framework's message as one line with no addresses."""
     text = shorten(" ".join(_ADDRESS.sub("", message).split()), 300)
     return text if text.endswith((".", "?", "!")) else f"{text}."
+
+
+def function_name(name: str) -> str:
+    """The user's name for a function that a compiler generated to resume it after a break."""
+    return SOT_GENERATED.sub(r"\1", DYNAMO_RESUMED.sub(r"\1", name))
+
+
+def qualified_name(code: CodeType) -> str:
+    """Like `Net.forward`."""
+    return function_name(getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2])

@@ -14,6 +14,8 @@ def check_references(run: Saved) -> None:
         case Translation():
             for code in {step.code for step in run.steps}:
                 _check_index(code, len(run.codes), "Step.code", "codes")
+            for cause in {each.cause for each in run.recompiles if each.cause is not None}:
+                _check_index(cause, len(run.recompiles), "Recompile.cause", "recompiles")
         case Numerics():
             if run.parts_at is not None:
                 _check_index(run.parts_at, len(run.comparison), "Numerics.parts_at", "comparison")

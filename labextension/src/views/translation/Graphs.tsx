@@ -1,7 +1,7 @@
 /** A captured graph: how it ran, its ops as a picture, and the code that was made from it. */
 import { useState } from "preact/hooks";
 import type { Graph, Translation } from "../../run/records";
-import { counted, placeName } from "../format";
+import { counted, duration, placeName } from "../format";
 import { Listing } from "../parts/Code";
 import { Empty, NotObserved, Pane } from "../parts/Pane";
 import { useSession } from "../session";
@@ -14,6 +14,7 @@ export function Graphs({ run }: { run: Translation }) {
   const graph = run.graphs.find(({ id }) => id === selection.graph) ?? run.graphs[0];
   if (!graph) return <Empty>No tensor op was captured in this run.</Empty>;
   const step = indexOfStep(run.steps, graph.step);
+  const costliestFirst = run.graphs.toSorted((a, b) => (b.seconds ?? 0) - (a.seconds ?? 0));
   return (
     <>
       <div class="sot-toolbar">
@@ -22,9 +23,10 @@ export function Graphs({ run }: { run: Translation }) {
           value={graph.id}
           onChange={(event) => select({ graph: Number(event.currentTarget.value) })}
         >
-          {run.graphs.map(({ id, function: name, location, ops }) => (
+          {costliestFirst.map(({ id, function: name, location, ops, seconds }) => (
             <option key={id} value={id}>
               #{id} {name}, {placeName(location)}: {counted(ops.length, "op")}
+              {seconds !== null && `, compiled in ${duration(seconds)}`}
             </option>
           ))}
         </select>

@@ -1,12 +1,11 @@
 /** The verdicts of a translation, each on a line of the user's source. */
 import type { Raised, Stop, Translation } from "../../run/records";
 import { counted, whole } from "../format";
-import { groupBy } from "../grouping";
 import { Frame, Message } from "../parts/Code";
 import { type Tone, usePaged } from "../parts/Pane";
 import { Footnotes, type Opens, Verdict } from "../parts/Verdict";
 import { indexOfStep } from "./moves";
-import { causeOf, Recompiles } from "./Recompiles";
+import { byCause, Recompiles } from "./Recompiles";
 
 /** An exception's text is cut short at another length in a step than in the run's error. */
 const COMPARED_LETTERS = 70;
@@ -24,8 +23,8 @@ export function Summary({ run, cut }: { run: Translation; cut: boolean }) {
     [
       ...stops("break", "warn", run.breaks.filter(toFix)),
       ...stops("fallback", "bad", run.fallbacks.filter(toFix)),
-      ...[...groupBy(run.recompiles, causeOf)].map(([cause, group]) => (
-        <Recompiles key={cause} run={run} group={group} />
+      ...byCause(run.recompiles).map((group, index) => (
+        <Recompiles key={index} run={run} group={group} />
       )),
     ],
     12,
@@ -77,11 +76,12 @@ function opensStep(run: Translation, number: number | null): Opens | undefined {
 }
 
 function StopVerdict(props: { run: Translation; stop: Stop; tag: string; tone: Tone }) {
-  const { location, reason, hint, layer, count, step } = props.stop;
+  const { location, reason, hint, layer, count, step, called_from: caller } = props.stop;
   const details = [layer, count > 1 && `${whole(count)} times`].filter(Boolean).join(" · ");
   return (
     <Verdict tag={props.tag} tone={props.tone} opens={opensStep(props.run, step)}>
-      <Frame at={location} culprit />
+      {caller && <Frame at={caller} culprit />}
+      <Frame at={location} culprit={!caller} />
       <p>
         <Message text={reason} /> {details && <span class="sot-muted">{details}</span>}
       </p>

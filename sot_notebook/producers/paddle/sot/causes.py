@@ -68,6 +68,7 @@ def of_fallback(function: str, last: SotError) -> Cause:
             "Paddle cannot resume after a break in a function that shares variables with another, "
             f"so {function} runs uncompiled.",
             "Pass those variables as arguments.",
+            edits_line=True,
         )
     cause = _unsupported(last.message)
     return cause._replace(reason=f"{function} runs uncompiled. {cause.reason}")
@@ -87,6 +88,7 @@ def of_protected_code(function: str) -> Cause:
         f"On this Python, Paddle passes over a function with a try or with block, so {function} "
         "runs uncompiled.",
         "Move the block to the caller, outside to_static.",
+        edits_line=True,
     )
 
 

@@ -4,18 +4,16 @@ SOT copies part of a function to make a continuation or a loop body. The copy's 
 by an instruction, and by one more in each copy of a copy, so lines are taken from the original.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
+from sot_notebook.producers.compiler import wording
 from sot_notebook.producers.compiler.listing import CodeListing, Protected, Row
 from sot_notebook.support.bytecode import exception_table, read_instructions
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
-
-_GENERATED = re.compile(r"^[#$]+(?:\$?resume_\d+@)*(.*?)(?:_[0-9a-f]{5})?$")
 
 _originals: WeakIdentityMap[dict[int, Row]] = WeakIdentityMap()
 """For each copy, by offset, the instruction that the user's function has there."""
@@ -38,18 +36,13 @@ def real_offsets(code: CodeType, instructions: Sequence[Any]) -> list[int]:
 
 
 def has_true_lines(code: CodeType) -> bool:
-    return not _GENERATED.match(code.co_name) or _originals.get(code) is not None
+    return not wording.SOT_GENERATED.match(code.co_name) or _originals.get(code) is not None
 
 
 def start_of(code: CodeType) -> Location:
     linenos = (row.lineno for row in (_originals.get(code) or {}).values())
     lineno = next(filter(None, linenos), code.co_firstlineno)
-    return locate_line(code.co_filename, lineno, _GENERATED.sub(r"\1", code.co_name))
-
-
-def function_name(code: CodeType) -> str:
-    qualified = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-    return _GENERATED.sub(r"\1", qualified)
+    return locate_line(code.co_filename, lineno, wording.function_name(code.co_name))
 
 
 def listing_of(code: CodeType) -> CodeListing:

@@ -14,6 +14,7 @@ from sot_notebook.producers.compiler.guards import (
     Difference,
     is_part,
     requirement,
+    where_strings_differ,
 )
 from sot_notebook.producers.paddle.sot.values import as_written, describe
 from sot_notebook.support.frames import is_library
@@ -111,7 +112,9 @@ class SotGuard:
                 return Difference(f"type({subject})", expected, actual)
             if expected and (match := _IDENTITY.fullmatch(code) or _COMPARISON.fullmatch(code)):
                 name = as_written(match[1]).removesuffix(".__code__")
-                return Difference(name, expected, describe(self._evaluate(match[1])))
+                value = self._evaluate(match[1])
+                parts = where_strings_differ(match.groups()[-1], value)
+                return Difference(name, *parts or (expected, describe(value)))
             if reads := list(dict.fromkeys(_READ.findall(code))):
                 found = ", ".join(describe(self._evaluate(read)) for read in reads)
                 subject = ", ".join(map(as_written, reads))

@@ -5,48 +5,53 @@ import sys
 import weakref
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import paddle
 
 from sot_notebook.producers.compiler import stops
 from sot_notebook.producers.compiler.capture import Capture, DraftStep
+from sot_notebook.producers.compiler.late_hooks import CompiledLayer
 from sot_notebook.producers.compiler.listing import CodeListing
 from sot_notebook.producers.compiler.recorder import (
     FRESH,
     CacheEntry,
     Compiler,
     CompileRecorder,
-    changing,
     recording,
 )
 from sot_notebook.producers.compiler.stops import Cause
+from sot_notebook.producers.compiler.wording import qualified_name
+from sot_notebook.producers.compiler.wrapping import code_of, drops_result, result_dropped
 from sot_notebook.producers.paddle import FOLDER, LAYERS
 from sot_notebook.producers.paddle.frame_hook import pass_over_own_frames
-from sot_notebook.producers.paddle.sot import causes, codes, graphs
+from sot_notebook.producers.paddle.sot import causes, codes, graphs, programs
 from sot_notebook.producers.paddle.sot.causes import SotError
-from sot_notebook.producers.paddle.sot.codes import function_name, listing_of, start_of
+from sot_notebook.producers.paddle.sot.codes import listing_of, start_of
 from sot_notebook.producers.paddle.sot.guards import SotGuard
 from sot_notebook.producers.paddle.sot.reader import SotReader
-from sot_notebook.support.frames import Site, is_library, is_own, running_frames
+from sot_notebook.support.frames import Site, calling_frame, is_library, is_own, running_frames
+from sot_notebook.support.layers import descendants
 from sot_notebook.support.patches import Outcome, Watching
 from sot_notebook.support.weak import WeakIdentityMap
-from sot_notebook.trace.location import Location
 from sot_notebook.trace.log import TranslationLog
-from sot_notebook.trace.stacks import locate
+from sot_notebook.trace.stacks import locate, users_running_line
 from sot_notebook.trace.translation import Attempt
 
 EXECUTOR = "paddle.jit.sot.opcode_translator.executor"
 CACHE = f"{EXECUTOR}.executor_cache:OpcodeExecutorCache"
 RESUME_FUNCTIONS = f"{EXECUTOR}.pycode_generator:ResumeFunctionCreator"
+_PROGRAM_CACHE = "paddle.jit.dy2static.program_translator:ProgramCache"
 _ERRORS = "paddle.jit.sot.utils.exceptions"
 
 entries: WeakIdentityMap[CacheEntry] = WeakIdentityMap()
 """By the guard function, or by the user's code where SOT shares one guard that always passes."""
 
 
-PADDLE = Compiler("paddle.jit.to_static", FOLDER, f"{CACHE}.__call__", LAYERS.path)
+PADDLE = Compiler(
+    "paddle.jit.to_static", "paddle", FOLDER, f"{CACHE}.__call__", "_perform_call", LAYERS.path
+)
 
 
 @dataclass(slots=True)
@@ -93,6 +98,8 @@ class _SotHooks:
             watch(
                 "paddle.jit.sot.utils:StepInfoManager.step_guard", "Skipped functions", self._call
             )
+            watch("paddle.jit.api:copy_decorator_attrs", "Uses of to_static", self._wrap)
+            watch(f"{_PROGRAM_CACHE}.__getitem__", "Whole programs", self._program)
         watch(f"{CACHE}.__call__", "Cache hits", self._lookup)
         watch(f"{CACHE}.translate", "Translations", self._translate)
         watch(f"{EXECUTOR}.opcode_executor:OpcodeExecutorBase.step", "Steps and breaks", self._step)
@@ -107,15 +114,30 @@ class _SotHooks:
         for key, (code, caller) in self._awaited.items():
             if key in self._offered:
                 continue
-            function = function_name(code)
-            if not code.co_filename.startswith(FOLDER):
-                if place := listing_of(code).first_protected():
-                    self._fall_back(causes.of_protected_code(function), place)
-            elif caller:
-                self._fall_back(causes.of_own_model(function), locate(*caller))
+            function, call = qualified_name(code), locate(*caller) if caller else None
+            if code.co_filename.startswith(FOLDER):
+                if call:
+                    self._recorder.fall_back(causes.of_own_model(function), call)
+            # A standard function that the model calls has no tensor work to lose.
+            elif (call or PADDLE.is_model(code.co_filename)) and (
+                place := listing_of(code).first_protected()
+            ):
+                self._recorder.fall_back(causes.of_protected_code(function), place, call)
 
-    def _fall_back(self, cause: Cause, place: Location) -> None:
-        self._recorder.report(self._recorder.finding("fallback", cause, place))
+    def _wrap(self, original_func: Any, **_: Any) -> Watching:
+        code = code_of(original_func)
+        if code and not self._open and (line := users_running_line()):
+            self._recorder.log.rewrapping.wrapped(code, line, "to_static")
+            # A layer is changed in place, through its bound `forward`.
+            caller = calling_frame(skip=FOLDER)
+            if type(original_func) is FunctionType and drops_result(caller):
+                self._recorder.fall_back(result_dropped(PADDLE.name), line)
+        yield
+
+    def _program(self, cache: Any, key: Any) -> Watching:
+        # While it translates, SOT builds programs of layers only to learn their results' shapes.
+        if not self._open:
+            yield from programs.watch_lookup(self._recorder, cache, key)
 
     def _call(self, manager: object, code: CodeType) -> Watching:
         for frame in running_frames():
@@ -139,25 +161,28 @@ class _SotHooks:
                 entry = self._entry(frame, custom, guard)
                 self._recorder.hit(entry)
                 self._await(entry)
+                for layer in entry.layers:
+                    for hook in layer.late_hooks():
+                        self._recorder.fall_back(layer.cause("use %%sot --fresh"), hook)
                 return
         if id(code) not in self._limits:
             self._limits[id(code)] = self._limit(cache, frame)
-        self._fall_back(self._limits[id(code)], start_of(code))
+        self._recorder.fall_back(self._limits[id(code)], start_of(code))
 
     def _limit(self, cache: Any, frame: Any) -> Cause:
-        function = function_name(frame.f_code)
+        function = qualified_name(frame.f_code)
         if len(_cached(cache, frame.f_code)) < cache.MAX_CACHE_SIZE:
             return causes.of_time_limit(function)
         attempts = self._patches.attempt("Failed guards", self._attempts, cache, frame) or []
         consequence = "every call runs uncompiled, even one that has a graph"
-        return stops.full_cache(function, consequence, changing(attempts))
+        return stops.full_cache(function, consequence, attempts, "paddle")
 
     def _entry(self, frame: Any, custom: Any, guard: Any) -> CacheEntry:
         code = frame.f_code
         entry = entries.get(_owner(code, guard))
         if entry is None:
             entry = CacheEntry(
-                function_name(code), start_of(code), recorded=False, compiled=bool(custom.code)
+                qualified_name(code), start_of(code), recorded=False, compiled=bool(custom.code)
             )
             entries[_owner(code, guard)] = entry
             self._patches.attempt("Guards", self._read_guards, entry, guard, frame, None)
@@ -181,11 +206,12 @@ class _SotHooks:
             return
         code = frame.f_code
         older = self._patches.attempt("Failed guards", self._attempts, cache, frame) or []
-        entry, reader = CacheEntry(function_name(code), start_of(code)), SotReader(self._listings)
-        with self._recorder.translating(entry.start, reader) as capture:
+        entry, reader = CacheEntry(qualified_name(code), start_of(code)), SotReader(self._listings)
+        with self._recorder.translating(entry, reader) as capture:
             translation = _SotFrame(entry, capture, reader)
             self._open.append(translation)
             outcome = yield
+            entry.seconds = capture.seconds()
             self._open.pop()
             self._translated = True
             if outcome.error:
@@ -197,11 +223,12 @@ class _SotHooks:
             if guard is not None:
                 self._patches.attempt("Guards", self._read_guards, entry, guard, frame, capture)
                 entries[_owner(code, guard)] = entry
-            self._recorder.translated(entry, capture, older)
+            self._recorder.translated(entry, older, capture)
 
     def _explain_fallback(self, translation: _SotFrame, cached: bool) -> None:
         entry, errors, finding = translation.entry, translation.errors, self._recorder.finding
         entry.ops, entry.source, entry.warnings = (), "", {}
+        entry.layers = []
         if not cached:
             cause = causes.of_uncacheable(entry.function)
             entry.findings = [finding("fallback", cause, entry.start)]
@@ -289,6 +316,13 @@ class _SotHooks:
             graph, names, lambda statement: recorder.op_line(entry, capture.step_of(statement))
         )
         entry.source = graphs.read_source(graph, names)
+        # Only Paddle's own layers go into a graph whole. SOT guards the hooks of the user's.
+        entry.layers = [
+            CompiledLayer.of(layer, f"a {type(layer).__name__}", op.location or entry.start)
+            for statement, op in zip(graph.statements, entry.ops, strict=True)
+            if statement.type == "layer"
+            for layer, _ in descendants(statement.layer(), LAYERS.sublayers)
+        ]
 
     def _copy(self, creator: Any, *_: Any, **__: Any) -> Watching:
         generator = creator.codegen

@@ -66,6 +66,16 @@ def of_no_ops(function: str) -> Cause:
         f"This call of {function} took a path with no tensor ops, so it runs uncompiled from now "
         "on, whichever path it takes.",
         "Take that path outside the compiled function.",
+        edits_line=True,
+    )
+
+
+def of_original_method(name: str, calls_forward: bool) -> Cause:
+    target = "forward" if calls_forward else name
+    return Cause(
+        "original-method",
+        f"{name}() is a method of the original model, so it does not use the compiled one.",
+        f"Compile in place: model.{target} = torch.compile(model.{target}).",
     )
 
 

@@ -15,7 +15,13 @@ import torch
 
 from sot_notebook.producers.compiler import wording
 from sot_notebook.producers.compiler.guard_evaluation import RunsUserCodeError, evaluate
-from sot_notebook.producers.compiler.guards import Answers, Condition, Difference, requirement
+from sot_notebook.producers.compiler.guards import (
+    Answers,
+    Condition,
+    Difference,
+    requirement,
+    where_strings_differ,
+)
 from sot_notebook.producers.torch.dynamo.values import as_written, describe
 
 _TYPE = re.compile(r"___check_type_id\((.*), \d+\)(?:, type=<\w+ '(?:.*\.)?(\w+)'>)?")
@@ -189,8 +195,11 @@ class GuardTree:
         reads = list(dict.fromkeys(_READ.findall(code)))
         try:
             if match and not _READ.search(match[3]):
-                actual = describe(self._evaluate(match[1]))
-                return Difference(_readable(match[1]), _readable(match[3]), actual)
+                actual = self._evaluate(match[1])
+                parts = where_strings_differ(match[3], actual)
+                return Difference(
+                    _readable(match[1]), *parts or (_readable(match[3]), describe(actual))
+                )
             found = ", ".join(describe(self._evaluate(read)) for read in reads)
         except Exception:
             # Not every guard's text is an expression that can be run.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
@@ -10,24 +10,27 @@ import torch
 
 from sot_notebook.producers.compiler import stops
 from sot_notebook.producers.compiler.capture import Capture, DraftStep
+from sot_notebook.producers.compiler.guard_evaluation import RunsUserCodeError, evaluate
+from sot_notebook.producers.compiler.late_hooks import CompiledLayer
 from sot_notebook.producers.compiler.listing import CodeListing
 from sot_notebook.producers.compiler.recorder import (
     CacheEntry,
     Compiler,
     CompileRecorder,
-    changing,
     recording,
 )
-from sot_notebook.producers.compiler.stops import Cause, FoundStop
+from sot_notebook.producers.compiler.stops import Cause
+from sot_notebook.producers.compiler.wording import qualified_name
 from sot_notebook.producers.torch import FOLDER, LAYERS
 from sot_notebook.producers.torch.dynamo import causes, executed_code, graphs
 from sot_notebook.producers.torch.dynamo.guards import GuardTree, is_invalidated
 from sot_notebook.producers.torch.dynamo.reader import (
     DynamoReader,
-    function_name,
     is_resumed,
     start_of,
 )
+from sot_notebook.producers.torch.dynamo.values import as_written
+from sot_notebook.producers.torch.dynamo.wrappers import WrapperWatch
 from sot_notebook.support.frames import running_frames
 from sot_notebook.support.patches import Outcome, Watching
 from sot_notebook.support.weak import WeakIdentityMap
@@ -36,14 +39,15 @@ from sot_notebook.trace.translation import Attempt
 
 _COMPILE = "torch._dynamo.convert_frame:_compile"
 _TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
+_MODULE_VARIABLE = "torch._dynamo.variables.nn_module:UnspecializedNNModuleVariable"
 
 entries: WeakIdentityMap[CacheEntry] = WeakIdentityMap()
 """By the code that Dynamo generated."""
-abandoned: WeakIdentityMap[list[FoundStop]] = WeakIdentityMap()
+abandoned: WeakIdentityMap[CacheEntry] = WeakIdentityMap()
 """By the user's code. Dynamo gives no sign when it passes over such code again."""
 
 
-TORCH = Compiler("torch.compile", FOLDER, _COMPILE, LAYERS.path)
+TORCH = Compiler("torch.compile", "torch", FOLDER, _COMPILE, "compile_wrapper", LAYERS.path)
 
 
 @dataclass(slots=True)
@@ -56,6 +60,8 @@ class _DynamoFrame:
     """Dynamo's text for the latest break."""
     outer_step: DraftStep | None = None
     """Where the translated frame itself was at that break."""
+    modules: list[tuple[int, CompiledLayer]] = field(default_factory=list)
+    """Each after the number of steps there were when it had been inlined."""
 
 
 def observing(log: TranslationLog, strict: bool) -> AbstractContextManager[None]:
@@ -75,8 +81,9 @@ class _DynamoHooks:
         self._patches = recorder.patches
         self._listings: WeakIdentityMap[CodeListing] = WeakIdentityMap()
         self._open: list[_DynamoFrame] = []
+        self._wrappers = WrapperWatch(recorder)
         self._just_built: CodeType | None = None
-        self._abandoned_seen: set[int] = set()
+        self._abandoned_seen: set[CacheEntry] = set()
 
     def attach(self) -> None:
         watch = self._patches.watch
@@ -91,12 +98,15 @@ class _DynamoHooks:
             "Skipped functions",
             self._skip,
         )
+        watch(f"{_MODULE_VARIABLE}.call_function", "Hooks that never run", self._module_call)
+        self._patches.attempt("Uses of compiled models", self._wrappers.attach)
         self._patches.attempt(
             "Cache hits", executed_code.listen, self._patches, "Cache hits", self._run
         )
 
     def finish(self) -> None:
         executed_code.deliver()
+        self._recorder.idle_wrapper = self._wrappers.idle_wrapper()
 
     def _run(self, generated: CodeType) -> None:
         self._recall_abandoned()
@@ -109,18 +119,22 @@ class _DynamoHooks:
             cached = next((it for it in _cached(code) if it.code is generated), None)
             entry = self._unrecorded(code, generated, cached and cached.guard_manager)
         self._recorder.hit(entry)
+        for module in entry.layers:
+            for hook in module.late_hooks():
+                # One graph serves every instance of a class, and this call may be of another.
+                if _value_in_call(generated, module.source) is module.layer():
+                    self._recorder.fall_back(module.cause("call torch.compiler.reset()"), hook)
 
     def _recall_abandoned(self) -> None:
         """Report the callers that an earlier run saw Dynamo give up on."""
         for frame in running_frames() if abandoned else ():
-            findings = abandoned.get(frame.f_code)
-            if findings and id(findings) not in self._abandoned_seen:
-                self._abandoned_seen.add(id(findings))
-                for finding in findings:
-                    self._recorder.report(finding)
+            entry = abandoned.get(frame.f_code)
+            if entry and entry not in self._abandoned_seen:
+                self._abandoned_seen.add(entry)
+                self._recorder.recall(entry)
 
     def _unrecorded(self, code: CodeType, owner: object, manager: Any) -> CacheEntry:
-        entry = CacheEntry(function_name(code), start_of(code), recorded=False)
+        entry = CacheEntry(qualified_name(code), start_of(code), recorded=False)
         entries[owner] = entry
         if manager is not None:
             self._patches.attempt(
@@ -136,11 +150,12 @@ class _DynamoHooks:
     ) -> Watching:
         executed_code.deliver()
         older = self._patches.attempt("Failed guards", self._attempts, code, f_locals) or []
-        entry = CacheEntry(function_name(code), start_of(code))
-        with self._recorder.translating(entry.start, DynamoReader(self._listings)) as capture:
+        entry = CacheEntry(qualified_name(code), start_of(code))
+        with self._recorder.translating(entry, DynamoReader(self._listings)) as capture:
             translation = _DynamoFrame(entry, capture)
             self._open.append(translation)
             outcome = yield
+            entry.seconds = capture.seconds()
             self._open.pop()
             guarded = outcome.result and outcome.result.guarded_code
             if not guarded:
@@ -149,8 +164,10 @@ class _DynamoHooks:
             tree = GuardTree(guarded.guard_manager, f_locals)
             self._patches.attempt("Guards", self._read_guards, entry, tree, capture)
             entries[guarded.code] = entry
+            kept = (module for steps, module in translation.modules if steps > capture.last_attempt)
+            entry.layers = list({module.source: module for module in kept}.values())
             self._just_built = guarded.code
-            self._recorder.translated(entry, capture, older)
+            self._recorder.translated(entry, older, capture)
 
     def _attempts(self, code: CodeType, f_locals: Mapping[str, object]) -> list[Attempt]:
         attempts = []
@@ -170,8 +187,9 @@ class _DynamoHooks:
         if cause := self._why_abandoned(code, translation, outcome, older):
             place = translation.outer_step or entry.start
             findings.append(self._recorder.finding("fallback", cause, place))
-            abandoned[code] = [finding.without_step() for finding in findings]
-            self._abandoned_seen.add(id(abandoned.get(code)))
+            entry.ops, entry.warnings = (), {}
+            abandoned[code] = entry
+            self._abandoned_seen.add(entry)
         for finding in findings:
             self._recorder.report(finding, entry)
 
@@ -188,7 +206,7 @@ class _DynamoHooks:
             return causes.of_no_ops(function) if matters else None
         if "recompile limit" in str(getattr(error, "gb_type", "")):
             consequence = "calls that match none of its graphs run uncompiled"
-            return stops.full_cache(function, consequence, changing(older))
+            return stops.full_cache(function, consequence, older, "torch")
         if translation.message:
             return causes.of_lost_code(function, translation.message, translation.outer_step)
         if isinstance(error, Exception) and torch._dynamo.config.suppress_errors:
@@ -235,11 +253,21 @@ class _DynamoHooks:
             entry.source = graphs.read_source(module.graph)
         yield
 
+    def _module_call(self, variable: Any, *_: Any, **__: Any) -> Watching:
+        outcome = yield
+        translation = self._open[-1] if self._open else None
+        step = translation.capture.current if translation else None
+        if translation and step and variable.source and outcome.error is None:
+            line = self._recorder.line_of(step)
+            source = variable.source.name
+            module = CompiledLayer.of(variable.value, as_written(source), line, source)
+            translation.modules.append((len(translation.capture.steps), module))
+
     def _skip(self, wrapper: object, result: Any, frame: Any) -> Watching:
         code = frame.f_code
-        cause = causes.of_skip(function_name(code), result.skip_reason or "")
+        cause = causes.of_skip(qualified_name(code), result.skip_reason or "")
         if cause and not (start := start_of(code)).library:
-            self._recorder.report(self._recorder.finding("fallback", cause, start))
+            self._recorder.fall_back(cause, start)
         yield
 
 
@@ -247,11 +275,20 @@ def _cached(code: CodeType) -> Any:
     return torch._C._dynamo.eval_frame._debug_get_cache_entry_list(code)
 
 
+def _value_in_call(running: CodeType, source: str) -> object:
+    """What Dynamo's expression gives in the call of that code, if it can be read unobserved."""
+    frame = next((each for each in running_frames() if each.f_code is running), None)
+    try:
+        return frame and evaluate(source, {"L": frame.f_locals, "G": frame.f_globals})
+    except (AttributeError, LookupError, RunsUserCodeError):
+        return None
+
+
 def _is_outermost() -> bool:
     """Whether the frame now offered to Dynamo is the one that `torch.compile` was given."""
     for frame in running_frames():
         if TORCH.is_model(frame.f_code.co_filename):
             return False
-        if frame.f_code.co_name == "compile_wrapper":
+        if frame.f_code.co_name == TORCH.entry:
             return True
     return False

@@ -1,6 +1,5 @@
 """Reads Dynamo's instruction translators."""
 
-import re
 import sys
 from collections.abc import Iterator
 from types import CodeType
@@ -16,7 +15,7 @@ from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import ExceptionEntry, Local, Value
 
-RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
+RESUMED = wording.DYNAMO_RESUMED
 
 
 def is_resumed(code: CodeType) -> bool:
@@ -24,12 +23,7 @@ def is_resumed(code: CodeType) -> bool:
 
 
 def start_of(code: CodeType) -> Location:
-    return locate_line(code.co_filename, code.co_firstlineno, RESUMED.sub(r"\1", code.co_name))
-
-
-def function_name(code: CodeType) -> str:
-    qualified = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-    return RESUMED.sub(r"\1", qualified)
+    return locate_line(code.co_filename, code.co_firstlineno, wording.function_name(code.co_name))
 
 
 class DynamoReader:

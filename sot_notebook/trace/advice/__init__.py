@@ -1,0 +1,1 @@
+"""Chooses the hint that fits a break or a recompile, for every compiler."""
