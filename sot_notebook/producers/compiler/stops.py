@@ -39,11 +39,11 @@ def tensor_branch(framework: str) -> Cause:
 
 def break_inside(block: Literal["loop", "try", "with"], skipped: str) -> Cause:
     """`skipped` names the code that is lost, such as `the rest of Net.forward`."""
-    where = "a loop" if block == "loop" else f"a {block} block"
+    where = "loop" if block == "loop" else f"{block} block"
     return Cause(
         f"break-in-{block}",
-        f"Translation cannot resume after a break inside {where}, so {skipped} runs uncompiled.",
-        f"Remove the break, or move it out of the {block}{'' if block == 'loop' else ' block'}.",
+        f"Translation cannot resume after a break inside a {where}, so {skipped} runs uncompiled.",
+        f"Remove the graph break, or move it out of the {where}.",
         edits_line=True,
     )
 
