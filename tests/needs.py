@@ -9,7 +9,9 @@ _MODULES = {
     "transformers": ["torch", "transformers"],
     "ptx": ["numba_cuda"],
     "browser": ["playwright", "jupyterlab"],
+    "cxx": [],
 }
+_PROGRAMS = {"browser": "chromium", "cxx": "g++"}
 NEEDS = tuple(_MODULES)
 
 
@@ -18,6 +20,6 @@ def missing(need):
     for module in _MODULES[need]:
         if not find_spec(module):
             return f"{module} is not installed"
-    if need == "browser" and not shutil.which("chromium"):
-        return "chromium is not on PATH"
+    if need in _PROGRAMS and not shutil.which(_PROGRAMS[need]):
+        return f"{_PROGRAMS[need]} is not on PATH"
     return None

@@ -127,6 +127,24 @@ class PassRecord:
     failure: "NodeFailure | None" = None
 
 
+class SavedAt(NamedTuple):
+    """Where an op saved a tensor for its derivative."""
+
+    stack: RawStack
+    layer: str
+    layout: Layout
+
+
+class Recomputation(NamedTuple):
+    """The first tensor that a checkpointed function did not save alike in both its runs.
+
+    One side is None if that run did not save it at all.
+    """
+
+    forward: SavedAt | None
+    again: SavedAt | None
+
+
 class NodeFailure(NamedTuple):
     """Where and how an exception left a backward pass."""
 
@@ -144,6 +162,7 @@ class NodeFailure(NamedTuple):
     write: RawStack | None = None
     freed: RawStack | None = None
     """The earlier backward call that freed the node."""
+    recomputation: Recomputation | None = None
 
 
 class OpRan(NamedTuple):

@@ -177,8 +177,9 @@ class Observation:
         with FaultGuard(faults.append):
             run: _Run = build(blank)
             notes = [*run.notes, *self._notes, *doubts_about_lines(run)]
-            # A real framework's translator is watched in every thread.
-            if self._choice.threads and (run.producer == "engine" or isinstance(run, Diagnosis)):
+            # A real framework's translator is watched in every thread, as is PyTorch's training.
+            watched = ("torch",) if isinstance(run, Diagnosis) else ("torch", "paddle")
+            if self._choice.threads and run.producer not in watched:
                 notes.append(_ONE_THREAD)
             return replace(run, notes=tuple(notes))
         return replace(blank, notes=(f"This result was lost: making it raised {faults[0]}.",))

@@ -12,6 +12,12 @@ from typing import Any, Generic, TypeVar
 _Value = TypeVar("_Value")
 
 
+class OwnReference(weakref.ref[_Value]):
+    """A weak reference that can be told from the program's own."""
+
+    __slots__ = ()
+
+
 class WeakIdentityMap(Generic[_Value]):
     """Holds its keys weakly and compares them with `is`, since tensors compare elementwise."""
 
@@ -25,7 +31,7 @@ class WeakIdentityMap(Generic[_Value]):
         return id(key) in self._entries
 
     def __setitem__(self, key: object, value: _Value) -> None:
-        self._entries[id(key)] = weakref.ref(key, partial(self._entries.pop, id(key))), value
+        self._entries[id(key)] = OwnReference(key, partial(self._entries.pop, id(key))), value
 
     def get(self, key: object) -> _Value | None:
         entry = self._entries.get(id(key))

@@ -64,9 +64,10 @@ def test_blocks_nest_and_each_gets_the_verdict(cell, framework):
     assert faulty.verdicts(inner) == faulty.verdicts(outer) == [("nonfinite", "origin", None)]
 
 
-def test_other_threads_are_not_observed(cell, framework):
-    other = cell(TRAINING)
-    with sot_notebook.backward_debug(on=framework) as report:
+@pytest.mark.paddle
+def test_other_threads_are_not_observed_on_paddle():
+    other = Cell("paddle", TRAINING)
+    with sot_notebook.backward_debug(on="paddle") as report:
         thread = threading.Thread(target=other.run)
         thread.start()
         thread.join()

@@ -31,6 +31,9 @@ class BackwardError(Check):
 
     def verdicts(self) -> Iterator[Verdict]:
         for backward, failure in self._first_at_place.values():
+            if failure.recomputation is not None:
+                yield _recomputed_otherwise(backward, failure.node, failure.recomputation)
+                continue
             # A parameter has no forward op. The op that sent it the gradient is the nearest line.
             sender = _sender(failure.node, backward) if failure.node.parameter else None
             blamed, freed = sender or failure.node, line_of(failure.freed)
@@ -68,6 +71,33 @@ class BackwardError(Check):
         inside = f" at {line}" if (line := line_of(failure.raised)) else ""
         sent = f"; the gradient came from {sender.name}" if sender else ""
         return f"{subject} {verb} {failure.error}{inside}{sent}."
+
+
+def _recomputed_otherwise(
+    backward: PassRecord, node: GraphNode, runs: events.Recomputation
+) -> Verdict:
+    forward, again = runs
+    if forward and again:
+        before, after = (f"{it.layout[1]}{list(it.layout[0])}" for it in (forward, again))
+        what = f"saved a {before} tensor in the forward pass, and a {after} one when recomputed"
+    elif forward:
+        what = "ran in the forward pass, and was skipped in the recomputation"
+    else:
+        what = "ran in the recomputation, and had not run at that point in the forward pass"
+    blamed = forward or again
+    assert blamed is not None
+    return Verdict(
+        "raises",
+        f"A checkpointed function did not repeat itself during backward(): this call {what}.",
+        resolve(blamed.stack),
+        backward,
+        "Whatever the function reads, such as an attribute, a global or train() and eval() mode, "
+        "must stay as it is until backward() has run. An argument of checkpoint() does.",
+        "derivative",
+        node.name,
+        blamed.layer,
+        node=node,
+    )
 
 
 def _sender(node: GraphNode, backward: PassRecord) -> GraphNode | None:

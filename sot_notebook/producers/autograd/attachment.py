@@ -1,5 +1,6 @@
 """Patches a framework so that neither it, its compiler nor the patches see our own work."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,7 +20,7 @@ class Isolation:
     def __init__(self, set_compiler: Callable[[Any], Any]) -> None:
         self.set_compiler = set_compiler
         """Installs the callback that compiles each new frame, and returns the previous one."""
-        self._thread = threading.get_ident()
+        self.threads = {threading.get_ident()}
 
     def exempt(self, function: Function) -> Function:
         """The function, with its own frame kept from the compiler but not those that it calls."""
@@ -30,7 +31,7 @@ class Isolation:
         return nullcontext()
 
     def is_observed_thread(self) -> bool:
-        return threading.get_ident() == self._thread
+        return threading.get_ident() in self.threads
 
 
 class _ThreadState(threading.local):
@@ -40,6 +41,11 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
+_one_at_a_time = threading.RLock()
+"""Checks know nothing of threads, so watchers take turns. The program's own code does not."""
+
+if hasattr(os, "register_at_fork"):  # A forked worker lacks the thread that would release it.
+    os.register_at_fork(after_in_child=_one_at_a_time._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Attachment(Patches):
@@ -54,6 +60,7 @@ class Attachment(Patches):
         self._set_compiler = isolation.set_compiler
         self._liftable: list[Patch] = []
         self._collecting = False
+        self.exempt = isolation.exempt
         self.attempt = MethodType(isolation.exempt(Attachment.attempt), self)  # type: ignore[method-assign]
 
     def attempt(
@@ -66,7 +73,7 @@ class Attachment(Patches):
             _thread.busy = True
             if not self._isolation.is_observed_thread():
                 return None
-            with self._isolation.unseen():
+            with _one_at_a_time, self._isolation.unseen():
                 return self._guard.call(function, *args, **kwargs)
         finally:
             _thread.busy = False
@@ -82,6 +89,14 @@ class Attachment(Patches):
         if self._collecting:
             self._liftable.append(patch)
         return patch
+
+    @contextmanager
+    def including_this_thread(self) -> Iterator[None]:
+        self._isolation.threads.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._isolation.threads.discard(threading.get_ident())
 
     @contextmanager
     def liftable(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Turns a framework's forward calls into events."""
 
 import math
-import weakref
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +15,13 @@ from sot_notebook.producers.autograd import arguments
 from sot_notebook.producers.autograd.arguments import OpCall, tensors_in
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.support.frames import RawStack, calling_frame, calling_stack
-from sot_notebook.support.weak import WeakIdentityMap
+from sot_notebook.support.weak import OwnReference, WeakIdentityMap
+
+
+class _ThreadState(threading.local):
+    hidden = 0
+    switch: RawStack | None = None
+    """Where the user switched gradients off. None if they are on, or the framework did it."""
 
 
 class ForwardReporter:
@@ -23,27 +29,26 @@ class ForwardReporter:
 
     def __init__(self, reader: FrameworkReader, monitor: Monitor) -> None:
         self.reader = reader
-        self.switch: RawStack | None = None if reader.grad_enabled() else []
-        """Where the user switched gradients off. None if they are on, or the framework did it."""
+        self.thread = _ThreadState()
+        self.thread.switch = None if reader.grad_enabled() else []
         self._emit = monitor.emit
         self._tensors = partial(tensors_in, kind=reader.tensor_type)
-        self._hidden = 0
         self._parameter_of_alias: WeakIdentityMap[Callable[[], Tensor | None]] = WeakIdentityMap()
         self._was_nonfinite: WeakIdentityMap[bool] = WeakIdentityMap()
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
         """Report nothing meanwhile: inside a hook or a custom op, leaving the graph is no fault."""
-        self._hidden += 1
+        self.thread.hidden += 1
         try:
             yield
         finally:
-            self._hidden -= 1
+            self.thread.hidden -= 1
 
     def switching(self, enabled: bool) -> None:
         """Gradients are about to be switched on or off."""
-        if not self._hidden and (enabled or self.reader.grad_enabled()):
-            self.switch = None if enabled else calling_stack()
+        if not self.thread.hidden and (enabled or self.reader.grad_enabled()):
+            self.thread.switch = None if enabled else calling_stack()
 
     def op(self, call: OpCall, result: Any, site: CallSite | None = None) -> list[GraphNode]:
         """Report an op and its in-place writes. Return the nodes that it made."""
@@ -117,7 +122,7 @@ class ForwardReporter:
         if self._ignoring or not self.reader.is_readable(tensor):
             return
         if how == "detach" and self._parameter(tensor) is tensor:
-            self._parameter_of_alias[result] = weakref.ref(tensor)
+            self._parameter_of_alias[result] = OwnReference(tensor)
         if "float" in self.reader.layout(tensor)[1]:
             self._emit(events.GraphCut(tensor, how, calling_stack(), result))
 
@@ -135,7 +140,8 @@ class ForwardReporter:
 
     @property
     def _ignoring(self) -> bool:
-        return bool(self._hidden) or (self.switch is None and not self.reader.grad_enabled())
+        thread = self.thread
+        return bool(thread.hidden) or (thread.switch is None and not self.reader.grad_enabled())
 
     def _new_nodes(self, outputs: list[Tensor], inputs: Operands, at: CallSite) -> list[GraphNode]:
         return self.reader.new_nodes(outputs, inputs, at) if self.reader.grad_enabled() else []
@@ -152,7 +158,7 @@ class ForwardReporter:
         is_readable = self.reader.is_readable
         kept = {k: v for k, v in inputs.items() if type(v) in (int, float) or is_readable(v)}
         replay = replay if len(kept) == len(inputs) else None
-        no_grad = None if self.reader.grad_enabled() else self.switch
+        no_grad = None if self.reader.grad_enabled() else self.thread.switch
         readable = list(filter(is_readable, outputs))
         if outputs or op is COMPILED_REGION:
             event = events.OpRan(op, site.stack, kept, readable, nodes, replay, no_grad, site.layer)

@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from threading import get_ident
+from typing import Literal, TypeAlias
 
 from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Tensor, reachable
 from sot_notebook.diagnosis.monitor import Monitor, PassMonitor
@@ -16,6 +17,9 @@ _UNOBSERVED = (
     "not observed. Run the forward pass under the magic too."
 )
 
+Stage: TypeAlias = Literal["hook", "derivative", "between"]
+_NOWHERE: tuple[None, Stage] = None, "between"
+
 
 @dataclass(slots=True, eq=False)
 class RunningPass:
@@ -26,21 +30,30 @@ class RunningPass:
     stack: RawStack
     outer: "RunningPass | None"
     entered: dict[GraphNode, Sequence[Tensor | None]] = field(default_factory=dict)
-    """The nodes that gradients have got to. The latest has the gradients that it was given."""
-    stage: Literal["hook", "derivative", "between"] = "between"
-    """What the latest of them is doing."""
+    """The nodes that gradients have got to. A thread's latest has the gradients it was given."""
+    places: dict[int, tuple[GraphNode, Stage]] = field(default_factory=dict)
+    """By thread, its latest node and what that is doing. Each device has a thread of its own."""
     failure: NodeFailure | None = None
 
     @property
     def node(self) -> GraphNode | None:
-        return next(reversed(self.entered), None)
+        return self.places.get(get_ident(), _NOWHERE)[0]
+
+    @property
+    def stage(self) -> Stage:
+        return self.places.get(get_ident(), _NOWHERE)[1]
+
+    @stage.setter
+    def stage(self, stage: Stage) -> None:
+        if (node := self.node) is not None:
+            self.places[get_ident()] = node, stage
 
     def enter(self, node: GraphNode, received: Sequence[Tensor | None] = ()) -> None:
         if (previous := self.node) is not None:
             self.entered[previous] = ()
         self.entered.pop(node, None)
         self.entered[node] = received
-        self.stage = "derivative"
+        self.places[get_ident()] = node, "derivative"
 
 
 class PassStack:
@@ -48,9 +61,14 @@ class PassStack:
 
     def __init__(self, reader: FrameworkReader, monitor: Monitor, note: Callable[[str], None]):
         self.note = note
-        self.running: RunningPass | None = None
+        self._open: list[RunningPass] = []
         self._reader = reader
         self._monitor = monitor
+
+    @property
+    def running(self) -> RunningPass | None:
+        """The innermost pass that this thread is working for."""
+        return self._open[-1] if self._open else None
 
     def start(self, tensors: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> RunningPass:
         stack, outer, is_readable = calling_stack(), self.running, self._reader.is_readable
@@ -59,14 +77,19 @@ class PassStack:
         roots = [node for node, _ in seeds]
         if outer is None or (host := outer.node) is None:
             monitor = self._monitor.start_pass(stack, roots, [*filter(is_readable, tensors)])
-            self.running = RunningPass(monitor, roots, stack, None)
+            running = RunningPass(monitor, roots, stack, None)
         else:
             host.next = [*host.next, *roots]
             for root, gradient in seeds:
                 if gradient is not None and is_readable(gradient):
                     outer.monitor.sent(host, outer.entered[host], (root, 0), gradient)
-            self.running = RunningPass(outer.monitor, roots, stack, outer)
-        return self.running
+            running = RunningPass(outer.monitor, roots, stack, outer)
+        self._open.append(running)
+        return running
+
+    def leave(self, running: RunningPass) -> None:
+        """The framework has returned from this pass."""
+        self._open = [other for other in self._open if other is not running]
 
     def finish(
         self,
@@ -76,7 +99,8 @@ class PassStack:
         retained: bool,
     ) -> None:
         """`results` are the nodes that `grad()` was asked about."""
-        self.running, nodes = running.outer, reachable(running.roots)
+        self.leave(running)
+        nodes = reachable(running.roots)
         has_gaps = any(not node.stack and not node.parameter for node in nodes)
         if has_gaps and not self._monitor.guard.has_failed:
             self.note(_UNOBSERVED)

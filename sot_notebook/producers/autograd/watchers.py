@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.diagnoser import Diagnoser
@@ -20,11 +20,13 @@ from sot_notebook.support.patches import Watching
 class Watchers(abc.ABC):
     """The base of a framework's hooks, which put their patches on through `attachment`."""
 
+    pass_stack: ClassVar[type[PassStack]] = PassStack
+
     def __init__(self, diagnoser: Diagnoser, reader: FrameworkReader, isolation: Isolation) -> None:
         self._monitor = monitor = diagnoser.monitor(reader)
         self.attachment = Attachment(diagnoser.note, monitor.guard, isolation)
         self._forward = ForwardReporter(reader, monitor)
-        self._passes = PassStack(reader, monitor, diagnoser.note)
+        self._passes = self.pass_stack(reader, monitor, diagnoser.note)
 
     @abc.abstractmethod
     def attach(self) -> None: ...

@@ -65,7 +65,7 @@ class CutValue(NamedTuple):
     def without_deleted(self) -> "CutValue":
         # A parameter that was never observed has no weak reference to show that it has gone.
         references = ((node, node.parameter) for node in self.parameters)
-        kept = (node for node, it in references if type(it) is not weakref.ref or it() is not None)
+        kept = (n for n, it in references if not isinstance(it, weakref.ref) or it() is not None)
         return CutValue(frozenset(kept), self.use)
 
 

@@ -104,7 +104,7 @@ class PaddleGradients:
         running = self._passes.start(roots, gradients or ())
         enabled = self._reader.grad_enabled()
         with ExitStack() as hooks:
-            hooks.callback(setattr, self._passes, "running", running.outer)
+            hooks.callback(self._passes.leave, running)
             hooks.callback(self._returned.clear)
             self._add_post_hooks(() if asked else roots, hooks)
             found, error = yield

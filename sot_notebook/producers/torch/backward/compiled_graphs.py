@@ -13,6 +13,7 @@ from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.torch.backward.compiled_regions import CompiledRegions
 from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader, grad_fn
 from sot_notebook.producers.torch.backward.rerun import GraphCall
+from sot_notebook.producers.torch.backward.values import is_distributed
 from sot_notebook.support.patches import Watching
 from sot_notebook.support.weak import WeakValueMap
 
@@ -70,6 +71,8 @@ class CompiledGraphs:
         reader, region = self._reader, self._regions.current
         inputs = list(tensors_in(args, torch.Tensor))
         if not (region and reader.grad_enabled() and all(map(reader.is_readable, inputs))):
+            return
+        if any(is_distributed(type(tensor)) for tensor in inputs):
             return
         site, nodes = region.site, region.nodes
         # What ran uncompiled since the last graph is no part of this one.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -52,12 +53,15 @@ class CompiledRegions:
         self._reader = reader
         self._forward = forward
         self._mode = mode
-        self.current: OpenRegion | None = None
-        """The outermost compiled call that is running."""
+        self._open: dict[int, OpenRegion] = {}
+
+    @property
+    def current(self) -> OpenRegion | None:
+        """The outermost compiled call that is running in this thread."""
+        return self._open.get(get_ident())
 
     def close(self) -> None:
-        region, self.current = self.current, None
-        if region is not None:
+        if (region := self._open.pop(get_ident(), None)) is not None:
             region.undo.close()
 
     def crossing(self, *args: object) -> Watching:
@@ -67,7 +71,7 @@ class CompiledRegions:
         if frame.f_code.co_name != "compile_wrapper":
             return
         if region is None and self._mode.is_on() and not _forced_eager():
-            region = self.current = OpenRegion(
+            region = self._open[get_ident()] = OpenRegion(
                 id(frame), self._reader.call_site(calling_frame(frame, FOLDER))
             )
             region.undo.enter_context(self._mode.switched(False))

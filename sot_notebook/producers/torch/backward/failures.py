@@ -2,15 +2,16 @@
 
 import itertools
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 
 from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import GraphNode, NodeFailure, PassRecord, Tensor, reachable
+from sot_notebook.producers.autograd.passes import Stage
 from sot_notebook.producers.post_mortem import diagnose, remembered, unidentified_node
-from sot_notebook.producers.torch.backward import saved
+from sot_notebook.producers.torch.backward import saved, values
 from sot_notebook.producers.torch.backward.reader import Native, TorchReader, following, grad_fn
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.frames import RawStack, traceback_frames, traceback_stack
@@ -43,6 +44,7 @@ def explain(
     tensors = saved.tensors(native) if name else {}
     # PyTorch names a list of saved tensors as a whole: take the one that was seen to be written.
     candidates = [(key, t) for key, t in tensors.items() if key.partition("[")[0] == name]
+    candidates = [(key, t) for key, t in candidates if values.is_dense(values.local(t))]
     candidates.sort(key=lambda item: (reader.last_write(item[1]) is None, -item[1]._version))
     if not candidates:
         return failure._replace(phase="stale")
@@ -71,6 +73,18 @@ def next_to_run(
         )
 
     return max(ready, key=priority, default=None)
+
+
+def failed_on_device(
+    natives: Mapping[GraphNode, Native], places: Iterable[tuple[GraphNode, Stage]], error: Exception
+) -> tuple[GraphNode | None, Stage]:
+    """The node that a device's thread never finished. Another device may be inside one still."""
+    busy = [place for place in places if place[1] != "between" and place[0] in natives]
+    if len(busy) > 1:
+        named = _failed_node([natives[node] for node, _ in busy], error)
+        stage = "hook" if named is None and raised_in(error) else "derivative"
+        busy.sort(key=lambda place: (natives[place[0]] is not named, place[1] != stage))
+    return next(iter(busy), (None, "between"))
 
 
 def post_mortem(error: BaseException | None, diagnoser: Diagnoser) -> Diagnosis | None:
@@ -140,6 +154,6 @@ def _parameter(reader: TorchReader, tensor: Tensor, roots: Sequence[GraphNode]) 
         held = node.parameter() if node.parameter else None
         if held is None or not reader.is_readable(held):
             continue
-        if held.untyped_storage() is tensor.untyped_storage():
+        if values.storage(held) is values.storage(tensor):
             return node
     return None

@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 
-from sot_notebook.diagnosis.events import Array, GraphNode, NodeFailure, Tensor
-from sot_notebook.producers.autograd.passes import PassStack, RunningPass
+from sot_notebook.diagnosis.check import place
+from sot_notebook.diagnosis.events import Array, GraphNode, NodeFailure, Recomputation, Tensor
+from sot_notebook.producers.autograd.passes import RunningPass
 from sot_notebook.producers.autograd.reader import CallSite
-from sot_notebook.producers.torch.backward import saved
-from sot_notebook.producers.torch.backward.failures import explain, next_to_run
+from sot_notebook.producers.torch.backward import saved, values
+from sot_notebook.producers.torch.backward.failures import explain, failed_on_device, next_to_run
 from sot_notebook.producers.torch.backward.mode import is_tracing
+from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import Native, TorchReader, following
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.patches import Patches, Watching
@@ -26,11 +28,12 @@ Gradients = Sequence[Tensor | None]
 class TorchGradients:
     """Reports each gradient that a node receives or sends, and which node failed."""
 
-    def __init__(self, patches: Patches, reader: TorchReader, passes: PassStack) -> None:
+    def __init__(self, patches: Patches, reader: TorchReader, passes: TorchPasses) -> None:
+        self.recomputation_behind: Callable[[Exception], Recomputation | None] = lambda _: None
         self._patches = patches
         self._reader = reader
         self._passes = passes
-        self._hooked: set[tuple[GraphNode, int]] = set()
+        self._hooked: set[tuple[RunningPass, GraphNode, int]] = set()
         self._handles: dict[int, Any] = {}
 
     def close(self) -> None:
@@ -60,14 +63,18 @@ class TorchGradients:
                 self._attach(running, native, handles)
             result, error = yield
         finally:
-            self._passes.running = running.outer
+            self._passes.leave(running)
             for handle in handles:
                 handle.remove()
         asked = [tensor for tensor in given.get("inputs") or () if isinstance(tensor, torch.Tensor)]
         results = self._results(running, asked, result or ())
+        if given.get("create_graph"):
+            leaves = (it.variable.grad for it in natives if hasattr(it, "variable"))
+            built = [gradient for gradient in (*(result or ()), *leaves) if gradient is not None]
+            self._reader.derivative_nodes(built, CallSite(running.stack))
         if isinstance(error, Exception) and running.failure is None:
             running.failure = self._failure(running, natives, results, error)
-        self._hooked.clear()
+        self._hooked = {port for port in self._hooked if port[0] is not running}
         self._handles = {n: h for n, h in self._handles.items() if h.hooks_dict_ref() is not None}
         self._passes.finish(running, error, results, bool(given.get("keep_graph")))
 
@@ -76,28 +83,49 @@ class TorchGradients:
         if node.parameter is None and node.saved is None:
             found = saved.tensors(native).items()
             node.saved = [(k, self._reader.layout(t)) for k, t in found if not t.is_nested]
+        if node.parameter is None and self._reader.writes.fused_steps:
+            self._watch_fused_steps(node, native, handles)
         handles.append(native.register_prehook(self._callback(self._before, running, node)))
         handles.append(native.register_hook(self._callback(self._after, running, node, native)))
+
+    def _watch_fused_steps(self, node: GraphNode, native: Native, handles: list[Any]) -> None:
+        """Tell of a step since the forward call, which any other optimizer would make an error."""
+        writes, earlier = self._reader.writes, self._reader.fused_steps_before(native)
+        kept = saved.tensors(native).values() if earlier < writes.fused_steps else ()
+        steps = (writes.fused_step_after(it, earlier) for it in filter(values.is_readable, kept))
+        if step := next(filter(None, steps), None):
+            note = (
+                f"A parameter used at {place(node.stack)} was updated at {place(step)}, before "
+                "that call's backward pass. After a fused optimizer's step PyTorch raises no error "
+                "for this, and computes the gradient with the new values."
+            )
+            handles.append(native.register_prehook(self._callback(self._tell, note)))
+
+    def _tell(self, note: str, received: Gradients) -> None:
+        self._passes.note(note)
 
     def _callback(self, method: Callable[..., None], *bound: object) -> Callable[..., None]:
         return partial(self._patches.attempt, CAPABILITY, method, *bound)
 
     def _before_hooks(self, node: GraphNode, output: int, gradient: Tensor | None) -> None:
-        running = self._passes.running
+        running = self._passes.reaching(node)
         if running is not None and gradient is not None:
             running.enter(node)
             running.stage = "hook"
             if self._reader.is_readable(gradient):
-                self._hooked.add((node, output))
+                self._hooked.add((running, node, output))
                 running.monitor.received(node, gradient, output)
 
     def _before(self, running: RunningPass, node: GraphNode, received: Gradients) -> None:
+        # Passes in two threads share the node of a parameter, and so each other's hooks.
+        if self._passes.reaching(node) is not running:
+            return
         received = self._readable(received)
         running.enter(node, received)
         running.monitor.ran(node)
         for output, gradient in enumerate(received):
             if gradient is not None:
-                hooked = self._hooked and (node, output) in self._hooked
+                hooked = self._hooked and (running, node, output) in self._hooked
                 report = running.monitor.hooked if hooked else running.monitor.received
                 report(node, gradient, output)
 
@@ -109,12 +137,15 @@ class TorchGradients:
         produced: Gradients,
         _: Gradients,
     ) -> None:
+        if self._passes.running is not running:
+            return
         running.stage = "between"
         if node.parameter is not None:
             return
         received = running.entered.get(node, ())
         edges = zip(native.next_functions, self._readable(produced), strict=False)
         moves = (node.op.name in _MOVES or "view" in node.op.roles) and len(received) == 1
+        moves = moves and not values.is_distributed(type(received[0]))
         self._reader.running = native
         try:
             for position, ((target, output), gradient) in enumerate(edges):
@@ -126,10 +157,10 @@ class TorchGradients:
             self._reader.running = None
 
     def _replay(
-        self, native: Native, received: Tensor, position: int, values: Sequence[Array]
+        self, native: Native, received: Tensor, position: int, probes: Sequence[Array]
     ) -> Array:
         with torch.no_grad():
-            produced = native(self._reader.like(received, values[0]))
+            produced = native(self._reader.like(received, probes[0]))
         return self._reader.array(produced[position] if type(produced) is tuple else produced)
 
     def _readable(self, gradients: Gradients) -> Gradients:
@@ -142,10 +173,9 @@ class TorchGradients:
         """`grad()` takes its results without running their nodes."""
         nodes = [self._reader.node(tensor) for tensor in asked]
         for tensor, node, gradient in zip(asked, nodes, self._readable(found), strict=False):
-            if node is not None and gradient is not None:
-                self._reader.new_nodes([gradient], {}, CallSite(running.stack))
-                if node not in running.monitor.record.gradients:
-                    running.monitor.received(node, gradient, tensor.output_nr)
+            is_new = node not in running.monitor.record.gradients
+            if node is not None and gradient is not None and is_new:
+                running.monitor.received(node, gradient, tensor.output_nr)
         return [node for node in nodes if node is not None]
 
     def _failure(
@@ -156,12 +186,16 @@ class TorchGradients:
         error: Exception,
     ) -> NodeFailure | None:
         by_node: Mapping[GraphNode, Native] = {self._reader.mirrored(n): n for n in natives}
-        node, in_hook = running.node, running.stage != "derivative"
-        if running.stage == "between":
+        node, stage = running.node, running.stage
+        if stage == "between":
+            node, stage = failed_on_device(by_node, running.places.values(), error)
+        if stage == "between":
             node = next_to_run(by_node, running.entered, results)
         if node is None or node not in by_node:
             return None
-        return explain(self._reader, node, by_node[node], in_hook, error, running.roots)
+        in_hook = stage != "derivative"
+        failure = explain(self._reader, node, by_node[node], in_hook, error, running.roots)
+        return failure._replace(recomputation=self.recomputation_behind(error))
 
 
 def _native(tensor: Tensor) -> Native | None:

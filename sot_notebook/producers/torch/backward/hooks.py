@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial, update_wrapper
 from types import FunctionType
@@ -15,18 +16,22 @@ from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.torch.backward import compiled_regions as regions
-from sot_notebook.producers.torch.backward import warning_lines
+from sot_notebook.producers.torch.backward import warning_lines, weak_references
 from sot_notebook.producers.torch.backward.compiled_graphs import CompiledGraphs
 from sot_notebook.producers.torch.backward.failures import post_mortem
 from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
 from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
+from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader
+from sot_notebook.producers.torch.backward.recomputation import Recomputations
+from sot_notebook.producers.torch.backward.threads import Threads
 from sot_notebook.support.imports import after_import
 from sot_notebook.support.patches import Function, Patches, Watching
 
 __all__ = ["observing", "post_mortem"]
 
 _CUSTOM = "Custom functions"
+_SHARDING, _FSDP = "Sharded parameters", "torch.distributed.fsdp._fully_shard._fsdp_param"
 
 
 def observing(diagnoser: Diagnoser) -> AbstractContextManager[None]:
@@ -64,15 +69,20 @@ class _TorchIsolation(Isolation):
 class _TorchHooks(Watchers):
     """The patches on PyTorch for one diagnosis."""
 
+    pass_stack = TorchPasses
+    _passes: TorchPasses
+
     def __init__(self, diagnoser: Diagnoser) -> None:
-        reader = TorchReader()
+        self._reader = reader = TorchReader()
         super().__init__(
             diagnoser, reader, _TorchIsolation(torch._C._dynamo.eval_frame.set_eval_frame)
         )
         self._gradients = TorchGradients(self.attachment, reader, self._passes)
-        self._mode = FunctionMode(self.attachment, self._forward, self._gradients.hooking)
+        self._mode = FunctionMode(self.attachment, reader, self._forward, self._gradients.hooking)
         self._regions = regions.CompiledRegions(self.attachment, reader, self._forward, self._mode)
         self._graphs = CompiledGraphs(self.attachment, reader, self._regions)
+        self._recomputations = Recomputations(self.attachment, reader)
+        self._gradients.recomputation_behind = self._recomputations.behind
 
     def attach(self) -> None:
         attachment, functions = self.attachment, "torch.autograd.function"
@@ -86,6 +96,8 @@ class _TorchHooks(Watchers):
             attachment.replace(
                 warning_lines.SHOW, "The lines of warnings", warning_lines.relocating
             )
+            attachment.replace(weak_references.MODULE, "Swaps", weak_references.without_ours)
+            self._recomputations.attach()
             watch = attachment.watch
             watch("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepping)
             watch("torch.amp:GradScaler.scale", "Loss scales", self._scaling)
@@ -96,22 +108,35 @@ class _TorchHooks(Watchers):
             )
             for layer in regions.FUSED_LAYERS:
                 watch(f"torch.nn:{layer}.forward", "Fused layers", self._regions.fused)
-        # Importing Dynamo takes seconds, so it is left to the code that wants it.
-        if regions.DYNAMO in sys.modules:
-            self._attach_to_dynamo()
-        else:
-            waiting = ExitStack()
-            attachment.defer(waiting.close)
-            # Whichever thread imports it, and without failing that import.
-            attach = partial(
-                Patches.attempt, attachment, "Compiled regions", self._attach_to_dynamo
-            )
-            waiting.enter_context(after_import(regions.DYNAMO, attach))
+        Threads(attachment, self._reader, self._mode).attach()
+        self._once_imported(regions.DYNAMO, "Compiled regions", self._attach_to_dynamo)
+        self._once_imported(_FSDP, _SHARDING, self._attach_to_fsdp)
         self._mode.switch(True)
+
+    def _once_imported(self, module: str, capability: str, attach: Callable[[], None]) -> None:
+        """Importing these modules takes seconds, so it is left to the code that wants them."""
+        if module in sys.modules:
+            attach()
+            return
+        waiting = ExitStack()
+        self.attachment.defer(waiting.close)
+        # Whichever thread imports it, and without failing that import.
+        attempt = partial(Patches.attempt, self.attachment, capability, attach)
+        waiting.enter_context(after_import(module, attempt))
 
     def _attach_to_dynamo(self) -> None:
         self.attachment.watch(regions.BOUNDARY, "Compiled regions", self._regions.crossing)
         self._graphs.attach()
+
+    def _attach_to_fsdp(self) -> None:
+        # The module is not yet an attribute of its package, so it cannot be found by name.
+        watch = partial(self.attachment.watched, capability=_SHARDING, watcher=self._gathering)
+        with self.attachment.liftable():
+            self.attachment.replace_in(sys.modules[_FSDP].FSDPParam, "to_unsharded", watch)
+
+    def _gathering(self, parameter: Any) -> Watching:
+        self._reader.stands_for(parameter._unsharded_param, parameter.sharded_param)
+        yield
 
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         if self._mode.is_on() and not is_tracing():
@@ -121,7 +146,7 @@ class _TorchHooks(Watchers):
         """Checkpointing runs a piece of the forward pass in here."""
         node = self._passes.running.node if self._passes.running else None
         if node is not None and node.custom and node.stack and self._regions.current is None:
-            with self._mode.switched(True):
+            with self._reader.in_thread([]), self._mode.switched(True):
                 yield
 
     def _new_parameter(self, *args: object, **kwargs: object) -> Watching:

@@ -1,6 +1,6 @@
 """The function mode through which PyTorch shows us each forward call."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,9 @@ from sot_notebook.diagnosis.events import CutKind, Tensor
 from sot_notebook.producers.autograd.arguments import OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
-from sot_notebook.producers.torch.backward.reader import OPS, grad_fn
+from sot_notebook.producers.torch.backward.reader import OPS, TorchReader, grad_fn
+from sot_notebook.producers.torch.backward.values import is_distributed
+from sot_notebook.support.frames import calling_stack
 from sot_notebook.support.patches import Function
 from sot_notebook.support.weak import WeakIdentityMap
 
@@ -29,8 +31,11 @@ _IGNORED = frozenset(
     {"empty", "empty_like", "empty_strided", "new_empty", "requires_grad_", "share_memory_"}
     | {"backward", "grad", "_grad", "_base", "__deepcopy__", "__reduce_ex__", "detach_"}
 )
-_BEFOREHAND = frozenset({"_set_grad_enabled", "register_hook", "detach_"})
-_RESULTLESS = frozenset({*_EXPORTS, "__setitem__", "__set__"})
+_BEFOREHAND = frozenset({"_set_grad_enabled", "register_hook", "detach_", "__set__"})
+_RESULTLESS = frozenset({*_EXPORTS, "__setitem__"})
+_FUSED_STEPS = frozenset({"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"})
+_CONVERSIONS = frozenset({"data", "detach", "contiguous", "clone", "pin_memory", "type_as"})
+"""With the casts, these give a tensor's own values back."""
 _RESULTS = (torch.Tensor, tuple, list)
 
 
@@ -38,10 +43,15 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Passes each call on unchanged, and then reports it."""
 
     def __init__(
-        self, attachment: Attachment, forward: ForwardReporter, hooking: Callable[[Tensor], None]
+        self,
+        attachment: Attachment,
+        reader: TorchReader,
+        forward: ForwardReporter,
+        hooking: Callable[[Tensor], None],
     ) -> None:
         super().__init__()
         self._attempt = attachment.attempt
+        self._writes = reader.writes
         self._forward = forward
         self._hooking = hooking
         self._seen: WeakIdentityMap[bool] = WeakIdentityMap()
@@ -50,7 +60,7 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self,
         function: Function,
-        types: object,
+        types: Sequence[type],
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
@@ -61,13 +71,15 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name == "__get__":
             name = getattr(getattr(function, "__self__", None), "__name__", "")
         if name in _BEFOREHAND:
-            self._attempt(_CAPABILITY, self._before, name, args)
+            overwrites = self._attempt(_CAPABILITY, self._before, name, function, args)
         result = function(*args, **kwargs)
+        if name == "__set__" and overwrites:
+            self._attempt(_CAPABILITY, self._forward.overwritten, *args)
         if name in _IGNORED:
             return result
         computed = isinstance(result, _RESULTS) and type(result) is not torch.Size
-        if computed or name in _RESULTLESS or name.startswith("_foreach"):
-            self._attempt(_CAPABILITY, self._after, name, function, args, kwargs, result)
+        if computed or name in _RESULTLESS or name.startswith(("_foreach", "_fused")):
+            self._attempt(_CAPABILITY, self._after, name, function, types, args, kwargs, result)
         return result
 
     def is_on(self) -> bool:
@@ -89,28 +101,47 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         finally:
             self.switch(was_on)
 
-    def _before(self, name: str, args: tuple[Any, ...]) -> None:
+    def _before(self, name: str, function: Any, args: tuple[Any, ...]) -> bool:
+        """Return whether the call will give a tensor other values, as `tensor.data = ...` may."""
         if is_tracing() or not args:
-            return
+            return False
+        if name == "__set__":
+            return getattr(function.__self__, "__name__", "") == "data" and self._assigning(*args)
         if name == "_set_grad_enabled":
             self._forward.switching(args[0])
         elif name == "register_hook":
             self._hooking(args[0])
         else:
             self._forward.cut(args[0], "detach", args[0])
+        return False
+
+    def _assigning(self, target: Tensor, source: object) -> bool:
+        if isinstance(source, torch.Tensor) and self._writes.is_move(target, source):
+            self._writes.note_move(target, source)
+            return False
+        return True
 
     def _after(
-        self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+        self,
+        name: str,
+        function: Any,
+        types: Sequence[type],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        result: Any,
     ) -> None:
-        forward, assigning = self._forward, name == "__set__"
+        forward, traits = self._forward, traits_of(name, OPS)
         if is_tracing():
             return
-        if forward.switch is None and torch.is_inference_mode_enabled():
-            forward.switch = []
-        if assigning:
-            if getattr(function.__self__, "__name__", "") == "data":
-                forward.overwritten(*args)
-        elif name in _EXPORTS:
+        if forward.thread.switch is None and torch.is_inference_mode_enabled():
+            forward.thread.switch = []
+        if name in _FUSED_STEPS:
+            self._writes.note_fused_step(args[0], calling_stack())
+        elif (name in _CONVERSIONS or traits.op.name == "cast") and _are_tensors(args[:1], result):
+            self._writes.note_conversion(args[0], result)
+        if types and any(map(is_distributed, types)):
+            traits = traits._replace(is_pure=False)
+        if name in _EXPORTS:
             forward.cut(args[0], _EXPORTS[name])
         elif name in ("detach", "data") and args:
             forward.cut(args[0], "detach", result)
@@ -121,7 +152,7 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         else:
             if torch.is_grad_enabled():
                 self._find_arrays(args)
-            forward.op(OpCall(traits_of(name, OPS), function, args, kwargs), result)
+            forward.op(OpCall(traits, function, args, kwargs), result)
         if type(result) is torch.Tensor and not result.requires_grad:
             self._seen[result] = True
 
@@ -132,6 +163,10 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 self._seen[tensor] = True
                 if torch._C._has_storage(tensor) and not tensor.untyped_storage().resizable():
                     self._forward.created(tensor)
+
+
+def _are_tensors(given: Sequence[object], result: object) -> bool:
+    return bool(given) and all(isinstance(value, torch.Tensor) for value in (*given, result))
 
 
 def is_tracing() -> bool:

@@ -1,28 +1,27 @@
 """Reads PyTorch's tensors and nodes."""
 
 import inspect
-import math
 import os
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
-from types import FrameType, SimpleNamespace
+from types import FrameType
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.parameter import is_lazy
-from torch.utils.dlpack import to_dlpack
 
 from sot_notebook.diagnosis.events import Array, GraphNode, Layout, Operands, Tensor
 from sot_notebook.diagnosis.ops import NO_OP, OpKind, OpTable
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.producers.reader import mirror
 from sot_notebook.producers.torch import FOLDER, LAYERS
-from sot_notebook.producers.torch.backward import saved
-from sot_notebook.support.frames import RawStack
+from sot_notebook.producers.torch.backward import saved, values
+from sot_notebook.producers.torch.backward.writes import Writes
+from sot_notebook.support.frames import RawStack, is_library
 from sot_notebook.support.patches import Function
-from sot_notebook.support.weak import WeakIdentityMap
+from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
 Native = Any
 """A `torch.autograd.graph.Node`. Holding one keeps the tensors that it saved alive."""
@@ -40,7 +39,7 @@ OPS = OpTable(
         "linear": "addmm",
         "concat": "cat",
         "take_along_axis": "take_along_dim",
-        "cast": "to to_copy type half float double bfloat16",
+        "cast": "to to_copy type half float double bfloat16 cpu cuda xpu",
         "clip": "clamp clamp_min clamp_max",
         "norm": "linalg_vector_norm linalg_norm frobenius_norm",
         **{name: f"arc{name[1:]}" for name in ("acos", "asin", "atan2", "atanh")},
@@ -50,8 +49,11 @@ OPS = OpTable(
 ENGINE = "torch.autograd:_engine_run_backward"
 """Every backward pass goes through this function."""
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-_SHARED_DTYPES = frozenset({torch.float32, torch.float64})
+
+class _ThreadState(threading.local):
+    first = 0
+    """Each thread numbers its own nodes. Those below this number are from before the run."""
+    started_at: RawStack = []  # noqa: RUF012 (It is replaced, never changed.)
 
 
 class TorchReader(FrameworkReader):
@@ -63,53 +65,48 @@ class TorchReader(FrameworkReader):
     optimizer_folder = os.path.dirname(torch.optim.__file__) + os.sep
     how_to_disable_compiler = "torch.compiler.set_stance('force_eager')"
     grad_enabled, no_grad = staticmethod(torch.is_grad_enabled), staticmethod(torch.no_grad)
+    norm, array = staticmethod(values.norm), staticmethod(values.array)
+    is_readable = staticmethod(values.is_readable)
 
     def __init__(self) -> None:
         super().__init__()
         self.running: Native | None = None
         """The node whose gradients are being reported."""
         self._key = object()
-        self._first = torch.autograd._get_sequence_nr()
+        self._steps_key = object()
+        self.writes = Writes()
+        self._thread = _ThreadState()
+        self._thread.first = torch.autograd._get_sequence_nr()
         self._leaves: WeakIdentityMap[GraphNode] = WeakIdentityMap()
-        self._writes: WeakIdentityMap[RawStack] = WeakIdentityMap()
+        self._shards: WeakIdentityMap[OwnReference[Tensor]] = WeakIdentityMap()
 
-    def norm(self, tensor: Tensor) -> float:
-        view = _shared_view(tensor)
-        if view is not None and view.flags.forc:  # Any other would be copied to be flattened.
-            flat = view.ravel("K")
-            return math.sqrt(np.vdot(flat, flat))
-        if not tensor.is_floating_point():
-            return 0.0
-        values = tensor.detach() if tensor.requires_grad else tensor
-        return float(torch.linalg.vector_norm(values if values.itemsize > 1 else values.float()))
+    @contextmanager
+    def in_thread(self, started_at: RawStack) -> Iterator[None]:
+        """Meanwhile the nodes that this thread makes are a part of the run."""
+        thread = self._thread
+        before = thread.first, thread.started_at
+        thread.first, thread.started_at = torch.autograd._get_sequence_nr(), started_at
+        try:
+            yield
+        finally:
+            thread.first, thread.started_at = before
 
-    def array(self, tensor: Tensor) -> Array:
-        if (view := _shared_view(tensor)) is not None:
-            return view
-        narrow = tensor.is_floating_point() and tensor.itemsize < 4
-        # A storage that NumPy has seen can never be resized again, so it gets a copy.
-        copy = tensor.detach().to("cpu", torch.float32 if narrow else tensor.dtype, copy=True)
-        values: Array = copy.numpy(force=True)
-        return abs(values) if tensor.is_complex() else values
+    def stands_for(self, gathered: Tensor, shard: Tensor) -> None:
+        """FSDP computes with a gathered copy of the parameter that the optimizer holds."""
+        self._shards[gathered] = OwnReference(shard)
 
     def layout(self, tensor: Tensor) -> Layout:
         return tuple(tensor.shape), _plain_name(tensor.dtype)
 
-    def is_readable(self, tensor: Tensor) -> bool:
-        kind = type(tensor)
-        return (
-            (kind in _PLAIN or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
-            and not is_lazy(tensor)
-            and tensor.layout is torch.strided
-            and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
-            and torch._C._has_storage(tensor)
-            and (tensor.is_cpu or _can_wait_for(tensor))
-            # Sharded training frees a parameter's memory and keeps its shape.
-            and (tensor.const_data_ptr() != 0 or tensor.numel() == 0)
-        )
+    def own_parameters(self, layer: Any) -> Iterable[tuple[str, Tensor]]:
+        return ((step, self._held(tensor)) for step, tensor in super().own_parameters(layer))
 
     def call_site(self, frame: FrameType) -> CallSite:
-        return super().call_site(outside_mode(frame))
+        site, started_at = super().call_site(outside_mode(frame)), self._thread.started_at
+        # A thread of DataParallel's may run none of the user's code.
+        if started_at and all(is_library(code.co_filename) for code, _ in site.stack):
+            return site._replace(stack=[*site.stack, *started_at])
+        return site
 
     def running_statistics(
         self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -137,14 +134,20 @@ class TorchReader(FrameworkReader):
         return grad_fn(tensor) is None and (base is None or not base.requires_grad)
 
     def mirrored(self, native: Native) -> GraphNode:
-        return self._known(native) or self._mirror(native, CallSite([]))[0]
+        return self._known(native) or self._mirror(native, CallSite([]), 0)[0]
 
     def new_nodes(
         self, outputs: Sequence[Tensor], inputs: Operands, at: CallSite
     ) -> list[GraphNode]:
-        natives = filter(None, map(grad_fn, outputs))
-        made = [node for native in natives for node in self._mirror(native, at)]
-        return [self.number(node) for node in made if node.stack]
+        return self._made(outputs, at, self._thread.first)
+
+    def derivative_nodes(self, gradients: Sequence[Tensor], at: CallSite) -> None:
+        """Mirror what a pass with `create_graph` has built, in whichever threads it ran."""
+        self._made(gradients, at, 0)
+
+    def fused_steps_before(self, native: Native) -> int:
+        """How many fused optimizer steps of the run came before the node was made."""
+        return int(native.metadata.get(self._steps_key, 0))
 
     def operands(self, node: GraphNode) -> Operands:
         if self.running is None or self._known(self.running) is not node:
@@ -155,10 +158,20 @@ class TorchReader(FrameworkReader):
         }
 
     def last_write(self, tensor: Tensor) -> RawStack | None:
-        return self._writes.get(tensor.untyped_storage())
+        return self.writes.latest(self._held(tensor))
 
     def note_write(self, tensor: Tensor, stack: RawStack) -> None:
-        self._writes[tensor.untyped_storage()] = stack
+        self.writes.note(tensor, stack)
+
+    def _held(self, tensor: Tensor) -> Tensor:
+        reference = self._shards.get(tensor)
+        shard = reference() if reference else None
+        return tensor if shard is None else shard
+
+    def _made(self, outputs: Sequence[Tensor], at: CallSite, first: int) -> list[GraphNode]:
+        natives = filter(None, map(grad_fn, outputs))
+        made = [node for native in natives for node in self._mirror(native, at, first)]
+        return [self.number(node) for node in made if node.stack]
 
     def _known(self, native: Native) -> GraphNode | None:
         # A parameter's node is made afresh for each graph, so the parameter stands for it.
@@ -168,23 +181,26 @@ class TorchReader(FrameworkReader):
         return node
 
     def _leaf(self, tensor: Tensor) -> GraphNode:
+        tensor = self._held(tensor)
         node = self._leaves.get(tensor)
         if node is None:
             label = self.label(tensor) if not tensor.is_nested else "a nested tensor"
             node = GraphNode(
-                "AccumulateGrad", NO_OP, [], parameter=weakref.ref(tensor), label=label
+                "AccumulateGrad", NO_OP, [], parameter=OwnReference(tensor), label=label
             )
             self._leaves[tensor] = node
         return node
 
-    def _mirror(self, start: Native, site: CallSite) -> list[GraphNode]:
+    def _mirror(self, start: Native, site: CallSite, first: int) -> list[GraphNode]:
         def describe(native: Native) -> GraphNode:
             name = native.name().rpartition("::")[2]
-            made = site if native._sequence_nr() >= self._first else CallSite([])
+            made = site if native._sequence_nr() >= first else CallSite([])
             custom = isinstance(native, torch.autograd.function.BackwardCFunction)
             op = OpKind(name.removesuffix("Backward")) if custom else OPS.kind(name)
             node = GraphNode(name, op, made.stack, layer=made.layer, custom=custom)
             native.metadata[self._key] = node
+            if self.writes.fused_steps:
+                native.metadata[self._steps_key] = self.writes.fused_steps
             return node
 
         return mirror(start, self._known, describe, following)
@@ -207,21 +223,6 @@ def following(native: Native) -> Iterator[Native]:
     return (other for other, _ in native.next_functions if other is not None)
 
 
-def _shared_view(tensor: Tensor) -> Array | None:
-    """A view of a CPU tensor's memory, if NumPy can compute with its elements as they are stored.
-
-    A storage that `numpy()` has seen can never be resized again. DLPack leaves no such mark.
-    """
-    if tensor.dtype in _SHARED_DTYPES and tensor.is_cpu and not tensor.is_neg():
-        return np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: to_dlpack(tensor)))
-    return None
-
-
 @cache
 def _plain_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def _can_wait_for(tensor: Tensor) -> bool:
-    """Reading a value while a CUDA graph is being captured would fail the capture."""
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())

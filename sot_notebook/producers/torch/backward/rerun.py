@@ -15,9 +15,9 @@ from sot_notebook.diagnosis.events import GraphNode, Tensor
 from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.producers.autograd.arguments import OpCall, substituted, tensors_in, traits_of
 from sot_notebook.producers.autograd.forward import ForwardReporter
-from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
+from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import OPS, TorchReader
 from sot_notebook.producers.torch.dynamo.reader import RESUMED
 from sot_notebook.producers.torch.dynamo.values import as_written
@@ -130,8 +130,9 @@ class _GraphRun(torch.fx.Interpreter):  # type: ignore[misc]
         seeds = tuple(g.detach().nan_to_num(0, 0, 0) for g in gradients.values())
         roots = tuple(outputs[position] for position in gradients)
         notes: list[str] = []  # About the copy, so not for the user.
-        with Patches(notes.append) as patches:
-            passes = PassStack(self._reader, self.monitor, notes.append)
+        # A device's thread may be waiting for its turn in another of our watchers.
+        with Patches(notes.append) as patches, torch.autograd.set_multithreading_enabled(False):
+            passes = TorchPasses(self._reader, self.monitor, notes.append)
             watcher = TorchGradients(patches, self._reader, passes).backward
             engine = patches.watched(torch.autograd.graph._engine_run_backward, CAPABILITY, watcher)
             engine(roots, seeds, False, False, (), allow_unreachable=True, accumulate_grad=True)

@@ -1,0 +1,108 @@
+"""Reads the values of PyTorch's tensors. Of a distributed tensor, it reads this process's part."""
+
+import math
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch.nn.parameter import is_lazy
+from torch.utils.dlpack import to_dlpack
+
+from sot_notebook.diagnosis.events import Array, Tensor
+from sot_notebook.producers.torch.versions import data_pointer
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_SHARED_DTYPES = frozenset({torch.float32, torch.float64})
+
+
+def is_distributed(kind: type) -> bool:
+    """Whether an op on this type of tensor may wait for other processes, and so is not repeated."""
+    return kind not in _PLAIN and (
+        _is_subclass(kind, "torch.distributed.tensor._api", "DTensor")
+        or _is_subclass(kind, "torch.distributed._functional_collectives", "AsyncCollectiveTensor")
+    )
+
+
+def local(tensor: Tensor) -> Tensor:
+    """The tensor that holds this process's values: for most tensors, that is the tensor itself."""
+    while is_distributed(type(tensor)):
+        # Until a collective has been waited for, its result holds whatever was in that memory.
+        is_shard = hasattr(tensor, "_local_tensor")
+        tensor = tensor._local_tensor if is_shard else tensor.trigger_wait()
+    return tensor
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether it is an ordinary tensor with a shape, whose values may or may not be there now."""
+    kind = type(tensor)
+    return (
+        (kind in _PLAIN or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
+        and not is_lazy(tensor)
+        and tensor.layout is torch.strided
+        and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+        and torch._C._has_storage(tensor)
+    )
+
+
+def is_readable(tensor: Tensor) -> bool:
+    tensor = local(tensor)
+    return (
+        is_dense(tensor)
+        and (tensor.is_cpu or _can_wait_for(tensor))
+        # Sharded training frees a parameter's memory and keeps its shape.
+        and (tensor.numel() == 0 or (data_pointer(tensor) != 0 and _has_memory(tensor)))
+    )
+
+
+def norm(tensor: Tensor) -> float:
+    tensor = local(tensor)
+    view = _shared_view(tensor)
+    if view is not None and view.flags.forc:  # Any other would be copied to be flattened.
+        flat = view.ravel("K")
+        return math.sqrt(np.vdot(flat, flat))
+    if not tensor.is_floating_point():
+        return 0.0
+    values = tensor.detach() if tensor.requires_grad else tensor
+    return float(torch.linalg.vector_norm(values if values.itemsize > 1 else values.float()))
+
+
+def array(tensor: Tensor) -> Array:
+    tensor = local(tensor)
+    if (view := _shared_view(tensor)) is not None:
+        return view
+    narrow = tensor.is_floating_point() and tensor.itemsize < 4
+    # A storage that NumPy has seen can never be resized again, so it gets a copy.
+    copy = tensor.detach().to("cpu", torch.float32 if narrow else tensor.dtype, copy=True)
+    values: Array = copy.numpy(force=True)
+    return abs(values) if tensor.is_complex() else values
+
+
+def storage(tensor: Tensor) -> object:
+    """One object for all the tensors that share their memory."""
+    return local(tensor).untyped_storage()
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    """A view into freed memory has its offset for an address."""
+    return not tensor.storage_offset() or tensor.untyped_storage().nbytes() > 0
+
+
+def _is_subclass(kind: type, module: str, name: str) -> bool:
+    """Importing the distributed package is left to the code that wants it."""
+    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+
+def _shared_view(tensor: Tensor) -> Array | None:
+    """A view of a CPU tensor's memory, if NumPy can compute with its elements as they are stored.
+
+    A storage that `numpy()` has seen can never be resized again. DLPack leaves no such mark.
+    """
+    if tensor.dtype in _SHARED_DTYPES and tensor.is_cpu and not tensor.is_neg():
+        return np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: to_dlpack(tensor)))
+    return None
+
+
+def _can_wait_for(tensor: Tensor) -> bool:
+    """Reading a value while a CUDA graph is being captured would fail the capture."""
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
