@@ -1,8 +1,8 @@
 """What a check is: an object that listens to events and gives verdicts at the end."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeAlias
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.ops import OpKind
@@ -42,6 +42,10 @@ class Check:
     is_about_whole_run: ClassVar[bool] = False
     """Whether its verdicts come last. Others are in the order of their passes."""
 
+    follows_ops = True
+    """While no check sets this, a producer need report only where passes and optimizer steps
+    start and end. It must not change during a pass."""
+
     def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
         self.reader = reader
         self.names = names
@@ -65,12 +69,18 @@ class Check:
     def loss_scaled(self, event: events.LossScaled) -> None: ...
     def scaler_decided(self, event: events.ScalerDecided) -> None: ...
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None: ...
+    def parameters_updated(self, event: events.ParametersUpdated) -> None: ...
     def backward_started(self, event: events.BackwardStarted) -> None: ...
+    def gradient_received(self, event: events.GradientReceived) -> None: ...
     def nonfinite_received(self, event: events.NonFiniteReceived) -> None: ...
     def gradient_hooked(self, event: events.GradientHooked) -> None: ...
     def nonfinite_sent(self, event: events.NonFiniteSent) -> None: ...
     def nested_pass_ran(self, event: events.NestedPassRan) -> None: ...
     def backward_finished(self, event: events.BackwardFinished) -> None: ...
+
+
+CheckFactory: TypeAlias = Callable[[events.TensorReader, ParameterNames], Check]
+"""A class of check, or any function that makes one."""
 
 
 def line_of(stack: RawStack | None) -> Location | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal
 
-from sot_notebook.diagnosis.check import Verdict
+from sot_notebook.diagnosis.check import CheckFactory, Verdict
 from sot_notebook.diagnosis.checks import CHECKS
 from sot_notebook.diagnosis.events import TensorReader
 from sot_notebook.diagnosis.monitor import Monitor
@@ -27,6 +27,8 @@ class Diagnoser:
         if detailed_passes < 0:
             raise ValueError(f"detailed_passes must be 0 or more, not {detailed_passes}")
         self.producer = producer
+        self.checks: list[CheckFactory] = [*CHECKS]
+        """It may be changed until a producer is attached."""
         self._environment = environment
         self._detailed_passes = detailed_passes
         self._notes: dict[str, None] = {}
@@ -34,7 +36,7 @@ class Diagnoser:
 
     def monitor(self, reader: TensorReader) -> Monitor:
         """What the producer reports to, given its way of reading tensors."""
-        self._monitor = Monitor(reader, CHECKS, FaultGuard(self._stop), self._detailed_passes)
+        self._monitor = Monitor(reader, self.checks, FaultGuard(self._stop), self._detailed_passes)
         return self._monitor
 
     def note(self, sentence: str) -> None:

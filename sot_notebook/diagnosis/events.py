@@ -60,6 +60,8 @@ class GraphNode:
     """Whether its stack ends at a call of compiled code, short of the line that made it."""
     freed_by: RawStack | None = None
     """The backward call that released what it had saved."""
+    hooked_at: RawStack | None = None
+    """Where the user last put a hook on one of its outputs, if that was seen."""
 
 
 def reachable(roots: Iterable[GraphNode]) -> list[GraphNode]:
@@ -81,6 +83,15 @@ class TensorReader(Protocol):
 
     def array(self, tensor: Tensor) -> Array:
         """The values on the host, half precision widened. Neither change them nor keep them."""
+
+    def is_readable(self, tensor: Tensor) -> bool:
+        """Whether it is an ordinary dense tensor with values."""
+
+    def on_device(self, tensor: Tensor) -> tuple[Any, Any]:
+        """NumPy or a module like it, and the values as `array` gives them but where they live."""
+
+    def computes_in(self, tensor: Tensor, op: OpKind) -> str:
+        """A precision below that of its result `tensor`, if the op may just have used one."""
 
     def layout(self, tensor: Tensor) -> Layout: ...
 
@@ -179,6 +190,8 @@ class OpRan(NamedTuple):
     """If gradients are off, where they were switched off: empty when that was not observed."""
     layer: str = ""
     """The path of the layer that was running."""
+    given: Sequence[Tensor] = ()
+    """For a compiled region, all the tensors that it was called with."""
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -232,11 +245,25 @@ class OptimizerStepped(NamedTuple):
     stack: RawStack
 
 
+class ParametersUpdated(NamedTuple):
+    """The step that `OptimizerStepped` announced is over: `parameters` hold their new values."""
+
+    parameters: Sequence[Tensor]
+
+
 class BackwardStarted(NamedTuple):
     """`backward()` or `grad()` was called on `roots`, which need not have nodes."""
 
     backward: PassRecord
     roots: Sequence[Tensor]
+
+
+class GradientReceived(NamedTuple):
+    """The sum of all gradients for one port is known. No hook has run on it yet."""
+
+    backward: PassRecord
+    port: Port
+    gradient: Tensor
 
 
 class NonFiniteReceived(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, get_type_hints
 
 from sot_notebook.diagnosis import events
-from sot_notebook.diagnosis.check import Check
+from sot_notebook.diagnosis.check import Check, CheckFactory
 from sot_notebook.diagnosis.events import Figures, GraphNode, PassRecord, Port, Replay, Tensor
 from sot_notebook.diagnosis.figures import IN_RANGE, measure, min_max_mean
 from sot_notebook.diagnosis.ops import OpKind
@@ -26,7 +26,7 @@ class Monitor:
     def __init__(
         self,
         reader: events.TensorReader,
-        checks: Iterable[type[Check]],
+        checks: Iterable[CheckFactory],
         guard: FaultGuard,
         detailed_passes: int = 0,
     ) -> None:
@@ -42,6 +42,15 @@ class Monitor:
             for event, name in _METHODS.items()
         }
         self._op_tests = [check.needs_op for check in self._overriding("op_ran")]
+        self.wants_gradients = bool(self._listeners[events.GradientReceived])
+
+    @property
+    def follows_ops(self) -> bool:
+        """Whether any check wants to hear of ops and gradients just now."""
+        for check in self.checks:  # noqa: SIM110 (Every op pays for this; `any` is slower.)
+            if check.follows_ops:
+                return True
+        return False
 
     def emit(self, event: object) -> None:
         """Give an event to the checks, unless one has failed: half a record could blame wrongly."""
@@ -88,6 +97,8 @@ class PassMonitor:
 
     def received(self, node: GraphNode, gradient: Tensor, output: int = 0) -> None:
         """Report the sum of all gradients for one output of `node`, before any hook."""
+        if self._monitor.wants_gradients:
+            self._monitor.emit(events.GradientReceived(self.record, (node, output), gradient))
         sent = self._only_sent.pop((node, output), None)
         if sent is None or sent[0] is not gradient:
             sent = gradient, self._reader.norm(gradient)
@@ -125,6 +136,8 @@ class PassMonitor:
         Return False if the caller must report it through `received` and `sent` instead.
         """
         if in_range := IN_RANGE[0] < norm < IN_RANGE[1]:
+            if self._monitor.wants_gradients:
+                self._monitor.emit(events.GradientReceived(self.record, (node, 0), gradient))
             self._measure(node, gradient, norm)
             self.record.known_senders.add(node)
         return in_range

@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
+
 from sot_notebook.diagnosis.events import Array, CompiledCall, GraphNode, Port, Tensor, TensorReader
+from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.support.layers import LayerPaths, descendants
 
 _Native = TypeVar("_Native")
@@ -39,6 +42,15 @@ class BaseReader(TensorReader):
 
     def element_sources(self, node: GraphNode, operand: Port) -> Mapping[Port, Array] | None:
         return None
+
+    def is_readable(self, tensor: Tensor) -> bool:
+        return True
+
+    def on_device(self, tensor: Tensor) -> tuple[Any, Any]:
+        return np, self.array(tensor)
+
+    def computes_in(self, tensor: Tensor, op: OpKind) -> str:
+        return ""
 
     def label(self, tensor: Tensor) -> str:
         """What to call a parameter that no variable holds."""

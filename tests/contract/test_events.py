@@ -196,3 +196,20 @@ def test_a_failure_names_its_node_and_the_user_s_exception(heard):
 
     source = START + "y.register_hook(lambda g: {}['k'])\ny.sum().backward()"
     assert heard(source, "backward_finished", fact) == [(2, "hook", "KeyError('k')")]
+
+
+def test_each_gradient_is_received_before_its_hook_runs(heard):
+    source = START + "y.register_hook(lambda g: g * 10)\n(y * 3).sum().backward()"
+    received = heard(source, "gradient_received", lambda e, c: c.reader.array(e.gradient).tolist())
+    assert received == [1.0, [1.0, 1.0], [3.0, 3.0], [30.0, 30.0]]
+
+
+def test_parameters_are_reported_once_they_have_their_new_values(heard):
+    source = TRAINING + "    model(paddle.ones([1, 2])).sum().backward()\n    optimizer.step()"
+
+    def bias(event, check):
+        return check.reader.array(event.parameters[1]).item()
+
+    (after,) = heard(source, "parameters_updated", bias)
+    (later,) = heard(source.replace("SGD(0.1", "SGD(0.3"), "parameters_updated", bias)
+    assert later - after == pytest.approx(-0.2)

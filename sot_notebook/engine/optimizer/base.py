@@ -12,7 +12,7 @@ from sot_notebook.engine.core.writes import overwrite, subtract_from
 from sot_notebook.engine.kernels.compiling import SMALLEST_FUSED, Meter
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
 from sot_notebook.engine.nn.clip import GradientClip
-from sot_notebook.engine.optimizer.events import step_listeners
+from sot_notebook.engine.optimizer.events import step_listeners, update_listeners
 from sot_notebook.engine.optimizer.formulas import Formula, Sheet, fits_one_kernel
 from sot_notebook.engine.optimizer.lr import LRScheduler
 from sot_notebook.engine.regularizer import L2Decay, WeightDecay
@@ -83,6 +83,8 @@ class Optimizer(ABC):
                     pairs = group["grad_clip"](pairs)
                 for parameter, gradient in pairs:
                     self._apply(parameter, gradient, rate * group["learning_rate"], group)
+        for listener in update_listeners:
+            listener(self._parameter_list)
 
     def minimize(self, loss: Tensor) -> None:
         """The same as `step`. As in Paddle, it does not call `loss.backward()`."""

@@ -22,4 +22,7 @@ class ScalerEvent:
 step_listeners: list[Callable[[Sequence[Tensor]], None]] = []
 """Each is given an optimizer's parameters just before they are updated."""
 
+update_listeners: list[Callable[[Sequence[Tensor]], None]] = []
+"""Each is given them again just after."""
+
 scaler_listeners: list[Callable[[ScalerEvent], None]] = []

@@ -31,6 +31,7 @@ class ForwardReporter:
         self.reader = reader
         self.thread = _ThreadState()
         self.thread.switch = None if reader.grad_enabled() else []
+        self.monitor = monitor
         self._emit = monitor.emit
         self._tensors = partial(tensors_in, kind=reader.tensor_type)
         self._parameter_of_alias: WeakIdentityMap[Callable[[], Tensor | None]] = WeakIdentityMap()
@@ -103,7 +104,7 @@ class ForwardReporter:
             parameters = (it.parameter() for node in nodes for it in node.next if it.parameter)
             candidates = [*inputs.values(), *(p for p in parameters if p is not None)]
             suspects = _numbered(filter(self.is_nonfinite, candidates))
-        self._report(COMPILED_REGION, site, suspects, outputs, nodes)
+        self._report(COMPILED_REGION, site, suspects, outputs, nodes, given=inputs.values())
         return nodes
 
     def created(self, tensor: Tensor, data: object = None) -> None:
@@ -154,6 +155,7 @@ class ForwardReporter:
         outputs: Sequence[Tensor],
         nodes: Sequence[GraphNode],
         replay: events.Replay | None = None,
+        given: Iterable[Tensor] = (),
     ) -> None:
         is_readable = self.reader.is_readable
         kept = {k: v for k, v in inputs.items() if type(v) in (int, float) or is_readable(v)}
@@ -161,8 +163,8 @@ class ForwardReporter:
         no_grad = None if self.reader.grad_enabled() else self.thread.switch
         readable = list(filter(is_readable, outputs))
         if outputs or op is COMPILED_REGION:
-            event = events.OpRan(op, site.stack, kept, readable, nodes, replay, no_grad, site.layer)
-            self._emit(event)
+            details = replay, no_grad, site.layer, [*filter(is_readable, given)]
+            self._emit(events.OpRan(op, site.stack, kept, readable, nodes, *details))
 
     def _without_statistics(self, call: OpCall, inputs: Operands, site: CallSite) -> Operands:
         """The other inputs. A NaN in running statistics is the call's effect, not its cause."""

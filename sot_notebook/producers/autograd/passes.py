@@ -11,6 +11,7 @@ from sot_notebook.diagnosis.monitor import Monitor, PassMonitor
 from sot_notebook.producers import post_mortem
 from sot_notebook.producers.autograd.reader import FrameworkReader
 from sot_notebook.support.frames import RawStack, calling_stack
+from sot_notebook.support.patches import Watching
 
 _UNOBSERVED = (
     "Part of the graph was built before this run or in another thread, so its forward lines were "
@@ -64,6 +65,11 @@ class PassStack:
         self._open: list[RunningPass] = []
         self._reader = reader
         self._monitor = monitor
+        self._is_unfollowed = False
+
+    @property
+    def follows_ops(self) -> bool:
+        return self._monitor.follows_ops
 
     @property
     def running(self) -> RunningPass | None:
@@ -90,6 +96,19 @@ class PassStack:
     def leave(self, running: RunningPass) -> None:
         """The framework has returned from this pass."""
         self._open = [other for other in self._open if other is not running]
+
+    def unfollowed(self, tensors: Sequence[Tensor]) -> Watching:
+        """Watches a pass while no check follows ops: only its start and its end are reported."""
+        if self._is_unfollowed:
+            return
+        roots = [*filter(self._reader.is_readable, tensors)]
+        monitor = self._monitor.start_pass(calling_stack(), [], roots)
+        try:
+            self._is_unfollowed = True
+            yield
+        finally:
+            self._is_unfollowed = False
+        monitor.finish()
 
     def finish(
         self,

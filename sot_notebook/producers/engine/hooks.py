@@ -20,7 +20,12 @@ from sot_notebook.engine.core.nodes import Edge, Gradients, GradNode
 from sot_notebook.engine.core.state import state
 from sot_notebook.engine.core.tensor import Tensor, wrap
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.optimizer.events import ScalerEvent, scaler_listeners, step_listeners
+from sot_notebook.engine.optimizer.events import (
+    ScalerEvent,
+    scaler_listeners,
+    step_listeners,
+    update_listeners,
+)
 from sot_notebook.producers.engine.reader import EngineReader, as_written
 from sot_notebook.producers.post_mortem import diagnose
 from sot_notebook.support.frames import RawStack, capture
@@ -43,6 +48,8 @@ def observing(diagnoser: Diagnoser) -> Iterator[None]:
         stack.enter_context(observers.observing(observer))
         step_listeners.append(observer.stepped)
         stack.callback(step_listeners.remove, observer.stepped)
+        update_listeners.append(observer.updated)
+        stack.callback(update_listeners.remove, observer.updated)
         scaler_listeners.append(observer.scaled)
         stack.callback(scaler_listeners.remove, observer.scaled)
         yield
@@ -66,6 +73,7 @@ class _EnginePass:
     """A backward pass in progress. A hook may start another inside it."""
 
     monitor: PassMonitor
+    is_followed: bool
     failure: events.NodeFailure | None = None
     unreported: Gradients = ()
     """What the running node received, if that is left to be reported with what it sends."""
@@ -96,6 +104,8 @@ class _EngineObserver(observers.Observer):
         output: Tensor,
         node: GradNode | None,
     ) -> None:
+        if not self._monitor.follows_ops:
+            return
         nodes = [] if node is None else [self.reader.made(node, inputs)]
         if nodes and not self._monitor.needs_op(nodes[0].op, inputs, output):
             return
@@ -132,6 +142,10 @@ class _EngineObserver(observers.Observer):
         if threading.get_ident() == self._thread:
             self._emit(events.OptimizerStepped(parameters, [p._grad for p in parameters], _stack()))
 
+    def updated(self, parameters: Sequence[Tensor]) -> None:
+        if threading.get_ident() == self._thread:
+            self._emit(events.ParametersUpdated(parameters))
+
     def scaled(self, event: ScalerEvent) -> None:
         if threading.get_ident() == self._thread:
             nodes, skipped = self._monitor.nodes(event.parameters), event.kind == "skipped"
@@ -141,19 +155,21 @@ class _EngineObserver(observers.Observer):
             )
 
     def backward_started(self, backward: Backward) -> None:
-        nodes = self._monitor.nodes(backward.roots)
-        self._passes.append(
-            _EnginePass(self._monitor.start_pass(backward.stack, nodes, backward.roots))
-        )
+        is_followed = self._monitor.follows_ops
+        nodes = self._monitor.nodes(backward.roots) if is_followed else []
+        monitor = self._monitor.start_pass(backward.stack, nodes, backward.roots)
+        self._passes.append(_EnginePass(monitor, is_followed))
 
     def node_started(self, node: GradNode, received: Gradients) -> None:
-        if self._passes and not node.hooks and node.phase != "PyLayer":
+        if not (self._passes and self._passes[-1].is_followed):
+            return
+        if not node.hooks and node.phase != "PyLayer":
             self._passes[-1].unreported = received
-        elif self._passes:
+        else:
             self._report_received(node, received)
 
     def node_finished(self, node: GradNode, received: Gradients, produced: Gradients) -> None:
-        if not self._passes:
+        if not (self._passes and self._passes[-1].is_followed):
             return
         running = self._passes[-1]
         unreported, running.unreported = running.unreported, ()

@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 
 from sot_notebook.diagnosis.check import place
-from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Tensor, reachable
+from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Port, Tensor, reachable
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
@@ -18,7 +18,7 @@ from sot_notebook.producers.paddle.backward import error_text, failures, leaks
 from sot_notebook.producers.paddle.backward.node_table import NodeEntry
 from sot_notebook.producers.paddle.backward.reader import PaddleReader, following
 from sot_notebook.support.errors import describe_error
-from sot_notebook.support.frames import traceback_stack
+from sot_notebook.support.frames import calling_stack, traceback_stack
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.patches import Function, Watching
 
@@ -84,7 +84,7 @@ class PaddleGradients:
         """Paddle turns a hook's exception into text, so it is caught on its way out of the hook."""
 
         def registering(tensor: Tensor, hook: Any) -> Any:
-            port = self._attempt(self._reader.port, tensor)
+            port = self._attempt(self._hooking, tensor)
             if port is not None:
                 watcher = functools.partial(self._user_hook, *port)
                 watched = self._attachment.watched(_checked(hook), CAPABILITY, watcher)
@@ -93,6 +93,11 @@ class PaddleGradients:
 
         return registering
 
+    def _hooking(self, tensor: Tensor) -> Port | None:
+        if (port := self._reader.port(tensor)) is not None:
+            port[0].hooked_at = calling_stack()
+        return port
+
     def _follow(
         self,
         roots: Sequence[Tensor],
@@ -100,6 +105,9 @@ class PaddleGradients:
         asked: Sequence[Tensor],
         retain: bool,
     ) -> Watching:
+        if not self._passes.follows_ops:
+            yield from self._passes.unfollowed(roots)
+            return
         results = [node for node in map(self._reader.node, asked) if node is not None]
         running = self._passes.start(roots, gradients or ())
         enabled = self._reader.grad_enabled()

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from sot_notebook.diagnosis.diagnoser import Diagnoser
-from sot_notebook.diagnosis.events import CutKind, Tensor
+from sot_notebook.diagnosis.events import CutKind, ParametersUpdated, Tensor
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
@@ -142,6 +142,8 @@ class _PaddleHooks(Watchers):
     def _op(
         self, traits: FunctionTraits, function: Function, /, *args: Any, **kwargs: Any
     ) -> Watching:
+        if not self._monitor.follows_ops:
+            return
         result, error = yield
         call, (name, roles) = OpCall(traits, function, args, kwargs), traits.op
         nodes = self._forward.op(call, result) if error is None else []
@@ -222,7 +224,9 @@ class _PaddleHooks(Watchers):
             parameters, [assigned.get(p) if p in assigned else p.grad for p in parameters]
         )
         assigned.clear()
-        yield
+        _, error = yield
+        if error is None:
+            self._monitor.emit(ParametersUpdated(parameters))
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: object, **kwargs: object) -> Watching:
         _, error = yield

@@ -15,6 +15,7 @@ from sot_notebook.producers.torch.backward.failures import explain, failed_on_de
 from sot_notebook.producers.torch.backward.mode import is_tracing
 from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import Native, TorchReader, following
+from sot_notebook.support.frames import calling_stack
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.patches import Patches, Watching
 
@@ -44,6 +45,8 @@ class TorchGradients:
     def hooking(self, tensor: Tensor) -> None:
         """The user is about to register a hook. Ours goes first, to see what theirs is given."""
         node = self._reader.node(tensor)
+        if node is not None:
+            node.hooked_at = calling_stack()
         if node is not None and self._handles.keys().isdisjoint(tensor._backward_hooks or ()):
             hook = self._callback(self._before_hooks, node, tensor.output_nr)
             handle = tensor.register_hook(hook)
@@ -52,6 +55,9 @@ class TorchGradients:
     def backward(self, outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Watching:
         tensors = [output for output in outputs if isinstance(output, torch.Tensor)]
         if is_tracing() or not any(map(self._reader.is_readable, tensors)):
+            return
+        if not self._passes.follows_ops:
+            yield from self._passes.unfollowed(tensors)
             return
         given = dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False))
         given |= kwargs

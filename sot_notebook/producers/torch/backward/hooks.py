@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from sot_notebook.diagnosis.diagnoser import Diagnoser
-from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.events import ParametersUpdated, Tensor
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.watchers import Watchers
@@ -163,6 +163,7 @@ class _TorchHooks(Watchers):
         yield
         parameters = _parameters(optimizer)
         self._stepped(parameters, [parameter.grad for parameter in parameters])
+        self._monitor.emit(ParametersUpdated(parameters))
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watching:
         _, error = yield

@@ -75,7 +75,7 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         result = function(*args, **kwargs)
         if name == "__set__" and overwrites:
             self._attempt(_CAPABILITY, self._forward.overwritten, *args)
-        if name in _IGNORED:
+        if name in _IGNORED or not self._forward.monitor.follows_ops:
             return result
         computed = isinstance(result, _RESULTS) and type(result) is not torch.Size
         if computed or name in _RESULTLESS or name.startswith(("_foreach", "_fused")):

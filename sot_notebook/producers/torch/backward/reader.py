@@ -13,7 +13,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from sot_notebook.diagnosis.events import Array, GraphNode, Layout, Operands, Tensor
-from sot_notebook.diagnosis.ops import NO_OP, OpKind, OpTable
+from sot_notebook.diagnosis.ops import COMPILED_REGION, NO_OP, OpKind, OpTable
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.producers.reader import mirror
 from sot_notebook.producers.torch import FOLDER, LAYERS
@@ -116,6 +116,27 @@ class TorchReader(FrameworkReader):
         given = dict(zip(function.__code__.co_varnames, args, strict=False)) | dict(kwargs)
         updating = given.get("training") or given.get("use_input_stats")
         return (given.get("running_mean"), given.get("running_var")) if updating else ()
+
+    def on_device(self, tensor: Tensor) -> tuple[Any, Any]:
+        if (
+            tensor.is_cpu or tensor.is_complex() or tensor.device.type == "mps"
+        ):  # It has no float64.
+            return super().on_device(tensor)
+        tensor = values.local(tensor)
+        narrow = tensor.is_floating_point() and tensor.itemsize < 4
+        return torch, (tensor.detach().float() if narrow else tensor.detach()).contiguous()
+
+    def computes_in(self, tensor: Tensor, op: OpKind) -> str:
+        # Autocast shows in the dtype of a single op's result, but not in that of a whole region.
+        is_opaque, device = op is COMPILED_REGION or op.name[:1].isupper(), tensor.device.type
+        if (
+            is_opaque
+            and torch.amp.is_autocast_available(device)
+            and torch.is_autocast_enabled(device)
+        ):
+            return _plain_name(torch.get_autocast_dtype(device))
+        # cuDNN uses it by default, and matmul does on request.
+        return "tensorfloat32" if tensor.is_cuda and (is_opaque or _may_use_tf32(op)) else ""
 
     def like(self, tensor: Tensor, values: Array) -> Tensor:
         return torch.tensor(values, dtype=tensor.dtype, device=tensor.device)
@@ -221,6 +242,13 @@ def grad_fn(tensor: Tensor) -> Native | None:
 
 def following(native: Native) -> Iterator[Native]:
     return (other for other, _ in native.next_functions if other is not None)
+
+
+def _may_use_tf32(op: OpKind) -> bool:
+    if op.name.startswith(("conv", "lstm", "gru", "rnn")):
+        return True
+    is_product = "product" in op.roles or "attention" in op.name
+    return is_product and getattr(torch.backends.cuda.matmul, "fp32_precision", "") == "tf32"
 
 
 @cache
