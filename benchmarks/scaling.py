@@ -9,7 +9,11 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
@@ -69,6 +73,24 @@ def runs(count: int) -> None:
             shell.run_cell(f"%%sot\nx = paddle.ones([2]) * {number}").raise_error()
 
 
+def nans_in_a_stack(framework: Any, count: int) -> None:
+    """Each turn of a loop makes a NaN, and one wide op gathers them."""
+    weight = framework.nn.Linear(2, 2).weight
+    with sot_notebook.backward_debug(on=_name(framework)):
+        terms = [framework.log(weight - 2) * turn for turn in range(count)]
+        framework.stack(terms).sum().backward()
+
+
+def bad_gradient_through_a_stack(framework: Any, count: int) -> None:
+    weight = framework.nn.Linear(2, 2).weight
+    with sot_notebook.backward_debug(on=_name(framework)):
+        framework.sqrt(framework.stack([weight * 0 for _ in range(count)])).sum().backward()
+
+
+def _name(framework: Any) -> Any:
+    return framework.__name__.removeprefix("sot_notebook.")
+
+
 SIZES: dict[Job, int] = {
     steps: 2000,
     graph_nodes: 500,
@@ -108,11 +130,15 @@ def megabytes(job: Job, size: int) -> float:
 
 def main() -> None:
     print("| Job | Size | Time | At 10x | Memory | At 10x |\n" + "|---" * 6 + "|")
-    for job, size in SIZES.items():
+    jobs = [(job.__name__, job, size) for job, size in SIZES.items()]
+    for framework in [paddle, *map(import_module, filter(find_spec, ["paddle", "torch"]))]:
+        for wide in (nans_in_a_stack, bad_gradient_through_a_stack):
+            jobs.append((f"{wide.__name__}, {_name(framework)}", partial(wide, framework), 150))
+    for name, job, size in jobs:
         usual, large = (min(seconds(job, n) for _ in range(TRIES)) for n in (size, 10 * size))
         small, big = megabytes(job, size), megabytes(job, 10 * size)
         print(
-            f"| {job.__name__.replace('_', ' ')} | {size:,} | {usual * 1e3:.0f} ms "
+            f"| {name.replace('_', ' ')} | {size:,} | {usual * 1e3:.0f} ms "
             f"| {large / usual:.1f}x | {small:.1f} MB | {big / small:.1f}x |"
         )
 

@@ -11,6 +11,7 @@ from sot_notebook.support.words import counted
 from sot_notebook.trace import files
 from sot_notebook.trace.script import Script
 from sot_notebook.widgets.html import to_html
+from sot_notebook.widgets.text.backward import ruled_out
 from sot_notebook.widgets.text.layout import footer, printable
 
 # Within one pass, what is likelier to be the cause of the others comes first.
@@ -61,6 +62,8 @@ class Job:
     def _verdict(self) -> str:
         total = counted(len(self.ranks), "recorded rank")
         if not self.first_bad:
+            if any(script.diagnosis.has_gaps for script in self._scripts.values()):
+                return f"No NaN, Inf or error was seen in {total}, but part was not observed"
             return f"No NaN, Inf or error in {total}"
         together = ", in the same backward pass" if len(self.first_bad) > 1 else ""
         return f"Of {total}, {_named(list(self.first_bad))} went bad first{together}"
@@ -137,8 +140,7 @@ def _outcome(script: Script) -> str:
         parts.append("stopped from outside")
     elif diagnosis.error:
         parts.append(f"ended with {diagnosis.error}")
-    passes = counted(diagnosis.pass_count, "backward pass", "backward passes")
-    return "; ".join(parts) or f"nothing wrong in {passes}"
+    return "; ".join(parts) or ruled_out(diagnosis)
 
 
 def _named(ranks: list[int], count: int = 0) -> str:

@@ -6,7 +6,8 @@ from importlib.util import find_spec
 _MODULES = {
     "paddle": ["paddle"],
     "torch": ["torch"],
-    "transformers": ["torch", "transformers"],
+    "transformers": ["torch", "transformers", "peft", "accelerate"],
+    "lightning": ["torch", "lightning"],
     "ptx": ["numba_cuda"],
     "browser": ["playwright", "jupyterlab"],
     "cxx": [],

@@ -34,6 +34,9 @@ class Verdict:
     """Parameters to list in the report, although no pass got to them."""
     in_compiled_code: bool = False
     """Whether `stack` ends at a call of compiled code, short of the line at fault."""
+    passes_before: int | None = None
+    """If it belongs to no backward pass: how many had started when it happened."""
+    reached_summary: str = ""
 
 
 class Check:
@@ -45,6 +48,8 @@ class Check:
     follows_ops = True
     """While no check sets this, a producer need report only where passes and optimizer steps
     start and end. It must not change during a pass."""
+    looks_for = ""
+    """What a run with no verdict is free of, such as "NaN". Empty if it can claim nothing."""
 
     def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
         self.reader = reader
@@ -55,7 +60,11 @@ class Check:
         return ()
 
     def notes(self) -> Iterable[str]:
-        """Sentences on what it saw and did not blame, or could not see."""
+        """Sentences on what it saw and did not blame."""
+        return ()
+
+    def gaps(self) -> Iterable[str]:
+        """Sentences on what it could not see."""
         return ()
 
     def needs_op(self, op: OpKind, inputs: Sequence[events.Tensor], output: events.Tensor) -> bool:
@@ -66,6 +75,8 @@ class Check:
     def tensor_created(self, event: events.TensorCreated) -> None: ...
     def graph_cut(self, event: events.GraphCut) -> None: ...
     def tensor_written(self, event: events.TensorWritten) -> None: ...
+    def tensor_frozen(self, event: events.TensorFrozen) -> None: ...
+    def call_raised(self, event: events.CallRaised) -> None: ...
     def loss_scaled(self, event: events.LossScaled) -> None: ...
     def scaler_decided(self, event: events.ScalerDecided) -> None: ...
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None: ...

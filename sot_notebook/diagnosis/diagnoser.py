@@ -1,14 +1,15 @@
 """Diagnoses one run: sets up the checks, and gathers their verdicts into a `Diagnosis`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
-from sot_notebook.diagnosis.check import CheckFactory, Verdict
+from sot_notebook.diagnosis.check import Check, CheckFactory, Verdict
 from sot_notebook.diagnosis.checks import CHECKS
 from sot_notebook.diagnosis.events import TensorReader
 from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.diagnosis.report import ReportBuilder
+from sot_notebook.diagnosis.timeline import TimelineRecorder
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
 from sot_notebook.trace.log import PYTHON
@@ -27,41 +28,66 @@ class Diagnoser:
         if detailed_passes < 0:
             raise ValueError(f"detailed_passes must be 0 or more, not {detailed_passes}")
         self.producer = producer
-        self.checks: list[CheckFactory] = [*CHECKS]
+        self.checks: list[CheckFactory] = [*CHECKS, TimelineRecorder]
         """It may be changed until a producer is attached."""
+        self.raised: Callable[[Exception], object] = lambda _: None
+        """Takes the exception that has stopped the user's code. The producer sets this."""
         self._environment = environment
         self._detailed_passes = detailed_passes
-        self._notes: dict[str, None] = {}
+        self._gaps: dict[str, None] = {}
+        self._remarks: dict[str, None] = {}
         self._monitor: Monitor | None = None
 
     def monitor(self, reader: TensorReader) -> Monitor:
         """What the producer reports to, given its way of reading tensors."""
-        self._monitor = Monitor(reader, self.checks, FaultGuard(self._stop), self._detailed_passes)
+        guard = FaultGuard(self._stop)
+        self._monitor = Monitor(reader, self.checks, guard, self._detailed_passes, self.note)
         return self._monitor
 
     def note(self, sentence: str) -> None:
-        """Tell the user of something that is no verdict, such as what could not be observed."""
-        self._notes[sentence] = None
+        """Tell the user what could not be observed. The headline then rules nothing out."""
+        self._gaps[sentence] = None
+
+    def remark(self, sentence: str) -> None:
+        """Tell the user of something that the framework did, and that is no verdict."""
+        self._remarks[sentence] = None
 
     def finish(self, title: str = "", error: str | None = None) -> Diagnosis:
         run = self.producer, self._environment, title
         if (monitor := self._monitor) is None:
-            return Diagnosis(*run, notes=tuple(self._notes), error=error)
-        ranked = [
-            (math.inf if check.is_about_whole_run or not it.backward else it.backward.number, it)
-            for check in monitor.checks
-            for it in check.verdicts()
-        ]
+            return Diagnosis(*run, notes=tuple(self._gaps), error=error, has_gaps=bool(self._gaps))
+        ranked = [(_rank(check, it), it) for check in monitor.checks for it in check.verdicts()]
         verdicts = [verdict for _, verdict in sorted(ranked, key=lambda pair: pair[0])]
         builder = ReportBuilder(verdicts, monitor.last_pass, monitor.names)
-        notes = tuple(dict.fromkeys([*self._notes, *_remarks(monitor, verdicts)]))
-        return Diagnosis(*run, builder.findings, builder.passes, monitor.pass_count, notes, error)
+        gaps = [*self._gaps, *(gap for check in monitor.checks for gap in check.gaps())]
+        recorder = next((it for it in monitor.checks if isinstance(it, TimelineRecorder)), None)
+        ruled_out = dict.fromkeys(check.looks_for for check in monitor.checks)
+        return Diagnosis(
+            *run,
+            builder.findings,
+            builder.passes,
+            monitor.pass_count,
+            tuple(dict.fromkeys([*gaps, *self._remarks, *_remarks(monitor, verdicts)])),
+            error,
+            recorder.timeline(filter(None, (it.backward for it in verdicts))) if recorder else None,
+            tuple(it for it in ruled_out if it and not (error and it == "error")),
+            bool(gaps),
+        )
 
     def _stop(self, fault: str) -> None:
         self.note(
             f"The diagnosis stopped early on a fault of its own, {fault}. "
             "Your code ran on unchanged."
         )
+
+
+def _rank(check: Check, verdict: Verdict) -> float:
+    """Sorts verdicts by when their cause happened."""
+    if verdict.passes_before is not None:
+        return verdict.passes_before + 0.5
+    return (
+        verdict.backward.number if verdict.backward and not check.is_about_whole_run else math.inf
+    )
 
 
 def _remarks(monitor: Monitor, verdicts: list[Verdict]) -> Iterator[str]:

@@ -113,6 +113,12 @@ class TensorReader(Protocol):
     def parameters(self, holder: object) -> Iterable[tuple[str, Tensor]]:
         """A layer's parameters by path, a tensor under the path `""`, and nothing otherwise."""
 
+    def models(self) -> Iterable[object]:
+        """The layers that were called from outside any other layer, and still exist."""
+
+    def is_trainable(self, tensor: Tensor) -> bool:
+        """Whether it asks for a gradient."""
+
 
 class Figures(NamedTuple):
     """A gradient in figures, taken over its finite elements. They are None if there are none."""
@@ -124,7 +130,7 @@ class Figures(NamedTuple):
     infs: int = 0
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class PassRecord:
     """What has been seen of one call of `backward()` or `grad()`. It holds no tensor."""
 
@@ -224,10 +230,32 @@ class TensorWritten(NamedTuple):
     sources: Sequence[Tensor] = ()
 
 
+class TensorFrozen(NamedTuple):
+    """A parameter that asked for a gradient is about to stop asking."""
+
+    tensor: Tensor
+    stack: RawStack
+
+
+class CallRaised(NamedTuple):
+    """The program stopped on an exception from a call into the framework, outside any node."""
+
+    op: OpKind
+    stack: RawStack
+    layer: str
+    error: str
+    inputs: Sequence[Tensor]
+    refused: Sequence[Tensor] = ()
+    """The tensors for whose NaN or infinity it raised."""
+    lacks_graph: bool = False
+    """Whether it is `backward()` or `grad()`, and raised because its root needs no gradient."""
+
+
 class LossScaled(NamedTuple):
-    """A loss scaler multiplied a loss, and gave `scaled`."""
+    """A loss scaler multiplied `loss`, and gave `scaled`."""
 
     scaled: Tensor
+    loss: Tensor
 
 
 class ScalerDecided(NamedTuple):
@@ -243,6 +271,8 @@ class OptimizerStepped(NamedTuple):
     parameters: Sequence[Tensor]
     gradients: Sequence[Tensor | None]
     stack: RawStack
+    epsilon: float | None = None
+    """The smallest number that it adds to a divisor, if it is an optimizer like Adam."""
 
 
 class ParametersUpdated(NamedTuple):

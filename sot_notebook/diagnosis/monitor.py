@@ -29,9 +29,12 @@ class Monitor:
         checks: Iterable[CheckFactory],
         guard: FaultGuard,
         detailed_passes: int = 0,
+        note: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.reader = reader
         self.guard = guard
+        self.note = note
+        """Takes a sentence on something that could not be observed."""
         self.names = ParameterNames(reader)
         self.checks = [check(reader, self.names) for check in checks]
         self.detailed_passes = detailed_passes

@@ -6,12 +6,13 @@ from functools import cache
 from itertools import takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
-from sot_notebook.support.frames import RawStack, is_own
+from sot_notebook.support.frames import RawStack, Site, is_own
 from sot_notebook.trace.stacks import expand
 
 Role: TypeAlias = Literal[
     "elementwise", "view", "product", "additive", "scaling", "linear", "bounded slope", "rounding",
     "logarithm", "softmax", "magnitude", "choice", "shape only", "loss", "class loss",
+    "finiteness test", "checkpoint",
 ]  # fmt: skip
 
 _VIEWS = "t transpose permute reshape view squeeze unsqueeze expand flatten"
@@ -29,12 +30,15 @@ _ROLES: dict[Role, str] = {
     "bounded slope": f"{_LINEAR} where relu",  # It sends no larger a gradient than it gets.
     "rounding": "floor ceil round trunc sign",  # It has a derivative, which is 0 everywhere.
     "logarithm": "log log2 log10",
-    "softmax": "softmax log_softmax cross_entropy logsumexp scaled_dot_product_attention",
+    "softmax": "softmax log_softmax cross_entropy logsumexp scaled_dot_product_attention "
+    "multi_head_attention",
     "magnitude": "square pow abs norm",
     "choice": "embedding gather gather_nd index_select take_along_axis getitem where masked_fill",
     "shape only": "zeros_like ones_like full_like empty_like rand_like randn_like",
     "loss": "dist cdist pairwise_distance kl_div cosine_similarity square_error_cost",
     "class loss": "cross_entropy nll_loss",  # It takes a score for each class.
+    "finiteness test": "isnan isinf isfinite",
+    "checkpoint": "checkpoint_function recompute_function",  # It is reentrant.
 }
 
 
@@ -71,6 +75,10 @@ class OpTable:
     def owns(self, filename: str) -> bool:
         """Whether the file is the framework's or ours, and so no part of the user's program."""
         return filename.startswith(self.folder) or is_own(filename)
+
+    def caller(self, stack: RawStack) -> Site | None:
+        """The innermost site that is the program's. All ops of one framework call share it."""
+        return next((site for site in expand(stack) if not self.owns(site[0].co_filename)), None)
 
     def enclosing(self, stack: RawStack) -> list[OpKind]:
         """The framework's functions that an op ran inside, such as the `std` around a `sqrt`."""

@@ -1,31 +1,65 @@
 """Finds what the user calls each parameter, without running any of their code."""
 
 import inspect
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from types import FrameType, GetSetDescriptorType, ModuleType
+from typing import NamedTuple
 
-from sot_notebook.diagnosis.events import GraphNode, TensorReader
+from sot_notebook.diagnosis.events import GraphNode, Tensor, TensorReader
 from sot_notebook.support.frames import capture, is_library, running_frames
 from sot_notebook.support.weak import WeakIdentityMap
+from sot_notebook.support.words import listed
 
 _LONGEST_CONTAINER = 256
+_MOST_LISTED = 3
+
+
+class _Holder(NamedTuple):
+    """A variable or a model, and the names of its trainable parameters."""
+
+    name: str
+    trainable: list[str]
 
 
 class ParameterNames:
-    """Names each parameter by a variable that holds it, such as `encoder.weight`."""
+    """Names each parameter by a variable that holds it, such as `encoder.weight`.
+
+    If none does, it is named from the class of the model that ran it: `Net.encoder.weight`.
+    """
 
     def __init__(self, reader: TensorReader) -> None:
         self.finished_frames: list[FrameType] = []
         """Frames to search besides the running ones, such as those of a traceback."""
         self._reader = reader
         self._names: WeakIdentityMap[str] = WeakIdentityMap()
+        self._holders: WeakIdentityMap[_Holder] = WeakIdentityMap()
 
     def of(self, node: GraphNode) -> str:
         """A parameter's name, or for any other node that of its forward call, such as `add3`."""
         if node.parameter is None:
             return f"{node.op.name}{node.number or ''}"
         return self._names.get(node) or node.label
+
+    def known(self, node: GraphNode) -> str:
+        """A parameter's name, or nothing if neither a variable nor a model holds it."""
+        return self._names.get(node) or ""
+
+    def without_unnamed(self, nodes: Sequence[GraphNode]) -> Sequence[GraphNode]:
+        """Beside a model's parameters, a leaf that nothing holds is a library's own business."""
+        return [node for node in nodes if self.known(node)] or nodes
+
+    def summary(self, nodes: Sequence[GraphNode]) -> str:
+        """Many parameters in a few words, such as "all 12 LoRA parameters of model"."""
+        groups: dict[str, tuple[_Holder, list[str]]] = {}
+        for node in nodes:
+            holder = self._holders.get(node) or _Holder(node.label, [node.label])
+            groups.setdefault(holder.name, (holder, []))[1].append(self.of(node))
+        if len(nodes) <= _MOST_LISTED or len(groups) > _MOST_LISTED:
+            return ""
+        return listed([_group(*groups[name]) for name in sorted(groups)])
 
     def with_owner(self, node: GraphNode) -> str:
         """A node's own name, and for a parameter's node which parameter that is."""
@@ -51,9 +85,37 @@ class ParameterNames:
         # The whole model comes before a loop's `layer`, and any layer before a loop's `p`.
         holders.sort(key=lambda holder: (-sum(bool(path) for path, _ in holder[1]), not holder[2]))
         for name, parameters, _ in holders:
-            for path, tensor in parameters:
-                if (found := wanted.pop(id(tensor), None)) is not None:
-                    self._names[found] = name + ("." if path[:1].isalpha() else "") + path
+            self._name(wanted, name, parameters)
+        for model in self._reader.models() if wanted else ():
+            self._name(wanted, type(model).__name__, list(self._reader.parameters(model)))
+
+    def _name(
+        self, wanted: dict[int, GraphNode], name: str, parameters: list[tuple[str, Tensor]]
+    ) -> None:
+        """Name the `wanted` parameters that are among those of one holder."""
+        holder = _Holder(name, [])
+        is_wanted = any(id(tensor) in wanted for _, tensor in parameters)
+        for path, tensor in parameters if is_wanted else ():
+            whole = name + ("." if path[:1].isalpha() else "") + path
+            if self._reader.is_trainable(tensor):
+                holder.trainable.append(whole)
+            if (found := wanted.pop(id(tensor), None)) is not None:
+                self._names[found], self._holders[found] = whole, holder
+
+
+def _group(holder: _Holder, names: list[str]) -> str:
+    """Some parameters of one holder, by the smallest layer that has them all."""
+    if len(names) == 1:
+        return names[0]
+    steps = [re.split(r"(?=[.\[])", name.removeprefix(holder.name))[:-1] for name in names]
+    is_all = len(names) >= len(holder.trainable)
+    shared = takewhile(lambda step: len(set(step)) == 1, zip(*steps, strict=False))
+    layer = holder.name + ("" if is_all else "".join(step[0] for step in shared))
+    total = sum(name.startswith((f"{layer}.", f"{layer}[")) for name in holder.trainable)
+    kind = "LoRA parameters" if all("lora_" in name.lower() for name in names) else "parameters"
+    if len(names) < total:
+        return f"{len(names):,} of the {total:,} trainable parameters of {layer}"
+    return f"both {kind} of {layer}" if len(names) == 2 else f"all {len(names):,} {kind} of {layer}"
 
 
 def _variables(frames: Iterable[FrameType]) -> Iterator[tuple[str, object]]:

@@ -11,7 +11,7 @@ from sot_notebook.trace import backward as records
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import resolve, user_line
 
-_COPIED = "kind", "message", "stack", "hint", "write", "freed", "phase", "layer", "reached"
+_COPIED = "kind message stack hint write freed phase layer reached reached_summary"
 
 
 class ReportBuilder:
@@ -32,7 +32,7 @@ class ReportBuilder:
     def _finding(self, verdict: Verdict) -> records.Finding:
         ids = self._ids(verdict.backward)
         return records.Finding(
-            **{name: getattr(verdict, name) for name in _COPIED},
+            **{name: getattr(verdict, name) for name in _COPIED.split()},
             node=verdict.node_name,
             origin=user_line(verdict.stack),
             pass_number=verdict.backward.number if verdict.backward else None,

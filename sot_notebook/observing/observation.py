@@ -97,13 +97,20 @@ class Observation:
                 return
             self._is_open = False
             try:
-                # Hooks are told of the error: a framework may have wrapped the user's own in it.
-                if error is None:
-                    self._attachments.close()
-                else:
-                    self._attachments.__exit__(type(error), error, error.__traceback__)
+                if isinstance(error, Exception) and self._diagnoser is not None:
+                    self._diagnoser.raised(error)
             finally:
-                self._finish(error)
+                self._detach(error)
+
+    def _detach(self, error: BaseException | None) -> None:
+        try:
+            # Hooks are told of the error: a framework may have wrapped the user's own in it.
+            if error is None:
+                self._attachments.close()
+            else:
+                self._attachments.__exit__(type(error), error, error.__traceback__)
+        finally:
+            self._finish(error)
 
     def run_code(self, code: CodeType, global_names: dict[str, Any], local_names: Any) -> Any:
         """Like `eval`. A real framework translates for itself, so its cells run natively."""
@@ -192,7 +199,8 @@ class Observation:
         return run
 
     def _diagnosis(self, blank: Diagnosis) -> Diagnosis:
-        return self._diagnoser.finish(blank.title, blank.error) if self._diagnoser else blank
+        run = self._diagnoser.finish(blank.title, blank.error) if self._diagnoser else blank
+        return replace(run, has_gaps=True) if self._notes or self._choice.threads else run
 
 
 def post_mortem(error: BaseException | None, on: ProducerName | None) -> Diagnosis | None:

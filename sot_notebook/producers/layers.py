@@ -19,7 +19,7 @@ class LayerClass:
     sublayer_table: str
 
     def sublayers(self, layer: object) -> Iterator[tuple[str, Any]]:
-        return ((step, _unwrapped(held)) for step, held in _members(layer, self.sublayer_table))
+        return ((step, unwrapped(held)) for step, held in _members(layer, self.sublayer_table))
 
     def parameters(self, layer: object) -> Iterator[tuple[str, Any]]:
         return _members(layer, "_parameters")
@@ -28,18 +28,18 @@ class LayerClass:
         """The layers that this thread is inside, outermost first."""
         # Only the framework's frames are read: reading a frame's locals keeps them alive.
         calls = (frame for frame in running_frames() if frame.f_code is self.call)
-        return [_unwrapped(frame.f_locals["self"]) for frame in calls][::-1]
+        return [unwrapped(frame.f_locals["self"]) for frame in calls][::-1]
 
     def path(self, inlined: Sequence[object]) -> str:
         """The path of the last layer that a compiler has `inlined` into the running ones."""
-        return LayerPaths(self.sublayers).path([*self.running(), *map(_unwrapped, inlined)])
+        return LayerPaths(self.sublayers).path([*self.running(), *map(unwrapped, inlined)])
 
 
 def _members(layer: object, table: str) -> Iterator[tuple[str, Any]]:
-    held = vars(_unwrapped(layer)).get(table, {}).items()
+    held = vars(unwrapped(layer)).get(table, {}).items()
     return ((accessor(name), member) for name, member in held if member is not None)
 
 
-def _unwrapped(layer: object) -> object:
+def unwrapped(layer: object) -> object:
     """`torch.compile` keeps the user's model in a wrapper, under a name that they never wrote."""
     return vars(layer).get("_modules", {}).get("_orig_mod", layer)

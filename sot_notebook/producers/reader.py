@@ -3,6 +3,7 @@
 import abc
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import CodeType, FrameType
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -19,6 +20,8 @@ class BaseReader(TensorReader):
 
     tensor_type: ClassVar[type]
     layer_type: ClassVar[type]
+    layer_call: ClassVar[CodeType]
+    """The code of the method that calls a layer's `forward`."""
 
     def __init__(self) -> None:
         self.layer_paths = LayerPaths(self.sublayers)
@@ -39,6 +42,13 @@ class BaseReader(TensorReader):
             for layer, path in descendants(holder, self.sublayers):
                 for step, tensor in self.own_parameters(layer):
                     yield (path + step).removeprefix("."), tensor
+
+    def models(self) -> Iterable[object]:
+        return self.layer_paths.outermost.values()
+
+    def called_layer(self, frame: FrameType) -> object:
+        """The layer that a frame of `layer_call` is calling."""
+        return frame.f_locals["self"]
 
     def element_sources(self, node: GraphNode, operand: Port) -> Mapping[Port, Array] | None:
         return None

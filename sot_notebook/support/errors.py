@@ -11,6 +11,11 @@ def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}({text if text == first_line else first_line + '...'})"
 
 
+def error_text(error: BaseException) -> str:
+    """The whole of an exception's message, if that is a string."""
+    return " ".join(argument for argument in _args_of(error) if type(argument) is str)
+
+
 def _argument(value: object) -> str:
     # Python refuses to print a very long int.
     plain = type(value) in (str, float, bool) or (type(value) is int and value.bit_length() < 256)

@@ -3,12 +3,13 @@
 import os
 import re
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import TypeAlias
+
+from sot_notebook.support.libraries import package_of
 
 Site: TypeAlias = tuple[CodeType, int]
 """A code object and the byte offset of an instruction in it."""
@@ -18,9 +19,6 @@ RawStack: TypeAlias = list[Site]
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OWN_GENERATED = "<sot_notebook"
-_LIBRARY_FOLDERS = tuple(
-    sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")
-)
 _TRACEBACK_LINE = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 
 
@@ -32,11 +30,7 @@ def is_own(filename: str) -> bool:
 @lru_cache(maxsize=4096)
 def is_library(filename: str) -> bool:
     """Whether the file is this package, the standard library or an installed package."""
-    return (
-        is_own(filename)
-        or filename.startswith(("<frozen ", *_LIBRARY_FOLDERS))
-        or f"{os.sep}site-packages{os.sep}" in filename
-    )
+    return is_own(filename) or bool(package_of(filename))
 
 
 def capture(frame: FrameType | None) -> RawStack:

@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+from sot_notebook.support.weak import WeakValueMap
+
 Sublayers: TypeAlias = Callable[[Any], Iterable[tuple[str, object]]]
 """Lists the layers that a layer holds, each with its accessor. It must run no user code."""
 
@@ -30,6 +32,8 @@ class LayerPaths:
     """Finds the paths of layers. Each model's layers are listed once, not once for each path."""
 
     def __init__(self, sublayers: Sublayers) -> None:
+        self.outermost: WeakValueMap[object] = WeakValueMap()
+        """The layers that a path has begun with."""
         self._sublayers = sublayers
         self._listed: dict[int, dict[int, tuple[weakref.ref[object], str]]] = {}
 
@@ -47,7 +51,7 @@ class LayerPaths:
         for caller, path in reversed(callers):
             if (steps := self._steps(caller, layer)) is not None:
                 return path + steps
-        name = type(layer).__name__
+        name, self.outermost[id(layer)] = type(layer).__name__, layer
         return f"{callers[-1][1]} > {name}" if callers else name
 
     def _steps(self, caller: object, layer: object) -> str | None:

@@ -98,6 +98,23 @@ class Finding:
     node_id: int | None = None
     path: tuple[int, ...] = ()
     """The nodes of that pass which carried the bad value."""
+    reached_summary: str = ""
+    """`reached` in a few words, if it is long: "all 12 LoRA parameters of model"."""
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    """The course of a run, with one entry for each backward pass. A long one is thinned.
+
+    A figure that was not observed is `None`. A loss scaler's factor is taken out.
+    """
+
+    steps: tuple[int, ...] = ()
+    """The numbers of the passes."""
+    loss: tuple[float | None, ...] = ()
+    """The value that `backward()` was called on, if that was one number."""
+    gradient_norm: tuple[float | None, ...] = ()
+    """The norm of all that the pass gave to parameters."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,3 +131,8 @@ class Diagnosis:
     pass_count: int = 0
     notes: tuple[str, ...] = ()
     error: str | None = None
+    timeline: Timeline | None = None
+    looked_for: tuple[str, ...] = ()
+    """What a run with no finding is free of, such as "NaN"."""
+    has_gaps: bool = False
+    """Whether part of the run could not be observed. The notes say which."""

@@ -17,6 +17,8 @@ class Location:
     columns: tuple[int, int] | None = None
     """Start and end of the sub-expression, in characters of `line`."""
     library: bool = False
+    package: str = ""
+    """For a line of a library, the name that it is imported under."""
 
     @property
     def label(self) -> str:

@@ -19,11 +19,11 @@ _LITERAL = re.compile(
     re.VERBOSE,
 )
 _SUBSCRIPT = re.compile(r"(?<=[\w\])])\[[^\[\]]*\]")
-# Where functions are singular, and where `exp` overflows float16, float32 and float64.
-_MATHEMATICAL = frozenset(("0", "1", "11.1", "88.7", "709.8"))
+# Where functions are singular, where `exp` overflows each float type, and the ignored label.
+_MATHEMATICAL = frozenset(("0", "1", "11.1", "88.7", "709.8", "100"))
 _TENSOR = re.compile(r"Tensor\(\w+\[[\d, ]*\]\)")
 _PLAIN_FINDINGS = {
-    "raises": "raised an exception",
+    "raises": "led to an exception",
     "nonfinite": "produced NaN or Inf",
     "nograd": "got no gradient",
 }
@@ -108,7 +108,7 @@ WITHOUT_VALUES: Edits = {
     translation.Translation: _run,
     backward.Statistics: _statistics,
     backward.Finding: _finding,
-    backward.Diagnosis: _run,
+    backward.Diagnosis: lambda run: _run(replace(run, timeline=None)),
     numerics.Checked: _checked,
     numerics.Compared: _literals("verdict"),
     numerics.Numerics: _noted,

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType
 
 from sot_notebook.support.frames import RawStack, Site, is_library, is_own, running_frames
+from sot_notebook.support.libraries import package_of
 from sot_notebook.trace.location import Location
 
 # Keyed by id: code objects from different cells compare equal.
@@ -69,7 +70,8 @@ def locate_line(
     cell = cell_number(filename)
     if cell is not None and function == "<module>":
         function = "<cell>"
-    return Location(filename, lineno, line, function, cell, columns, is_library(filename))
+    library = is_library(filename), package_of(filename)
+    return Location(filename, lineno, line, function, cell, columns, *library)
 
 
 def line_number(code: CodeType, offset: int) -> int:

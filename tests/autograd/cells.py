@@ -1,6 +1,7 @@
 """Runs a cell on the engine, Paddle or PyTorch, as IPython would, with or without the diagnosis."""
 
 import ast
+import contextlib
 import importlib
 import itertools
 import linecache
@@ -48,10 +49,10 @@ class Cell:
             for statement in ast.parse(source).body
         ]
 
-    def run(self):
+    def run(self, within=None):
         (self.module.manual_seed if self.framework == "torch" else self.module.seed)(0)
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), within or contextlib.nullcontext() as self.report:
                 warnings.simplefilter("ignore")
                 for statement in self.statements:
                     exec(statement, self.names)
@@ -62,8 +63,7 @@ class Cell:
         return self
 
     def diagnose(self, **options):
-        with sot_notebook.backward_debug(on=self.framework, **options) as report:
-            self.run()
+        report = self.run(sot_notebook.backward_debug(on=self.framework, **options)).report
         assert not [note for note in report.notes if "fault of its own" in note or "has no" in note]
         if self.error and not any(finding.kind == "raises" for finding in report.findings):
             raise self.error

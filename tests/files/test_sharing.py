@@ -58,7 +58,7 @@ def test_a_page_can_leave_values_out_too(tmp_path):
     page = (tmp_path / "run.html").read_text(encoding="utf-8")
     assert "<b>" not in page
     [parcel] = json.loads(page.split('id="parcels">')[1].split("</script>")[0])
-    assert unpack(parcel).findings[0].message == "ScaleGradNode raised an exception."
+    assert unpack(parcel).findings[0].message == "ScaleGradNode led to an exception."
     assert runs.SECRET not in page
 
 

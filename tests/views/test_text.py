@@ -74,7 +74,7 @@ def test_users_text_cannot_drive_the_terminal():
 
 def test_diagnosis():
     origin = at(10, "距离 = paddle.sqrt(s)", "distances", columns=(5, 19))
-    library = replace(at(70, "return self.forward(x)"), library=True)
+    library = replace(at(70, "return self.forward(x)"), library=True, package="peft")
     stack = (at(18, "loss = spread(e)", "<cell>"), library, origin)
     finding = Finding(
         "nonfinite", "SqrtGradNode", "SqrtGradNode made Inf.", origin, stack, "Add an epsilon."
@@ -84,6 +84,7 @@ def test_diagnosis():
     assert render(run).splitlines() == [
         "SqrtGradNode made Inf.",
         "  In [3] line 18, in <cell>     loss = spread(e)",
+        "  ... 1 frame in peft",
         "  In [3] line 10, in distances  距离 = paddle.sqrt(s)",
         "                                       ^^^^^^^^^^^^^^",
         "  First in backward pass 2. It reached: e.grad. Add an epsilon.",
@@ -94,9 +95,13 @@ def test_diagnosis():
 def test_what_was_not_seen_is_not_called_healthy():
     run = Diagnosis("engine", "Python 3.11")
     assert render(run).startswith("no backward pass was seen")
-    assert render(replace(run, pass_count=1)).startswith("nothing wrong in 1 backward pass")
-    for doubt in ({"error": "KeyError()"}, {"notes": ("The diagnosis stopped early.",)}):
-        assert render(replace(run, pass_count=1, **doubt)).startswith("no finding in 1 backward")
+    assert render(replace(run, pass_count=1)).startswith("no finding in 1 backward pass  [")
+    run = replace(run, pass_count=1, looked_for=("error", "NaN"))
+    assert render(run).startswith("no error or NaN in 1 backward pass")
+    doubtful = render(replace(run, has_gaps=True))
+    assert doubtful.startswith(
+        "no finding in 1 backward pass, but part of the run was not observed"
+    )
     finding = Finding("raises", "AddBackward0", "It raised.", None, ())
     assert "The forward line was not observed." in render(replace(run, findings=(finding,)))
 

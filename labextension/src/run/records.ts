@@ -8,6 +8,7 @@ export interface Location {
   readonly cell: number | null;
   readonly columns: readonly [number, number] | null;
   readonly library: boolean;
+  readonly package: string;
 }
 
 export interface Instruction {
@@ -201,6 +202,7 @@ export interface Finding {
   readonly pass_number: number | null;
   readonly node_id: number | null;
   readonly path: ReadonlyArray<number>;
+  readonly reached_summary: string;
 }
 
 export interface SavedTensor {
@@ -245,6 +247,12 @@ export interface Pass {
   readonly parameters: ReadonlyArray<ParameterGradient>;
 }
 
+export interface Timeline {
+  readonly steps: ReadonlyArray<number>;
+  readonly loss: ReadonlyArray<number | null>;
+  readonly gradient_norm: ReadonlyArray<number | null>;
+}
+
 export interface Diagnosis {
   readonly producer: "engine" | "paddle" | "torch";
   readonly environment: string;
@@ -254,6 +262,9 @@ export interface Diagnosis {
   readonly pass_count: number;
   readonly notes: ReadonlyArray<string>;
   readonly error: string | null;
+  readonly timeline: Timeline | null;
+  readonly looked_for: ReadonlyArray<string>;
+  readonly has_gaps: boolean;
 }
 
 export interface OperatorCount {

@@ -8,6 +8,13 @@ export function counted(number: number, noun: string, plural = `${noun}s`): stri
   return `${whole(number)} ${number === 1 ? noun : plural}`;
 }
 
+/** `a, b and c` */
+export function listed(items: readonly string[], conjunction = "and"): string {
+  return [items.slice(0, -1).join(", "), ...items.slice(-1)]
+    .filter(Boolean)
+    .join(` ${conjunction} `);
+}
+
 /** As Python's `.4g` writes it, so that a table agrees with the verdict above it. */
 export function figure(number: number): string {
   if (!Number.isFinite(number)) return String(number).replace("Infinity", "Inf");

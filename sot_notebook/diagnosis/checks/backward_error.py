@@ -16,6 +16,8 @@ _MOST_PLACES = 8
 class BackwardError(Check):
     """Names the forward line of each node that raised. A loop's repeats of one are left out."""
 
+    looks_for = "error"
+
     def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._first_at_place: dict[object, tuple[PassRecord, NodeFailure]] = {}

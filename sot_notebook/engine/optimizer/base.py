@@ -73,7 +73,7 @@ class Optimizer(ABC):
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
         for listener in step_listeners:
-            listener(self._parameter_list)
+            listener(self)
         rate = self.get_lr()
         with bookkeeping():
             for group in self._param_groups:

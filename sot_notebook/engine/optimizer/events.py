@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from sot_notebook.engine.core.tensor import Tensor
 
@@ -15,12 +15,13 @@ class ScalerEvent:
     scale: float
     loss: Tensor | None = None
     """For "scaled": the scaled loss, before its backward pass."""
+    unscaled: Tensor | None = None
     parameters: Sequence[Tensor] = ()
     """For "skipped" and "stepped": the optimizer's."""
 
 
-step_listeners: list[Callable[[Sequence[Tensor]], None]] = []
-"""Each is given an optimizer's parameters just before they are updated."""
+step_listeners: list[Callable[[Any], None]] = []
+"""Each is given an optimizer just before it updates its parameters."""
 
 update_listeners: list[Callable[[Sequence[Tensor]], None]] = []
 """Each is given them again just after."""

@@ -1,15 +1,15 @@
 """Finds an op's operands among its arguments, which no signature describes."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sot_notebook.diagnosis.events import Operands, Tensor
 from sot_notebook.diagnosis.ops import OpKind, OpTable
+from sot_notebook.support.containers import tensors_in as tensors_in
 from sot_notebook.support.patches import Function
 
-_DEEPEST = 4
 _REFLECTED = {"__rsub__", "__rtruediv__", "__rdiv__", "__rpow__", "__rmatmul__"}
 _AUGMENTED = {f"__i{op}__" for op in ("add", "sub", "mul", "div", "truediv", "pow", "mod")}
 _FILLS = {"setitem", "fill", "full_like", "new_full", "fill_diagonal", "index_fill"}
@@ -40,7 +40,7 @@ def traits_of(function: str, ops: OpTable) -> FunctionTraits:
     numbers = (float, int) if name in _ARITHMETIC else (float,) if takes_floats else ()
     repeatable = name in _SELECTIONS or bool(roles & {"bounded slope", "product", "softmax"})
     # Attention may hold a dropout, and a replay must draw no random number.
-    pure = repeatable and not (in_place or numbers or name == "scaled_dot_product_attention")
+    pure = repeatable and not (in_place or numbers or name.endswith("attention"))
     return FunctionTraits(op, in_place, function in _REFLECTED, numbers, pure, name in _NORMS)
 
 
@@ -71,18 +71,6 @@ class OpCall(NamedTuple):
                 found += tensors_in(value, kind)
         names = "xyz" if len(found) <= 3 else [f"input {n}" for n in range(len(found))]
         return dict(zip(names, found, strict=False))
-
-
-def tensors_in(value: Any, kind: type, depth: int = _DEEPEST) -> Iterator[Tensor]:
-    """The tensors in nested lists, tuples and dictionaries, read without running user code."""
-    actual = type(value)
-    if issubclass(actual, kind):
-        yield value
-    elif depth and issubclass(actual, tuple | list | dict):
-        base: Any = next(base for base in (tuple, list, dict) if issubclass(actual, base))
-        for item in dict.values(value) if base is dict else base.__iter__(value):
-            if type(item) not in (int, float):
-                yield from tensors_in(item, kind, depth - 1)
 
 
 def substituted(value: Any, kind: type, replacement: Callable[[Tensor], Tensor]) -> Any:

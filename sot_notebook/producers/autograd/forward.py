@@ -24,6 +24,12 @@ class _ThreadState(threading.local):
     """Where the user switched gradients off. None if they are on, or the framework did it."""
 
 
+UNREADABLE = (
+    "Some tensors or gradients cannot be read, such as sparse or nested ones, so a NaN in them was "
+    "not looked for."
+)
+
+
 class ForwardReporter:
     """Reports a framework's forward calls. Each method is called just after the call."""
 
@@ -82,9 +88,8 @@ class ForwardReporter:
         if not self._ignoring:
             inputs = _numbered(self._tensors(given))
             outputs = self._fresh(result, inputs)
-            self._report(
-                OpKind(name), site, inputs, outputs, self._new_nodes(outputs, inputs, site)
-            )
+            op = OpKind(name, self.reader.ops.kind(name).roles & {"checkpoint"})
+            self._report(op, site, inputs, outputs, self._new_nodes(outputs, inputs, site))
 
     def region(
         self, site: CallSite, given: object, result: object, made_inside: Sequence[GraphNode] = ()
@@ -127,6 +132,11 @@ class ForwardReporter:
         if "float" in self.reader.layout(tensor)[1]:
             self._emit(events.GraphCut(tensor, how, calling_stack(), result))
 
+    def freezing(self, tensor: Tensor) -> None:
+        """A leaf is about to stop asking for a gradient."""
+        if not self.thread.hidden and self.reader.is_trainable(tensor):
+            self._emit(events.TensorFrozen(tensor, calling_stack()))
+
     def overwritten(self, target: Tensor, source: object) -> None:
         """`target` took the values of `source`, by a route that autograd does not follow."""
         if self.reader.is_readable(target):
@@ -162,6 +172,9 @@ class ForwardReporter:
         replay = replay if len(kept) == len(inputs) else None
         no_grad = None if self.reader.grad_enabled() else self.thread.switch
         readable = list(filter(is_readable, outputs))
+        # A compiler that is tracing may call compiled code on tensors that have no values.
+        if nodes and not readable and op is not COMPILED_REGION:
+            self.monitor.note(UNREADABLE)
         if outputs or op is COMPILED_REGION:
             details = replay, no_grad, site.layer, [*filter(is_readable, given)]
             self._emit(events.OpRan(op, site.stack, kept, readable, nodes, *details))

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any, ClassVar, NamedTuple
 
 from sot_notebook.diagnosis.events import Array, GraphNode, Operands, Tensor
-from sot_notebook.producers.layers import LayerClass
+from sot_notebook.producers.layers import LayerClass, unwrapped
 from sot_notebook.producers.reader import BaseReader
 from sot_notebook.support.frames import RawStack, capture, running_frames
 from sot_notebook.support.patches import Function
@@ -43,10 +43,6 @@ class FrameworkReader(BaseReader):
     def note_write(self, tensor: Tensor, stack: RawStack) -> None: ...
 
     @abc.abstractmethod
-    def is_readable(self, tensor: Tensor) -> bool:
-        """Whether it is an ordinary dense tensor with values."""
-
-    @abc.abstractmethod
     def new_nodes(
         self, outputs: Sequence[Tensor], inputs: Operands, at: CallSite
     ) -> list[GraphNode]:
@@ -67,6 +63,9 @@ class FrameworkReader(BaseReader):
 
     def own_parameters(self, layer: Any) -> Iterable[tuple[str, Tensor]]:
         return self.layers.parameters(layer)
+
+    def called_layer(self, frame: FrameType) -> object:
+        return unwrapped(super().called_layer(frame))
 
     def call_site(self, frame: FrameType) -> CallSite:
         """The stack from `frame` outwards, and the layer that it is in."""

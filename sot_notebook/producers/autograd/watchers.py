@@ -1,8 +1,9 @@
 """The watchers that are the same for Paddle and PyTorch."""
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
 from sot_notebook.diagnosis import events
@@ -13,6 +14,7 @@ from sot_notebook.producers.autograd.attachment import Attachment, Isolation
 from sot_notebook.producers.autograd.forward import ForwardReporter
 from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.reader import FrameworkReader
+from sot_notebook.producers.failed_calls import failed_call
 from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.patches import Watching
 
@@ -27,6 +29,7 @@ class Watchers(abc.ABC):
         self.attachment = Attachment(diagnoser.note, monitor.guard, isolation)
         self._forward = ForwardReporter(reader, monitor)
         self._passes = self.pass_stack(reader, monitor, diagnoser.note)
+        diagnoser.raised = lambda error: self.attachment.attempt("Errors", self._raised, error)
 
     @abc.abstractmethod
     def attach(self) -> None: ...
@@ -44,13 +47,24 @@ class Watchers(abc.ABC):
         site = self._forward.reader.call_site(calling_frame())
         self._forward.opaque(function.__name__, site, [args, kwargs], result)
 
+    def _raised(self, error: Exception) -> None:
+        if event := failed_call(error, self._forward.reader):
+            self._monitor.emit(event)
+
     def _scaling(self, *args: object, **kwargs: object) -> Watching:
         result, _ = yield
-        for scaled in tensors_in(result, self._forward.reader.tensor_type):
-            self._monitor.emit(events.LossScaled(scaled))
+        tensors = partial(tensors_in, kind=self._forward.reader.tensor_type)
+        for scaled, loss in zip(tensors(result), tensors([args, kwargs]), strict=False):
+            self._monitor.emit(events.LossScaled(scaled, loss))
 
-    def _stepped(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
-        self._monitor.emit(events.OptimizerStepped(parameters, gradients, calling_stack()))
+    def _stepped(
+        self,
+        parameters: Sequence[Tensor],
+        gradients: Sequence[Tensor | None],
+        epsilons: Iterable[object],
+    ) -> None:
+        epsilon = min((it for it in epsilons if isinstance(it, int | float)), default=None)
+        self._monitor.emit(events.OptimizerStepped(parameters, gradients, calling_stack(), epsilon))
 
     def _scaler_decided(self, parameters: Sequence[Tensor], skipped: bool) -> None:
         self._monitor.emit(events.ScalerDecided(self._monitor.nodes(parameters), skipped))

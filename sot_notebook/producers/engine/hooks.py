@@ -27,6 +27,7 @@ from sot_notebook.engine.optimizer.events import (
     update_listeners,
 )
 from sot_notebook.producers.engine.reader import EngineReader, as_written
+from sot_notebook.producers.failed_calls import failed_call
 from sot_notebook.producers.post_mortem import diagnose
 from sot_notebook.support.frames import RawStack, capture
 from sot_notebook.trace.backward import Diagnosis
@@ -43,6 +44,7 @@ _CUTS: dict[str, CutKind] = {
 @contextmanager
 def observing(diagnoser: Diagnoser) -> Iterator[None]:
     observer = _EngineObserver(diagnoser)
+    diagnoser.raised = observer.raised
     with ExitStack() as stack:
         stack.callback(observer.reader.close)
         stack.enter_context(observers.observing(observer))
@@ -138,9 +140,16 @@ class _EngineObserver(observers.Observer):
         kept = result if isinstance(result, Tensor) else None
         self._emit(events.GraphCut(tensor, _CUTS[how], _stack(), kept))
 
-    def stepped(self, parameters: Sequence[Tensor]) -> None:
+    def stepped(self, optimizer: Any) -> None:
         if threading.get_ident() == self._thread:
-            self._emit(events.OptimizerStepped(parameters, [p._grad for p in parameters], _stack()))
+            parameters, groups = optimizer._parameter_list, optimizer._param_groups
+            epsilon = min((it["epsilon"] for it in groups if "epsilon" in it), default=None)
+            gradients = [parameter._grad for parameter in parameters]
+            self._emit(events.OptimizerStepped(parameters, gradients, _stack(), epsilon))
+
+    def raised(self, error: Exception) -> None:
+        if event := failed_call(error, self.reader):
+            self._emit(event)
 
     def updated(self, parameters: Sequence[Tensor]) -> None:
         if threading.get_ident() == self._thread:
@@ -149,10 +158,10 @@ class _EngineObserver(observers.Observer):
     def scaled(self, event: ScalerEvent) -> None:
         if threading.get_ident() == self._thread:
             nodes, skipped = self._monitor.nodes(event.parameters), event.kind == "skipped"
-            is_loss = event.kind == "scaled"
-            self._emit(
-                events.LossScaled(event.loss) if is_loss else events.ScalerDecided(nodes, skipped)
-            )
+            if event.kind == "scaled":
+                self._emit(events.LossScaled(event.loss, event.unscaled))
+            else:
+                self._emit(events.ScalerDecided(nodes, skipped))
 
     def backward_started(self, backward: Backward) -> None:
         is_followed = self._monitor.follows_ops

@@ -46,7 +46,7 @@ class EngineReader(BaseReader):
     """The engine's `TensorReader`, for one run."""
 
     ops = OPS
-    tensor_type, layer_type = Tensor, Layer
+    tensor_type, layer_type, layer_call = Tensor, Layer, Layer.__call__.__code__
     how_to_disable_compiler = ""  # Its compiled code hides no op.
 
     def __init__(self) -> None:
@@ -77,6 +77,9 @@ class EngineReader(BaseReader):
 
     def node(self, tensor: Tensor) -> GraphNode | None:
         return None if tensor._edge is None else self.mirrored(tensor._edge[0])
+
+    def is_trainable(self, tensor: Tensor) -> bool:
+        return not tensor.stop_gradient
 
     def operands(self, node: GraphNode) -> Operands:
         running = self.running

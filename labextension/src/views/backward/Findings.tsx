@@ -1,6 +1,6 @@
 /** The verdicts of a diagnosis, root cause first. */
-import type { Diagnosis, Finding, Location } from "../../run/records";
-import { whole } from "../format";
+import type { Diagnosis, Finding, Location, Timeline } from "../../run/records";
+import { counted, figure, listed, whole } from "../format";
 import { Frame, Message, Stack } from "../parts/Code";
 import { type Tone, usePaged } from "../parts/Pane";
 import { Footnotes, Verdict } from "../parts/Verdict";
@@ -11,10 +11,10 @@ const KINDS: Record<Finding["kind"], [string, Tone]> = {
   nograd: ["no gradient", "warn"],
 };
 const MOST_NAMES = 5;
+const GAPS = ", but part of the run was not observed";
 
 export function Findings({ run }: { run: Diagnosis }) {
   const [findings, more] = usePaged(run.findings, 12);
-  const healthy = !run.error && !run.notes.length;
   const explained = run.findings.some(({ kind }) => kind === "raises");
   return (
     <>
@@ -22,21 +22,38 @@ export function Findings({ run }: { run: Diagnosis }) {
       {more}
       {!findings.length && run.pass_count > 0 && (
         <Verdict
-          tag={healthy ? "healthy" : "no finding"}
-          tone={healthy ? "good" : "quiet"}
+          tag="no finding"
+          tone={run.has_gaps || run.error || !run.looked_for.length ? "quiet" : "good"}
           opens={{ label: "Gradients", selection: { view: "gradients" } }}
         >
-          {healthy ? "Nothing wrong was found." : "Nothing was found in what could be observed."}
+          <p>{ruledOut(run)}</p>
+          {run.timeline && <p class="sot-muted">{course(run.timeline)}</p>}
         </Verdict>
       )}
       {!findings.length && !run.pass_count && (
         <Verdict tag="no pass" tone="quiet">
-          No backward pass was seen.
+          No backward pass was seen{run.has_gaps && GAPS}.
         </Verdict>
       )}
       <Footnotes notes={run.notes} error={explained ? null : run.error} />
     </>
   );
+}
+
+/** What a run with no finding shows, and no more. */
+function ruledOut({ has_gaps, looked_for, pass_count }: Diagnosis) {
+  const passes = counted(pass_count, "backward pass", "backward passes");
+  if (has_gaps) return `No finding in ${passes}${GAPS}.`;
+  return `No ${listed(looked_for, "or") || "finding"} in ${passes}.`;
+}
+
+function course({ loss, gradient_norm }: Timeline) {
+  const curve = (name: string, values: readonly (number | null)[]) => {
+    const seen = values.filter((value) => value !== null);
+    const ends = [...seen.slice(0, 1), ...seen.slice(1).slice(-1)];
+    return seen.length ? `${name} ${ends.map(figure).join(" → ")}.` : "";
+  };
+  return `${curve("Loss", loss)} ${curve("Gradient norm", gradient_norm)}`;
 }
 
 function verdictOf(finding: Finding, passes: number) {
@@ -46,10 +63,12 @@ function verdictOf(finding: Finding, passes: number) {
   const more = reached.length - MOST_NAMES;
   const names =
     reached.slice(0, MOST_NAMES).join(", ") + (more > 0 ? ` and ${whole(more)} more` : "");
+  const summary = finding.reached_summary;
+  const lead = kind === "nograd" ? "No gradient reached" : "It reached";
   const details = [
     layer && `Layer: ${layer}.`,
     pass !== null && passes > 1 && `First in backward pass ${whole(pass)}.`,
-    names && `${kind === "nograd" ? "No gradient reached" : "It reached"}: ${names}.`,
+    names && (summary ? `${lead} ${summary}.` : `${lead}: ${names}.`),
   ];
   return (
     <Verdict tag={tag} tone={tone} opens={node === null ? undefined : opens}>

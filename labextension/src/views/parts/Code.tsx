@@ -1,12 +1,14 @@
 /** Highlighted Python, and the places that it comes from. */
 import { useMemo } from "preact/hooks";
 import type { Location } from "../../run/records";
-import { classes, counted, placeName } from "../format";
+import { classes, counted, listed, placeName } from "../format";
 import { stretches } from "../grouping";
 import { type Target, useSession } from "../session";
 import { highlight, isPython, slice, type Token } from "./highlight";
 import { NotObserved } from "./Pane";
 import { Rows } from "./Rows";
+
+const FRAMEWORKS = ["torch", "paddle"];
 
 type Columns = Location["columns"];
 
@@ -107,6 +109,8 @@ export function Frame({ at, culprit }: { at: Location | null; culprit?: boolean 
 export function Stack({ frames }: { frames: readonly Location[] }) {
   if (!frames.length) return <NotObserved />;
   const innermost = frames.findLastIndex((frame) => !frame.library);
+  // A framework's own frames only pass a call on. Another library's line may be the one at fault.
+  const atFault = frames.findLastIndex(({ package: name }) => name && !FRAMEWORKS.includes(name));
   const frame = ([index, at]: [number, Location]) => (
     <Frame key={index} at={at} culprit={index === innermost} />
   );
@@ -115,13 +119,19 @@ export function Stack({ frames }: { frames: readonly Location[] }) {
       {stretches([...frames.entries()], ([, at]) => at.library).map((stretch) =>
         stretch[0][1].library ? (
           <details key={stretch[0][0]}>
-            <summary>{counted(stretch.length, "library frame")}</summary>
+            <summary>{folded(stretch.map(([, at]) => at))}</summary>
             {stretch.map(frame)}
           </details>
         ) : (
           stretch.map(frame)
         ),
       )}
+      {atFault > innermost && <Frame at={frames[atFault] ?? null} />}
     </div>
   );
+}
+
+function folded(frames: readonly Location[]) {
+  const packages = [...new Set(frames.map((frame) => frame.package).filter(Boolean))];
+  return `${counted(frames.length, "frame")} in ${listed(packages) || "libraries"}`;
 }

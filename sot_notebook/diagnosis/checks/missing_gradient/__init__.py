@@ -16,6 +16,10 @@ from .tracking import CutTracker
 
 _OR_FREEZE = "to train them, or freeze them if this is meant."
 _SMOOTH = "Use a smooth form of this step, or a straight-through estimator."
+_OWN_TERM = (
+    "This is a straight-through estimator, so the detach is right: give these parameters a loss "
+    "term of their own, or update them by a moving average."
+)
 _WORDS: dict[CutKind, tuple[str, str]] = {
     "detach": (
         "was detached",
@@ -48,6 +52,7 @@ class MissingGradient(Check):
     """
 
     is_about_whole_run = True
+    looks_for = "missing gradient"
 
     def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
@@ -87,6 +92,7 @@ class MissingGradient(Check):
             self._written(event.result, lineage)
         else:
             self._tracker.attach(event.result, lineage, sign_of=event.tensor)
+            self._tracker.note_terms(event.tensor, event.result)
 
     def tensor_written(self, event: events.TensorWritten) -> None:
         lineage = merge(*map(self._tracker.lineage, event.sources))
@@ -123,6 +129,12 @@ class MissingGradient(Check):
             self._first_pass = {c: self._first_pass.get(c, backward) for c in self._in_any_loss}
         self._round_trips.forget_learned()
 
+    def call_raised(self, event: events.CallRaised) -> None:
+        if event.lacks_graph:  # That error has a verdict of its own, which names the cut.
+            for cut in merge(*map(self._tracker.lineage, event.inputs)):
+                if cut.deliberate:
+                    self._in_any_loss.pop(cut, None)
+
     def verdicts(self) -> Iterator[Verdict]:
         found = self._in_any_loss
         for cut in sorted(found, key=lambda cut: (-found[cut].use, cut.deliberate, cut.order)):
@@ -130,8 +142,8 @@ class MissingGradient(Check):
             if missing := [node for node in parameters if self._should_have_learned(node, use)]:
                 yield self._verdict(cut, missing)
 
-    def notes(self) -> Iterator[str]:
-        yield from self._round_trips.notes()
+    def gaps(self) -> Iterator[str]:
+        yield from self._round_trips.gaps()
         if self._doubtful_region:
             yield (
                 f"The compiled region called at {place(self._doubtful_region)} hides its ops, so "
@@ -165,6 +177,7 @@ class MissingGradient(Check):
         count = len(missing)
         whose = "a trainable parameter" if count == 1 else f"{count} trainable parameters"
         what, hint = _WORDS[cut.how]
+        hint = _OWN_TERM if cut in self._tracker.straight_through else hint
         switch = f" Gradients were switched off at {cut.switch}." if cut.switch else ""
         return Verdict(
             "nograd",
@@ -176,4 +189,5 @@ class MissingGradient(Check):
             cut.node_name,
             reached=tuple(sorted(map(self.names.of, missing))),
             without_gradient=missing,
+            reached_summary=self.names.summary(missing),
         )

@@ -19,6 +19,9 @@ from .disassembly import Disassembler, Disassembly
 _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE")
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 _COLLECTS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_SUBSCRIPTS = ("BINARY_SUBSCR", "BINARY_SLICE")
+_SUBSCRIPT_OP = 26
+"""From Python 3.14 on, a subscript is the BINARY_OP with this argument."""
 _REPEATS = ("GET_ITER", "FOR_ITER", "DUP_TOP", "UNPACK_SEQUENCE", "UNPACK_EX")
 _DISCARDS = ("POP_", "JUMP_IF", "END_FOR", "DELETE_", "RAISE_")
 _NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", "RETURN_", "RAISE_")
@@ -164,6 +167,10 @@ class _Walk:
             added = any(slot.derived for slot in self._take(-effect))
             if added and argval <= len(self.stack):
                 self.stack[-argval] = _Slot(True)
+        elif opname in _SUBSCRIPTS or (opname == "BINARY_OP" and argval == _SUBSCRIPT_OP):
+            # An index only chooses among values: no gradient could have got through it.
+            container, *_ = self._take(1 - effect)
+            self.stack.append(_Slot(container.derived, container.name))
         else:
             self._compute(opname, argval, effect)
 

@@ -76,7 +76,7 @@ class RoundTrips:
     def forget_learned(self) -> None:
         self._reads = {key: it for key, it in self._reads.items() if self._pending(it.lineage)}
 
-    def notes(self) -> Iterator[str]:
+    def gaps(self) -> Iterator[str]:
         if self._answers and not bytecode.IS_KNOWN_PYTHON:
             yield (
                 "This Python's bytecode is unknown, so a value that left the graph as an array or "

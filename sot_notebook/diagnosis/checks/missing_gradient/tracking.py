@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
+from weakref import WeakSet
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.events import CutKind, GraphNode, OpRan, Tensor
@@ -25,7 +26,11 @@ class CutTracker:
     def __init__(self, reader: events.TensorReader) -> None:
         self.learned: WeakIdentityMap[bool] = WeakIdentityMap()
         """The nodes of parameters that had a gradient or another update. The check adds them."""
+        self.straight_through: set[Cut] = set()
+        """The cuts of the form `x + (y - x).detach()`."""
         self._reader = reader
+        self._terms: WeakIdentityMap[WeakSet[GraphNode]] = WeakIdentityMap()
+        """For a detached sum or difference, the nodes of its terms."""
         self._lineages: WeakIdentityMap[Lineage] = WeakIdentityMap()
         self._negated: WeakIdentityMap[bool] = WeakIdentityMap()
         """The tensors that are a negative multiple of another value, give or take a constant."""
@@ -56,6 +61,13 @@ class CutTracker:
             self._lineages[tensor] = merge(lineage, self.lineage(tensor))
         if sign_of in self._negated:
             self._negated[tensor] = True
+
+    def note_terms(self, tensor: Tensor, detached: Tensor) -> None:
+        """If `tensor` is a sum or a difference, remember its terms, which may be added back."""
+        node = self._reader.node(tensor) if detached in self._lineages else None
+        if node is not None and "additive" in node.op.roles:
+            negated = (term for it in node.next if "scaling" in it.op.roles for term in it.next)
+            self._terms[detached] = WeakSet([*node.next, *negated])
 
     def op_ran(self, event: OpRan, of_numbers: Lineage) -> None:
         """Carry lineages through an op. `of_numbers` is that of operands read by `item()`."""
@@ -133,6 +145,9 @@ class CutTracker:
             del others[next(n for n, tensor in enumerate(others) if tensor is carrier)]
         in_graph = [tensor for tensor in others if self._reader.node(tensor)]
         data = [it for it in others if not self._is_variable(it) and self._reader.layout(it)[0]]
+        terms = self._terms.get(carrier) if "additive" in event.op.roles else None
+        if terms and any(self._reader.node(tensor) in terms for tensor in in_graph):
+            self.straight_through.update(lineage)
         context = cuts.OpContext(
             event.op,
             self._roles(event),

@@ -8,8 +8,10 @@ from sot_notebook.diagnosis.check import Check, Verdict, place
 from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.words import counted
+from sot_notebook.trace.stacks import user_line
 
 from . import wording
+from .abandoned import AbandonedLosses
 from .backward import BackwardTracer
 from .forward import ForwardTracer
 from .origins import Origin
@@ -20,9 +22,15 @@ _SKIPS_BEFORE_ALARM = 3
 class NonFiniteValues(Check):
     """Explains the first bad pass. The weights are bad after it, so later ones are only counted."""
 
+    looks_for = "NaN"
+
     def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._forward = ForwardTracer(reader)
+        self._abandoned = AbandonedLosses(self._forward)
+        self._refused: list[tuple[events.CallRaised, list[Origin], int]] = []
+        """Each call that raised for a NaN, its origins, and how many passes came before."""
+        self._passes = 0
         self._running: dict[events.PassRecord, BackwardTracer] = {}
         self._first_bad: BackwardTracer | None = None
         self._later_bad = 0
@@ -33,11 +41,14 @@ class NonFiniteValues(Check):
         self._step_start, self._step_has_ended = 1, False
 
     def needs_op(self, op: OpKind, inputs: Sequence[events.Tensor], output: events.Tensor) -> bool:
-        return self._forward.taints.has_any(inputs) or not math.isfinite(self.reader.norm(output))
+        is_followed = self._forward.taints.has_any(inputs) or self._abandoned.just_tested
+        return bool(is_followed) or not math.isfinite(self.reader.norm(output))
 
     def op_ran(self, event: events.OpRan) -> None:
         if self._first_bad is None:
             self._forward.op_ran(event)
+            if self._forward.taints or self._abandoned.just_tested:
+                self._abandoned.op_ran(event)
 
     def tensor_created(self, event: events.TensorCreated) -> None:
         if self._first_bad is None:
@@ -46,11 +57,22 @@ class NonFiniteValues(Check):
     def graph_cut(self, event: events.GraphCut) -> None:
         if event.result is not None:
             self._forward.inherit(event.result, [event.tensor, event.result])
+        elif self._first_bad is None:
+            self._abandoned.read(event.tensor, event.stack)
+
+    def call_raised(self, event: events.CallRaised) -> None:
+        if event.refused and self._first_bad is None:
+            origins = [o for it in event.refused for o in self._forward.explain(it, event.stack)]
+            origins = [it for it in origins if not it.deliberate] or origins
+            self._refused.append((event._replace(inputs=(), refused=()), origins, self._passes))
+            self._explain_further(origins)
 
     def tensor_written(self, event: events.TensorWritten) -> None:
         self._forward.inherit(*event)
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
+        if event.epsilon is not None:
+            self._forward.epsilons[self.reader.ops.caller(event.stack)] = event.epsilon
         # An op may have made a gradient non-finite since the pass. The optimizer passes that on.
         if self._forward.taints.has_any(event.gradients):
             for parameter, gradient in zip(event.parameters, event.gradients, strict=True):
@@ -65,11 +87,17 @@ class NonFiniteValues(Check):
         backward, traces_origins = event.backward, self._first_bad is None
         if self._step_has_ended:
             self._step_start, self._step_has_ended = backward.number, False
-        tracer = self._running[backward] = BackwardTracer(backward, self._forward, traces_origins)
-        for root in event.roots if traces_origins else ():
+        self._passes = backward.number
+        self._abandoned.backward_started(backward)
+        loss = [
+            origin
+            for root in event.roots
             # Elements of a larger root may be dropped by the gradient that comes with it.
-            if math.prod(self.reader.layout(root)[0]) == 1:
-                tracer.loss += self._forward.explain(root, backward.stack)
+            if traces_origins and math.prod(self.reader.layout(root)[0]) == 1
+            for origin in self._forward.explain(root, backward.stack)
+        ]
+        self._running[backward] = BackwardTracer(backward, self._forward, loss, traces_origins)
+        self._forward.repeats.clear()
 
     def nonfinite_received(self, event: events.NonFiniteReceived) -> None:
         self._running[event.backward].received(event)
@@ -86,16 +114,17 @@ class NonFiniteValues(Check):
     def backward_finished(self, event: events.BackwardFinished) -> None:
         tracer = self._running.pop(event.backward)
         tracer.finish(event.results)
+        self._abandoned.backward_finished(event.backward)
         if tracer.harmed or tracer.loss:
             self._later_bad += self._first_bad is not None
             self._first_bad = self._first_bad or tracer
-            self.names.find(filter(None, (origin.parameter for origin in tracer.culprits())))
-            for origin in tracer.culprits():
-                self._look_inside(origin)
+            self._explain_further(tracer.culprits())
 
     def scaler_decided(self, event: events.ScalerDecided) -> None:
         """A skipped step did no harm, so the alarm for its passes is taken back."""
         self._step_has_ended = True
+        if event.skipped:
+            self.looks_for = ""  # There was one, though it did no harm.
         self._skipped += event.skipped
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if event.skipped else 0
         bad = self._first_bad
@@ -109,8 +138,15 @@ class NonFiniteValues(Check):
         bad, skipped = self._first_bad, self._first_skipped
         if bad is None and skipped and self._skipped_in_a_row >= _SKIPS_BEFORE_ALARM:
             bad = skipped if any(map(_arises_at_any_scale, skipped.culprits())) else None
-        if bad is not None:
-            yield from wording.verdicts(bad, self.names)
+        found = [*wording.of_pass(bad, self.names)] if bad else []
+        for refusal in self._refused:
+            found += wording.of_refusal(*refusal, self.names)
+        if loss := self._abandoned.first():
+            self.names.find(filter(None, (origin.parameter for origin in loss.origins)))
+            told = {user_line(verdict.stack) for verdict in found}
+            given_up = wording.of_abandoned(loss, self.names)
+            found += (verdict for verdict in given_up if user_line(verdict.stack) not in told)
+        return iter(found)
 
     def notes(self) -> Iterator[str]:
         yield from self._notes
@@ -122,6 +158,12 @@ class NonFiniteValues(Check):
             source = f", made at {place(culprits[0].stack)}" if culprits else ""
             steps = counted(self._skipped, "step")
             yield f"The loss scaler skipped {steps} because of non-finite gradients{source}."
+
+    def _explain_further(self, origins: Sequence[Origin]) -> None:
+        """Find out what must be known while the user's variables and compiled calls exist."""
+        self.names.find(filter(None, (origin.parameter for origin in origins)))
+        for origin in origins:
+            self._look_inside(origin)
 
     def _look_inside(self, origin: Origin) -> None:
         """If the origin is a compiled graph, move it to the op in there that is at fault."""

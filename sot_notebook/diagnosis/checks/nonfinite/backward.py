@@ -20,22 +20,26 @@ from .taints import add_taint, mark_ambiguous, nonfinite, unexplained
 class BackwardTracer:
     """Keeps, for each gradient of a pass that is not finite, where its elements came from.
 
-    Without `traces_origins`, which is slow, it keeps only which gradients those are.
+    Without `traces_origins`, which is slow, it keeps only which gradients those are. That is also
+    enough where `loss` holds the origins of a non-finite loss, since those account for them all.
     """
 
     def __init__(
-        self, record: events.PassRecord, forward: ForwardTracer, traces_origins: bool
+        self,
+        record: events.PassRecord,
+        forward: ForwardTracer,
+        loss: list[Origin],
+        traces_origins: bool,
     ) -> None:
         self.record = record
-        self.loss: list[Origin] = []
-        """The origins of a non-finite loss, which the check puts here before the pass."""
+        self.loss = loss
         self.origins: dict[GraphNode, list[Origin]] = {}
         """For each node that received a non-finite gradient, the origins of that."""
         self.harmed: list[GraphNode] = []
         """The parameters and results of `grad()` that ended with a non-finite gradient."""
         self._forward = forward
         self._reader = forward.reader
-        self._traces_origins = traces_origins
+        self._traces_origins = traces_origins and not loss
         self._sent: dict[Port, Taints] = defaultdict(dict)
         self._received: dict[GraphNode, dict[int, Operand]] = defaultdict(dict)
         self._senders: dict[GraphNode, list[GraphNode]] = {}
@@ -83,8 +87,8 @@ class BackwardTracer:
             add_taint(self._sent[event.target], origin, mask)
 
     def ran_nested_pass(self, event: events.NestedPassRan) -> None:
-        if found := [origin for inner in event.inner for origin in self.origins.get(inner, ())]:
-            self.origins.setdefault(event.node, []).extend(found)
+        for inner in filter(self.origins.__contains__, event.inner):
+            self.origins.setdefault(event.node, []).extend(self.origins[inner])
 
     def finish(self, results: Sequence[GraphNode]) -> None:
         """Note the harm done, and let go of the gradients."""

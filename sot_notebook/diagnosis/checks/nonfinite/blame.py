@@ -103,8 +103,10 @@ def _new_origin(step: Computation, mask: Mask, cause: Origin | None = None) -> O
 
 def _bad_elements(step: Computation, mask: Mask) -> BadElements:
     first = first_index(mask)
+    # That layer computes in a layout of its own, where an index would mislead.
+    shown = () if step.op.name == "multi_head_attention" else first
     found = BadElements(
-        float(step.result[first]), int(mask.sum()), mask.size, first, step.dtype, {}
+        float(step.result[first]), int(mask.sum()), mask.size, shown, step.dtype, {}
     )
     everything = [*step.operands, *step.gradients]
     shape = common_shape(step, everything)

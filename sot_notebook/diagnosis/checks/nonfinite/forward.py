@@ -7,11 +7,12 @@ import numpy as np
 
 from sot_notebook.diagnosis.events import Array, GraphNode, OpRan, Tensor, TensorReader
 from sot_notebook.diagnosis.ops import NO_OP, OpKind
-from sot_notebook.support.frames import RawStack
+from sot_notebook.support.frames import RawStack, Site, stack_key
 from sot_notebook.support.weak import WeakIdentityMap
 
+from . import hints
 from .blame import blame_forward, blame_input
-from .origins import Computation, Mask, Operand, Origin, Taints
+from .origins import Computation, Mask, Operand, Origin, Taints, Tally
 from .taints import add_taint, earliest, nonfinite, unexplained, union
 
 
@@ -21,6 +22,10 @@ class ForwardTracer:
     def __init__(self, reader: TensorReader) -> None:
         self.reader = reader
         self.taints: WeakIdentityMap[Taints] = WeakIdentityMap()
+        self.repeats: dict[object, Tally] = {}
+        """By stack, for the forward pass that is running."""
+        self.epsilons: dict[Site | None, float] = {}
+        """By the line that calls it, what an optimizer's step adds to its divisor."""
         self._seen_by_node: WeakIdentityMap[list[Taints]] = WeakIdentityMap()
         """The taints of each node's forward inputs, then those of its outputs."""
 
@@ -90,7 +95,13 @@ class ForwardTracer:
             else:
                 operands.append(self._operand(name, value, event.op, event.stack, node))
         step = self.computation(event.op, event.stack, node, output, values)
-        return blame_forward(step._replace(operands=operands, replay=replay))
+        taints = blame_forward(step._replace(operands=operands, replay=replay))
+        for origin in taints:
+            # Without gradients there is no pass to end the count.
+            if origin.stack is event.stack and origin.kind == "made" and event.nodes:
+                origin.tally = self.repeats.setdefault(stack_key(event.stack), origin.tally)
+                origin.tally.count += 1
+        return taints
 
     def _operand(
         self,
@@ -128,6 +139,8 @@ class ForwardTracer:
             origin.parameter, origin.deliberate = holder, False
         if write is not None:
             origin.stack, origin.node = write, None
+            if (epsilon := self.epsilons.get(self.reader.ops.caller(write))) is not None:
+                origin.hint = hints.for_step(epsilon, step.dtype)
         return origin
 
 

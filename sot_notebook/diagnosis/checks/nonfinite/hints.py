@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from sot_notebook.support.words import listed
+
 from .origins import BadElements, Computation, Origin
 from .singularities import Singularity
 
@@ -13,7 +15,9 @@ DISCARDED = (
 )
 
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.4e38, "float64": 1.79e308}
+_SMALLEST_FLOAT16 = 2.0**-24
 _DIVERGED = 1e15
+_MOST_SAMPLES = 5
 _GROWING = {"add", "subtract", "multiply", "scale", "square", "pow", "sum", "prod", "cast"}
 
 
@@ -26,6 +30,18 @@ def for_input(kind: str, step: Computation) -> str:
     return ""
 
 
+def for_step(epsilon: float, dtype: str) -> str:
+    """For a weight of this dtype that an optimizer like Adam made non-finite."""
+    if epsilon == 0:
+        return "The optimizer's eps is 0, so it divides by zero where a gradient is 0."
+    if dtype == "float16" and epsilon < _SMALLEST_FLOAT16 / 2:
+        return (
+            f"The optimizer's eps of {epsilon:g} is 0 in float16, so it divides by zero where a "
+            "gradient is small: keep the weights in float32, and use autocast."
+        )
+    return ""
+
+
 def for_unmasked(step: Computation, elements: BadElements, cause: Origin) -> str:
     """For an op that did harm with a mask, or with a gap in the data."""
     if step.phase != "forward":
@@ -33,6 +49,12 @@ def for_unmasked(step: Computation, elements: BadElements, cause: Origin) -> str
             return "Masking NaN afterwards does not protect the gradient: replace it before use."
         return "Apply the mask after this op, or fill with a large finite number instead."
     if "softmax" in step.op.roles and math.isnan(elements.value) and _has_masked_row(step):
+        if samples := _masked_samples(step):
+            which = f"{'samples' if samples[1:] else 'sample'} {listed([*map(str, samples)])}"
+            return (
+                f"Every key of {which} of the batch is masked, so there is nothing to attend to: "
+                "leave one key unmasked, or drop empty samples."
+            )
         return (
             "Every position of a row is masked, so there is nothing to normalise: keep one "
             "position, or skip such rows."
@@ -50,7 +72,19 @@ def for_made(step: Computation, elements: BadElements, singularity: Singularity 
         return _for_overflow(step, elements) or _for_divergence(step)
     if elements.gradient == 0 and ("logarithm" in step.op.roles or step.op.name == "divide"):
         return DISCARDED
-    return singularity.value.format(op=step.op.name)
+    return singularity.value.format(op=step.op.name) + _too_long(step, singularity)
+
+
+def _too_long(step: Computation, singularity: Singularity) -> str:
+    """Name the sample. The last two operands of a CTC loss are the lengths, if they are tensors."""
+    lengths = [it.values for it in step.operands if it.values.dtype.kind == "i"][1:]
+    if singularity is not Singularity.NO_ALIGNMENT or len(lengths) != 2:
+        return ""
+    frames, symbols = map(np.ravel, lengths)
+    return "".join(
+        f" Sample {row} of the batch has {symbols[row]} symbols and {frames[row]} frames."
+        for row in np.flatnonzero(symbols > frames)[:1]
+    )
 
 
 def _for_overflow(step: Computation, elements: BadElements) -> str:
@@ -87,3 +121,14 @@ def _for_divergence(step: Computation) -> str:
 def _has_masked_row(step: Computation) -> bool:
     blocked = [np.isneginf(operand.values) for operand in step.operands if operand.taints]
     return any(mask.all(axis=axis).any() for mask in blocked for axis in range(mask.ndim))
+
+
+def _masked_samples(step: Computation) -> list[int]:
+    """The first few samples for which attention's whole result is NaN."""
+    nan = np.isnan(step.result)
+    if nan.ndim < 3:
+        return []
+    # PyTorch's layer turns its inputs to [position, sample, feature], whatever the user's layout.
+    by_sample = nan.swapaxes(0, 1) if step.op.name == "multi_head_attention" else nan
+    whole = by_sample.reshape(len(by_sample), -1).all(axis=1)
+    return [int(row) for row in np.flatnonzero(whole)[:_MOST_SAMPLES]]

@@ -79,6 +79,13 @@ class NodeSummary(NamedTuple):
     reference: ref[GraphNode]
 
 
+@dataclass(slots=True)
+class Tally:
+    """How often one call made non-finite values in one forward pass. Its origins share this."""
+
+    count: int = 0
+
+
 @dataclass(slots=True, eq=False)
 class Origin:
     """One computation that brought non-finite elements into being. Most do no harm."""
@@ -107,6 +114,7 @@ class Origin:
     """Where only a sum of gradients was seen: the nodes that may have sent the value."""
     ambiguous: bool = False
     """Whether it met another origin in an op that may have let only one of them through."""
+    tally: Tally = field(default_factory=Tally)
     order: int = field(default_factory=itertools.count().__next__)
 
     @classmethod

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from sot_notebook.diagnosis.events import Array, Replay
+from sot_notebook.support.frames import stack_key
 
 from .origins import Computation, Mask, Operand, Origin, Taints
-from .taints import add_taint, mark_ambiguous, nonfinite, union
+from .taints import MOST_ORIGINS, add_taint, mark_ambiguous, nonfinite, union
 
 # Stands in for a non-finite element in a replay. It is inside the domain of nearly every op.
 _HARMLESS = 0.5
@@ -17,7 +18,7 @@ def inherited_taints(step: Computation, given: Sequence[Operand], replay: Replay
     """The taints that the result has from `given`. The op made its other bad elements."""
     if not any(operand.taints for operand in given):
         return {}
-    result = step.result
+    result, given = step.result, _one_origin_a_place(given)
     if common_shape(step, given) is not None:
         return _excuse_masks(_by_position(_selected(step.op.name, given), result), result.shape)
     if replay is not None:
@@ -33,6 +34,24 @@ def common_shape(step: Computation, given: Sequence[Operand]) -> tuple[int, ...]
         return np.broadcast_shapes(step.result.shape, *(operand.values.shape for operand in given))
     except ValueError:
         return None
+
+
+def _one_origin_a_place(operands: Sequence[Operand]) -> Sequence[Operand]:
+    """Where a wide op has many origins, let the first from each call stand for the rest.
+
+    Each origin costs a replay, so a `stack` of a loop's results would take quadratic time.
+    """
+    if sum(len(operand.taints) for operand in operands) <= MOST_ORIGINS:
+        return operands
+    first: dict[object, Origin] = {}
+    merged = []
+    for operand in operands:
+        taints: Taints = {}
+        for origin, mask in operand.taints.items():
+            place = origin.kind, origin.phase, origin.deliberate, stack_key(origin.stack)
+            add_taint(taints, first.setdefault(place, origin), mask)
+        merged.append(operand._replace(taints=taints))
+    return merged
 
 
 def _selected(op: str, operands: Sequence[Operand]) -> Sequence[Operand]:

@@ -1,6 +1,11 @@
 """Tells from its values whether an op was at a point where it, or its slope, is not finite."""
 
 import enum
+import math
+from collections.abc import Sequence
+
+from sot_notebook.diagnosis.events import GraphNode
+from sot_notebook.support.graphs import breadth_first
 
 from .origins import BadElements, Computation
 
@@ -17,7 +22,19 @@ class Singularity(enum.Enum):
     NEGATIVE_BASE = "A negative base has no fractional power: take abs() of it, or clip it at 0."
     BEYOND_ONE = "{op} needs an input between -1 and 1: clip it to just inside that range."
     EMPTY_MEAN = "It is the mean of no elements: leave out this term when nothing was selected."
-    NO_LABEL = "Every label is ignored, so this is the mean of no terms: skip such a batch."
+    NO_LABEL = (
+        "Every label is ignored (ignore_index, by default -100), so this is the mean of no terms: "
+        "check the truncation and masking of the labels, or skip such a batch."
+    )
+    NOTHING_COUNTED = "The sum and the count are both 0: handle the case where nothing is counted."
+    NO_ALIGNMENT = (
+        "A target is too long for its input, so no alignment exists: each symbol needs a frame, "
+        "and a repeated one two. Drop such samples, or downsample the input less."
+    )
+    LOG_TARGET = (
+        "The target has negative values, as log-probabilities do: give probabilities, or pass "
+        "log_target=True."
+    )
     NOT_A_PROBABILITY = (
         "This loss takes probabilities, between 0 and 1: apply sigmoid first, or use its form for "
         "logits."
@@ -50,7 +67,23 @@ def find_singularity(step: Computation, elements: BadElements) -> Singularity | 
         return Singularity.NOT_A_PROBABILITY if is_negative else None
     if "class loss" in step.op.roles and any(a.dtype.kind == "i" and (a < 0).all() for a in arrays):
         return Singularity.NO_LABEL
+    if op == "divide" and step.result.size == 1 and values == [0, 0]:
+        if step.node is not None and _sums_class_losses(step.node):
+            return Singularity.NO_LABEL
+        if arrays[1].dtype.kind == "i":
+            return Singularity.NOTHING_COUNTED
+    if op == "ctc_loss" and elements.value > 0:
+        return Singularity.NO_ALIGNMENT
+    if op == "kl_div" and len(arrays) == 2 and (arrays[1] < 0).any() and math.isnan(elements.value):
+        return Singularity.LOG_TARGET
     return _outside_domain(step, values)
+
+
+def _sums_class_losses(division: GraphNode) -> bool:
+    def terms(node: GraphNode) -> Sequence[GraphNode]:
+        return node.next if node.op.roles & {"linear", "scaling"} else ()
+
+    return any("class loss" in node.op.roles for node in breadth_first([division], terms))
 
 
 def _outside_domain(step: Computation, values: list[float]) -> Singularity | None:

@@ -9,7 +9,7 @@ from sot_notebook.diagnosis.events import Array
 
 from .origins import Mask, Origin, Taints
 
-_MOST_ORIGINS = 8
+MOST_ORIGINS = 8
 
 
 def nonfinite(values: Array) -> Mask:
@@ -43,7 +43,7 @@ def mark_ambiguous(taints: Taints) -> Taints:
 
 def earliest(taints: Taints) -> Taints:
     """Keep at most eight origins, so that a value fed back into itself has a bounded record."""
-    kept = sorted(taints, key=lambda origin: (origin.deliberate, origin.order))[:_MOST_ORIGINS]
+    kept = sorted(taints, key=lambda origin: (origin.deliberate, origin.order))[:MOST_ORIGINS]
     return {origin: taints[origin] for origin in kept}
 
 

@@ -1,51 +1,87 @@
-"""Puts the origins of a bad pass into words."""
+"""Puts the origins of NaNs and infinities into words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from operator import attrgetter
 
 from sot_notebook.diagnosis.check import Verdict, line_of, place, sentence
+from sot_notebook.diagnosis.events import CallRaised
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.trace.stacks import resolve
 
 from . import hints
+from .abandoned import Suspect
 from .backward import BackwardTracer
 from .origins import BadElements, Origin
 
 
-def verdicts(bad: BackwardTracer, names: ParameterNames) -> Iterator[Verdict]:
+def of_pass(bad: BackwardTracer, names: ParameterNames) -> Iterator[Verdict]:
     """One verdict for each line that made the pass non-finite, the earliest first."""
+    outcome = ", and that reached the loss" if bad.loss else ""
+    for origins, verdict in _by_line(bad.culprits(), outcome, names):
+        # A NaN loss reaches gradients by so many ways that the ways are not told apart.
+        own = set(origins)
+        carriers = {it: None for it, found in bad.origins.items() if bad.loss or own & set(found)}
+        harmed = names.without_unnamed([node for node in bad.harmed if node in carriers])
+        came_back = origins[0].discarded and not bad.loss
+        yield replace(
+            verdict,
+            backward=bad.record,
+            hint=f"{verdict.hint} {hints.DISCARDED}".lstrip() if came_back else verdict.hint,
+            reached=tuple(sorted(f"{names.of(node)}.grad" for node in harmed)),
+            reached_summary=names.summary(harmed),
+            path=[verdict.node, *carriers],
+        )
+
+
+def of_abandoned(loss: Suspect, names: ParameterNames) -> Iterator[Verdict]:
+    """The same for a loss that had no backward pass."""
+    what = "a loss" if loss.is_scalar else "a value that the program tested"
+    for _, verdict in _by_line(loss.origins, f", and that reached {what}", names):
+        message = f"{verdict.message} No backward pass followed."
+        yield replace(verdict, message=message, node=None, passes_before=loss.passes_before)
+
+
+def of_refusal(
+    call: CallRaised, origins: list[Origin], passes_before: int, names: ParameterNames
+) -> Iterator[Verdict]:
+    """The same for a call that raised because it was given a NaN or an infinity."""
+    outcome = f", and {call.op.name} at {place(call.stack)} refused it with {call.error}"
+    for _, verdict in _by_line(sorted(origins, key=attrgetter("order")), outcome, names):
+        yield replace(verdict, kind="raises", node=None, passes_before=passes_before)
+
+
+def _by_line(
+    culprits: list[Origin], outcome: str, names: ParameterNames
+) -> Iterator[tuple[list[Origin], Verdict]]:
+    """The origins on each line, with a verdict on the first of them."""
     by_line: dict[object, list[Origin]] = {}
-    for origin in bad.culprits():
+    for origin in culprits:
         line = line_of(origin.stack)
         by_line.setdefault(line and (line.filename, line.lineno), []).append(origin)
     ambiguous = [found[0] for found in by_line.values() if any(it.ambiguous for it in found)]
     for origins in by_line.values():
         origin, node = origins[0], origins[0].node
         rivals = [it for it in ambiguous if it is not origin] * all(it.ambiguous for it in origins)
-        # A NaN loss reaches gradients by so many ways that the ways are not told apart.
-        own = set(origins)
-        carriers = {
-            it: None
-            for it, found in bad.origins.items()
-            if found and (bad.loss or own & set(found))
-        }
-        outcome = ", and that reached the loss" if bad.loss else ""
         message = f"{_event(origin, names)} ({_figures(origin.elements)}){outcome}."
-        came_back = origin.discarded and not bad.loss
-        yield Verdict(
+        verdict = Verdict(
             "nonfinite",
-            sentence(message) + _doubt(rivals),
+            sentence(message) + _repeats(origin) + _doubt(rivals),
             resolve(origin.stack),
-            bad.record,
-            f"{origin.hint} {hints.DISCARDED}".lstrip() if came_back else origin.hint,
-            origin.phase,
-            node.name if node else origin.op.name,
-            node.layer if node else "",
-            reached=tuple(sorted(f"{names.of(it)}.grad" for it in bad.harmed if it in carriers)),
+            hint=origin.hint,
+            phase=origin.phase,
+            node_name=node.name if node else origin.op.name,
+            layer=node.layer if node else "",
             node=node and node.reference(),
-            path=[node and node.reference(), *carriers],
             in_compiled_code=origin.op == COMPILED_REGION or bool(node and node.compiled),
         )
+        yield origins, verdict
+
+
+def _repeats(origin: Origin) -> str:
+    count = origin.tally.count
+    return f" The op did so {count:,} times in this forward pass." if count > 1 else ""
 
 
 def _doubt(rivals: list[Origin]) -> str:
@@ -89,7 +125,9 @@ def _event(origin: Origin, names: ParameterNames) -> str:
 def _figures(bad: BadElements) -> str:
     parts = []
     if bad.size > 1:
-        parts += [f"{bad.how_many:,} of {bad.size:,} elements", f"first at {list(bad.first)}"]
+        parts.append(f"{bad.how_many:,} of {bad.size:,} elements")
+    if bad.size > 1 and bad.first:
+        parts.append(f"first at {list(bad.first)}")
     inputs = {name: value for name, value in bad.inputs.items() if name != "out"}
     for name, value in (inputs or bad.inputs).items():
         label = "result" if name == "out" else "input" if [*inputs] == ["x"] else f"{name} ="

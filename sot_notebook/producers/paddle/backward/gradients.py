@@ -1,7 +1,7 @@
 """Follows one Paddle backward pass through the hooks that the forward pass left."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,7 +11,7 @@ from sot_notebook.diagnosis.check import place
 from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Port, Tensor, reachable
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Attachment
-from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.forward import UNREADABLE, ForwardReporter
 from sot_notebook.producers.autograd.passes import PassStack, RunningPass
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.paddle.backward import error_text, failures, leaks
@@ -40,13 +40,14 @@ class PaddleGradients:
         reader: PaddleReader,
         forward: ForwardReporter,
         passes: PassStack,
+        remark: Callable[[str], None],
     ) -> None:
         self._attachment = attachment
         self._attempt: Function = functools.partial(attachment.attempt, CAPABILITY)
         self._reader = reader
         self._forward = forward
         self._passes = passes
-        self._note = passes.note
+        self._remark = remark
         self._returned = leaks.ReusedList()
         self._reshaped: GraphNode | None = None
         reader.on_gradient = functools.partial(self._attempt, self._received)
@@ -122,7 +123,7 @@ class PaddleGradients:
         if isinstance(error, Exception) and running.failure is None and not interrupted:
             running.failure = failures.explain(self._reader, running, error, self._reshaped)
             if running.failure.node.op.name == "rnn" and "holds no memory" in running.failure.error:
-                self._note(_EVALUATED_RNN)
+                self._remark(_EVALUATED_RNN)
         for node in reachable(running.roots) if not retain and not asked else ():
             if (entry := self._reader.entries.of(node)) is not None:
                 entry.release()
@@ -152,11 +153,13 @@ class PaddleGradients:
         running.monitor.ran(node)
         if gradient is not None and self._reader.is_readable(gradient):
             running.monitor.received(node, gradient, output)
+        elif gradient is not None and gradient._is_initialized():
+            self._passes.note(UNREADABLE)
 
     def _check_parameters(self, entry: NodeEntry) -> None:
         stale = failures.updated_unnoticed(self._reader, entry)
         if stale is not None:
-            self._note(
+            self._remark(
                 f"A parameter used at {place(entry.node.stack)} was updated at "
                 f"{place(stale)}, before that call's backward pass. Paddle raises no "
                 "error for this, and computes the gradient with the new values."
@@ -178,7 +181,7 @@ class PaddleGradients:
             running.monitor.hooked(node, result, output)
             if result.shape != gradient.shape:
                 self._reshaped = node
-                self._note(
+                self._remark(
                     f"A hook on {node.name} from {place(node.stack)} replaced a gradient "
                     f"of shape {[*gradient.shape]} with one of shape {[*result.shape]}."
                 )

@@ -62,7 +62,9 @@ class _PaddleHooks(Watchers):
     def __init__(self, diagnoser: Diagnoser) -> None:
         self._reader = reader = PaddleReader()
         super().__init__(diagnoser, reader, _PaddleIsolation(paddle.base.core.set_eval_frame))
-        self._gradients = PaddleGradients(self.attachment, reader, self._forward, self._passes)
+        self._gradients = PaddleGradients(
+            self.attachment, reader, self._forward, self._passes, diagnoser.remark
+        )
         self._assigned: WeakIdentityMap[Tensor] = WeakIdentityMap()
         """By parameter, a non-finite `grad` that was set. Paddle returns it as a new object."""
 
@@ -190,6 +192,8 @@ class _PaddleHooks(Watchers):
         # To stop a parameter's gradient is to freeze it.
         if stop is True and not tensor.is_leaf:
             self._forward.cut(tensor, how, tensor)
+        elif stop is True:
+            self._forward.freezing(tensor)
         yield
 
     def _overwriting(self, target: Tensor, *args: object, **kwargs: object) -> Watching:
@@ -220,9 +224,8 @@ class _PaddleHooks(Watchers):
 
     def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
         parameters, assigned = _parameters(optimizer), self._assigned
-        self._stepped(
-            parameters, [assigned.get(p) if p in assigned else p.grad for p in parameters]
-        )
+        gradients = [assigned.get(p) if p in assigned else p.grad for p in parameters]
+        self._stepped(parameters, gradients, [vars(optimizer).get("_epsilon")])
         assigned.clear()
         _, error = yield
         if error is None:

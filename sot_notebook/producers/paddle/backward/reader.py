@@ -37,6 +37,8 @@ OPS = OpTable(
         "matmul": "mm bmm mv dot rmatmul matmul_v2",
         "linear": "addmm linear_v2",
         "norm": "p_norm frobenius_norm vector_norm",
+        "kl_div": "kldiv_loss",
+        "ctc_loss": "warpctc",
         "getitem": "index_elementwise_get",
         "cross_entropy": "cross_entropy_with_softmax softmax_with_cross_entropy",
     },
@@ -54,7 +56,7 @@ class InPlaceWrite(NamedTuple):
 class PaddleReader(FrameworkReader):
     """Paddle's `TensorReader`, for one run. It puts a gradient hook on each tensor it meets."""
 
-    ops, layers = OPS, LAYERS
+    ops, layers, layer_call = OPS, LAYERS, LAYERS.call
     tensor_type, layer_type = paddle.Tensor, paddle.nn.Layer
     plumbing = ("generated_tensor_methods_patch.py", "tensor_patch_methods.py")
     optimizer_folder = os.path.dirname(paddle.optimizer.__file__) + os.sep
@@ -117,6 +119,9 @@ class PaddleReader(FrameworkReader):
     def node(self, tensor: Tensor) -> GraphNode | None:
         port = self.port(tensor)
         return None if port is None else port[0]
+
+    def is_trainable(self, tensor: Tensor) -> bool:
+        return not tensor.stop_gradient and _is_differentiable(tensor)
 
     def is_leaf(self, tensor: Tensor) -> bool:
         return bool(tensor.is_leaf)

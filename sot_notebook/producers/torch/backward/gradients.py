@@ -8,6 +8,7 @@ import torch
 
 from sot_notebook.diagnosis.check import place
 from sot_notebook.diagnosis.events import Array, GraphNode, NodeFailure, Recomputation, Tensor
+from sot_notebook.producers.autograd.forward import UNREADABLE
 from sot_notebook.producers.autograd.passes import RunningPass
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch.backward import saved, values
@@ -126,7 +127,9 @@ class TorchGradients:
         # Passes in two threads share the node of a parameter, and so each other's hooks.
         if self._passes.reaching(node) is not running:
             return
-        received = self._readable(received)
+        given, received = received, self._readable(received)
+        if any(one is not other for one, other in zip(given, received, strict=True)):
+            self._passes.note(UNREADABLE)
         running.enter(node, received)
         running.monitor.ran(node)
         for output, gradient in enumerate(received):

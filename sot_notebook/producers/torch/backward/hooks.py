@@ -162,7 +162,8 @@ class _TorchHooks(Watchers):
     def _stepping(self, optimizer: Any) -> Watching:
         yield
         parameters = _parameters(optimizer)
-        self._stepped(parameters, [parameter.grad for parameter in parameters])
+        epsilons = (group.get("eps") for group in optimizer.param_groups)
+        self._stepped(parameters, [parameter.grad for parameter in parameters], epsilons)
         self._monitor.emit(ParametersUpdated(parameters))
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watching:

@@ -31,7 +31,9 @@ _IGNORED = frozenset(
     {"empty", "empty_like", "empty_strided", "new_empty", "requires_grad_", "share_memory_"}
     | {"backward", "grad", "_grad", "_base", "__deepcopy__", "__reduce_ex__", "detach_"}
 )
-_BEFOREHAND = frozenset({"_set_grad_enabled", "register_hook", "detach_", "__set__"})
+_BEFOREHAND = frozenset(
+    {"_set_grad_enabled", "register_hook", "detach_", "requires_grad_", "__set__"}
+)
 _RESULTLESS = frozenset({*_EXPORTS, "__setitem__"})
 _FUSED_STEPS = frozenset({"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"})
 _CONVERSIONS = frozenset({"data", "detach", "contiguous", "clone", "pin_memory", "type_as"})
@@ -71,7 +73,7 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name == "__get__":
             name = getattr(getattr(function, "__self__", None), "__name__", "")
         if name in _BEFOREHAND:
-            overwrites = self._attempt(_CAPABILITY, self._before, name, function, args)
+            overwrites = self._attempt(_CAPABILITY, self._before, name, function, args, kwargs)
         result = function(*args, **kwargs)
         if name == "__set__" and overwrites:
             self._attempt(_CAPABILITY, self._forward.overwritten, *args)
@@ -101,17 +103,24 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         finally:
             self.switch(was_on)
 
-    def _before(self, name: str, function: Any, args: tuple[Any, ...]) -> bool:
+    def _before(
+        self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> bool:
         """Return whether the call will give a tensor other values, as `tensor.data = ...` may."""
         if is_tracing() or not args:
             return False
         if name == "__set__":
-            return getattr(function.__self__, "__name__", "") == "data" and self._assigning(*args)
-        if name == "_set_grad_enabled":
+            name = getattr(function.__self__, "__name__", "")
+        if name == "data":
+            return self._assigning(*args)
+        if name in ("requires_grad", "requires_grad_"):
+            if any(flag is False for flag in (*args[1:], *kwargs.values())):
+                self._forward.freezing(args[0])
+        elif name == "_set_grad_enabled":
             self._forward.switching(args[0])
         elif name == "register_hook":
             self._hooking(args[0])
-        else:
+        elif name == "detach_":
             self._forward.cut(args[0], "detach", args[0])
         return False
 

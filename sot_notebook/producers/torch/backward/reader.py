@@ -38,6 +38,7 @@ OPS = OpTable(
         "matmul": "mm bmm mv dot rmatmul",
         "linear": "addmm",
         "concat": "cat",
+        "multi_head_attention": "multi_head_attention_forward",
         "take_along_axis": "take_along_dim",
         "cast": "to to_copy type half float double bfloat16 cpu cuda xpu",
         "clip": "clamp clamp_min clamp_max",
@@ -59,7 +60,7 @@ class _ThreadState(threading.local):
 class TorchReader(FrameworkReader):
     """PyTorch's `TensorReader`, for one run."""
 
-    ops, layers = OPS, LAYERS
+    ops, layers, layer_call = OPS, LAYERS, LAYERS.call
     tensor_type, layer_type = torch.Tensor, torch.nn.Module
     plumbing = (torch.autograd.function.__file__,)
     optimizer_folder = os.path.dirname(torch.optim.__file__) + os.sep
@@ -146,6 +147,9 @@ class TorchReader(FrameworkReader):
         if native is not None:
             return self.mirrored(native)
         return self._leaf(tensor) if tensor.requires_grad and self.is_leaf(tensor) else None
+
+    def is_trainable(self, tensor: Tensor) -> bool:
+        return bool(tensor.requires_grad)
 
     def is_leaf(self, tensor: Tensor) -> bool:
         if is_lazy(tensor):  # It has no shape yet, and is filled in as any new tensor is.
