@@ -1,6 +1,7 @@
 """The optional things that some tests need. Each has a pytest marker of the same name."""
 
 import shutil
+from importlib import import_module
 from importlib.util import find_spec
 
 _MODULES = {
@@ -14,6 +15,10 @@ _MODULES = {
 }
 _PROGRAMS = {"browser": "chromium", "cxx": "g++"}
 NEEDS = tuple(_MODULES)
+
+
+def torch_is_older_than(version):
+    return import_module("torch").__version__ < version  # It compares as a version, not as text.
 
 
 def missing(need):

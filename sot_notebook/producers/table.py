@@ -1,5 +1,6 @@
 """The frameworks that can be observed, and how to attach to each. Importing this imports none."""
 
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -50,7 +51,7 @@ class Producer:
     load_translation: Callable[[], TranslationModule]
     load_training: Callable[[], TrainingModule]
     tested: str = ""
-    """The major and minor version that the tests run on. Empty for the built-in engine."""
+    """The minor versions that the tests have run on, like `2.8 to 2.14`. Empty for the engine."""
 
     @property
     def version(self) -> str:
@@ -58,7 +59,8 @@ class Producer:
 
     @property
     def is_tested(self) -> bool:
-        return self.version.split(".")[:2] == self.tested.split(".")
+        bounds = self.tested.split(" to ")
+        return _minor(bounds[0]) <= _minor(self.version) <= _minor(bounds[-1])
 
     @property
     def environment(self) -> str:
@@ -93,11 +95,15 @@ class Producer:
 
     def _guard(self, tell: Callable[[str], object]) -> FaultGuard:
         target = f"{self.name} {self.version}".strip()
-        tested = f" The tested version is {self.tested}." if self.tested else ""
+        tested = f" It was tested on {self.tested}." if self.tested else ""
         return FaultGuard(
             lambda fault: tell(f"attaching to {target} failed with {fault}.{tested}"),
             _VERSION_ERRORS if self.tested else (),
         )
+
+
+def _minor(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
 
 def _engine_translation() -> TranslationModule:
@@ -139,5 +145,5 @@ def _torch_training() -> TrainingModule:
 PRODUCERS: dict[ProducerName, Producer] = {
     "engine": Producer("engine", "sot_notebook.engine", _engine_translation, _engine_training),
     "paddle": Producer("paddle", "paddle", _paddle_translation, _paddle_training, "3.3"),
-    "torch": Producer("torch", "torch", _torch_translation, _torch_training, "2.13"),
+    "torch": Producer("torch", "torch", _torch_translation, _torch_training, "2.8 to 2.14"),
 }

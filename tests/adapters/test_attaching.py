@@ -3,6 +3,7 @@
 import gc
 import importlib
 import weakref
+from importlib.util import find_spec
 
 import pytest
 
@@ -33,7 +34,7 @@ def test_everything_is_restored_after_an_error_in_nested_recordings(fw, error):
         raise error
     assert len(places) > 5
     assert {(owner, name): vars(owner).get(name) for owner, name in places} == before
-    if fw.name == "torch":
+    if fw.name == "torch" and find_spec("torch._dynamo.bytecode_debugger"):
         assert fw.module._C._dynamo.eval_frame.get_bytecode_debugger_callback() is None
     assert outer() == inner()
     assert len(inner().breaks) == 1

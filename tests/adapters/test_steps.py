@@ -108,6 +108,8 @@ def test_describing_values_runs_no_repr_and_adds_no_guard(torch_fw):
             raise AssertionError("repr was called")
 
     def run(x, unused, loud):
+        if x is None:  # From 2.14, Dynamo drops the arguments that no branch reads.
+            return unused, loud
         return x + 1
 
     x = torch_fw.ones([2])

@@ -24,7 +24,7 @@ def observe(fw):
 @pytest.mark.parametrize("tested", [True, False])
 def test_another_minor_version_is_observed_with_a_note(fw, monkeypatch, tested):
     major, minor, *_ = fw.module.__version__.split(".")
-    version = f"{major}.{minor}.99+cpu" if tested else f"{major}.{minor}0.0"
+    version = f"{major}.{minor}.99+cpu" if tested else f"{major}.{minor}9.0"
     monkeypatch.setattr(fw.module, "__version__", version)
     trace, report = observe(fw)
     assert (len(trace.graphs), report.pass_count) == (1, 1)
@@ -39,7 +39,7 @@ def test_hooks_that_cannot_be_loaded_leave_the_program_running(fw, monkeypatch):
     trace, report = observe(fw)
     for (note,) in (trace.notes, report.notes):
         assert note.startswith(f"Nothing was observed: attaching to {fw.name} ")
-        assert "The tested version is" in note
+        assert "It was tested on" in note
     with pytest.warns(UserWarning, match="The cache was not emptied"):
         fw.adapter.forget()
 

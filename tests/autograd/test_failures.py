@@ -4,6 +4,7 @@ import pytest
 
 from sot_notebook.observing import observation
 from tests.autograd.cells import Cell
+from tests.needs import torch_is_older_than
 
 HOOK = """
     def clip(grad):
@@ -67,7 +68,8 @@ def test_post_mortem_of_an_unrecorded_write_says_how_to_get_the_lines(cell, fram
     diagnosis = post_mortem(framework, cell(STALE).run().error)
     (finding,) = diagnosis.findings
     assert (finding.phase, finding.origin, finding.write) == ("stale", None, None)
-    assert finding.node == {"torch": "ExpBackward0", "paddle": "an unidentified node"}[framework]
+    shows_node = framework == "torch" and not torch_is_older_than("2.10")
+    assert finding.node == ("ExpBackward0" if shows_node else "an unidentified node")
     assert "%%backward_debug" in diagnosis.notes[0]
 
 
@@ -120,6 +122,20 @@ def test_hook_from_before_the_run_is_laid_to_its_parameter(cell):
     report = later.diagnose()
     assert later.verdicts(report) == [("raises", "origin", None)]
     assert "of weight raised KeyError('limit')" in report.findings[0].message
+
+
+@pytest.mark.torch
+def test_a_custom_function_that_was_given_a_name_before_the_run_has_its_line():
+    earlier = Cell("torch", CUSTOM).run()
+    later = Cell(
+        "torch",
+        """
+        twice = double(torch.ones(2, requires_grad=True))  # <- origin
+        twice.sum().backward()
+        """,
+    )
+    later.names["double"] = earlier.names["double"]
+    assert later.verdicts(later.diagnose()) == [("raises", "origin", None)]
 
 
 def test_graph_from_before_the_run_is_said_to_be_unobserved(cell):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.autograd.cells import Cell
+from tests.needs import torch_is_older_than
 
 ROOT = Path(__file__).parent.parent.parent
 FOLDER = ROOT / "tests" / "cases" / "backward"
@@ -50,7 +51,10 @@ def cases():
 @pytest.mark.parametrize(("producer", "path"), list(cases()))
 def test_the_only_finding_is_on_the_marked_line_and_no_bit_changes(producer, path):
     source = path.read_text()
-    kind = "clean" if (producer, path.stem) in HEALTHY_THERE else source.split()[2]
+    is_healthy = (producer, path.stem) in HEALTHY_THERE
+    if (producer, path.stem) == ("torch", "heading_of_parked_car"):
+        is_healthy = not torch_is_older_than("2.10")
+    kind = "clean" if is_healthy else source.split()[2]
     plain = Cell(producer, source).run()
     unobserved = plain.bits()
     cell = Cell(producer, source)

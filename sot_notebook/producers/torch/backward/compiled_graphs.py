@@ -15,7 +15,7 @@ from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader, gr
 from sot_notebook.producers.torch.backward.rerun import GraphCall
 from sot_notebook.producers.torch.backward.values import is_distributed
 from sot_notebook.support.patches import Watching
-from sot_notebook.support.weak import WeakValueMap
+from sot_notebook.support.weak import OwnReference, WeakValueMap
 
 _CAPABILITY = "Lines inside compiled regions"
 _GLOBALS = "torch._dynamo.utils:CleanupManager.instance.values"
@@ -80,6 +80,7 @@ class CompiledGraphs:
         call = GraphCall(graph, site, args)
         result, _ = yield
         outputs = list(tensors_in(result, torch.Tensor))
+        region.outputs += map(OwnReference, outputs)
         call.nodes = reader.new_nodes(outputs, {}, site)
         nodes[:0] = call.nodes
         self._calls[id(call)] = call

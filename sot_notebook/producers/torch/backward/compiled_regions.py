@@ -1,5 +1,6 @@
 """Handles compiled code and fused layers, which act differently under a function mode."""
 
+from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,8 +17,10 @@ from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch import FOLDER
 from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
 from sot_notebook.producers.torch.backward.reader import TorchReader
+from sot_notebook.producers.torch.versions import keeps_result
 from sot_notebook.support.frames import calling_frame
 from sot_notebook.support.patches import Watching
+from sot_notebook.support.weak import OwnReference
 
 DYNAMO = "torch._dynamo"
 BOUNDARY = f"{DYNAMO}.eval_frame:set_skip_guard_eval_unsafe"
@@ -36,6 +39,8 @@ class OpenRegion:
     site: CallSite
     nodes: list[GraphNode] = field(default_factory=list)
     """Those that have been made in it so far, the newest first."""
+    outputs: deque[OwnReference[Tensor]] = field(default_factory=lambda: deque(maxlen=256))
+    """The latest results of its graphs."""
     undo: ExitStack = field(default_factory=ExitStack)
 
 
@@ -79,12 +84,15 @@ class CompiledRegions:
         elif region is not None and region.frame == id(frame):
             self.close()
             call = frame.f_locals
-            if "result" in call and not is_tracing():
-                self._report(region, [call["args"], call["kwargs"]], call["result"])
+            if is_tracing() or (keeps_result(frame) and "result" not in call):
+                return
+            # What the region's graphs made, and is still alive, stands in for a hidden result.
+            result = call.get("result", [output() for output in region.outputs])
+            self._report(region, [call["args"], call["kwargs"]], result)
 
     def backward_inside(self, roots: Sequence[Tensor]) -> None:
         """If a backward pass starts inside a compiled call, report what that has made so far."""
-        if self.current is not None:
+        if self.current is not None and not is_tracing():
             self._report(self.current, (), roots)
 
     def fused(self, layer: Any, *args: Any, **kwargs: Any) -> Watching:

@@ -103,7 +103,7 @@ def _read(reader: TorchReader, outputs: Sequence[object], error: BaseException) 
     native, raised = _failed_node(breadth_first(starts, following), error), raised_in(error)
     failed = PassRecord(1, traceback_stack(error)[len(raised) :], [*map(reader.mirrored, starts)])
     in_hook = native is None and (bool(raised) or "hook" in message(error))
-    if native is not None or in_hook or FREED in message(error):
+    if native is not None or in_hook or FREED in message(error) or STALE in message(error):
         node = unidentified_node() if native is None else reader.mirrored(native)
         failed.failure = explain(reader, node, native, in_hook, error, failed.roots)
     return failed

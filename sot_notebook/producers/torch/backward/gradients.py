@@ -87,7 +87,7 @@ class TorchGradients:
 
     def _attach(self, running: RunningPass, native: Native, handles: list[Any]) -> None:
         node = self._reader.mirrored(native)
-        if node.parameter is None and node.saved is None:
+        if node.parameter is None and node.saved is None and saved.is_known(native):
             found = saved.tensors(native).items()
             node.saved = [(k, self._reader.layout(t)) for k, t in found if not t.is_nested]
         if node.parameter is None and self._reader.writes.fused_steps:

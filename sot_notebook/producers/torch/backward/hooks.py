@@ -15,8 +15,9 @@ from sot_notebook.diagnosis.events import ParametersUpdated, Tensor
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.watchers import Watchers
+from sot_notebook.producers.torch import versions
 from sot_notebook.producers.torch.backward import compiled_regions as regions
-from sot_notebook.producers.torch.backward import warning_lines, weak_references
+from sot_notebook.producers.torch.backward import saved_copies, warning_lines, weak_references
 from sot_notebook.producers.torch.backward.compiled_graphs import CompiledGraphs
 from sot_notebook.producers.torch.backward.failures import post_mortem
 from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
@@ -25,6 +26,7 @@ from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader
 from sot_notebook.producers.torch.backward.recomputation import Recomputations
 from sot_notebook.producers.torch.backward.threads import Threads
+from sot_notebook.support.frames import calling_frame
 from sot_notebook.support.imports import after_import
 from sot_notebook.support.patches import Function, Patches, Watching
 
@@ -90,7 +92,6 @@ class _TorchHooks(Watchers):
         attachment.defer(partial(self._mode.switch, False))
         attachment.defer(self._regions.close)
         attachment.watch(ENGINE, CAPABILITY, self._gradients.backward)
-        attachment.watch(f"{functions}:_SingleLevelFunction.apply", _CUSTOM, self._custom)
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
         with attachment.liftable():
             attachment.replace(
@@ -98,6 +99,9 @@ class _TorchHooks(Watchers):
             )
             attachment.replace(weak_references.MODULE, "Swaps", weak_references.without_ours)
             self._recomputations.attach()
+            attachment.watch(versions.APPLY, _CUSTOM, self._custom)
+            if versions.APPLY_IS_NATIVE:
+                attachment.watch(f"{functions}:BackwardCFunction.__init__", _CUSTOM, self._applying)
             watch = attachment.watch
             watch("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepping)
             watch("torch.amp:GradScaler.scale", "Loss scales", self._scaling)
@@ -108,6 +112,8 @@ class _TorchHooks(Watchers):
             )
             for layer in regions.FUSED_LAYERS:
                 watch(f"torch.nn:{layer}.forward", "Fused layers", self._regions.fused)
+        if not versions.SHOWS_SAVED_TENSORS:
+            attachment.watch(saved_copies.POP_HOOKS, "Saved tensors", saved_copies.popping_hooks)
         Threads(attachment, self._reader, self._mode).attach()
         self._once_imported(regions.DYNAMO, "Compiled regions", self._attach_to_dynamo)
         self._once_imported(_FSDP, _SHARDING, self._attach_to_fsdp)
@@ -141,6 +147,11 @@ class _TorchHooks(Watchers):
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         if self._mode.is_on() and not is_tracing():
             yield from super()._custom(function, *args, **kwargs)
+
+    def _applying(self, native: Any) -> Watching:
+        if self._mode.is_on() and not is_tracing():
+            self._reader.applied_at[native] = self._reader.call_site(calling_frame())
+        yield
 
     def _custom_backward(self, native: Any, *gradients: Tensor) -> Watching:
         """Checkpointing runs a piece of the forward pass in here."""

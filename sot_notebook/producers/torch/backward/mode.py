@@ -184,4 +184,5 @@ def is_tracing() -> bool:
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+        or torch._guards.TracingContext.try_get()  # A backend is at work.
     )

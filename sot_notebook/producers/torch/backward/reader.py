@@ -68,7 +68,6 @@ class TorchReader(FrameworkReader):
     grad_enabled, no_grad = staticmethod(torch.is_grad_enabled), staticmethod(torch.no_grad)
     norm, array = staticmethod(values.norm), staticmethod(values.array)
     is_readable = staticmethod(values.is_readable)
-    read_together = staticmethod(values.read_together)
 
     def __init__(self) -> None:
         super().__init__()
@@ -77,6 +76,8 @@ class TorchReader(FrameworkReader):
         self._key = object()
         self._steps_key = object()
         self.writes = Writes()
+        self.applied_at: WeakIdentityMap[CallSite] = WeakIdentityMap()
+        """By node, the call of a custom function whose result may not be reported."""
         self._thread = _ThreadState()
         self._thread.first = torch.autograd._get_sequence_nr()
         self._leaves: WeakIdentityMap[GraphNode] = WeakIdentityMap()
@@ -149,10 +150,6 @@ class TorchReader(FrameworkReader):
             return self.mirrored(native)
         return self._leaf(tensor) if tensor.requires_grad and self.is_leaf(tensor) else None
 
-    def gradient(self, parameter: Tensor) -> Tensor | None:
-        gradient = parameter.grad if parameter.is_leaf else None
-        return gradient if gradient is not None and self.is_readable(gradient) else None
-
     def is_trainable(self, tensor: Tensor) -> bool:
         return bool(tensor.requires_grad)
 
@@ -164,7 +161,7 @@ class TorchReader(FrameworkReader):
         return grad_fn(tensor) is None and (base is None or not base.requires_grad)
 
     def mirrored(self, native: Native) -> GraphNode:
-        return self._known(native) or self._mirror(native, CallSite([]), 0)[0]
+        return self._known(native) or self._mirror(native, CallSite([]), None)[0]
 
     def new_nodes(
         self, outputs: Sequence[Tensor], inputs: Operands, at: CallSite
@@ -173,7 +170,7 @@ class TorchReader(FrameworkReader):
 
     def derivative_nodes(self, gradients: Sequence[Tensor], at: CallSite) -> None:
         """Mirror what a pass with `create_graph` has built, in whichever threads it ran."""
-        self._made(gradients, at, 0)
+        self._made(gradients, at, None)
 
     def fused_steps_before(self, native: Native) -> int:
         """How many fused optimizer steps of the run came before the node was made."""
@@ -198,7 +195,7 @@ class TorchReader(FrameworkReader):
         shard = reference() if reference else None
         return tensor if shard is None else shard
 
-    def _made(self, outputs: Sequence[Tensor], at: CallSite, first: int) -> list[GraphNode]:
+    def _made(self, outputs: Sequence[Tensor], at: CallSite, first: int | None) -> list[GraphNode]:
         natives = filter(None, map(grad_fn, outputs))
         made = [node for native in natives for node in self._mirror(native, at, first)]
         return [self.number(node) for node in made if node.stack]
@@ -221,14 +218,19 @@ class TorchReader(FrameworkReader):
             self._leaves[tensor] = node
         return node
 
-    def _mirror(self, start: Native, site: CallSite, first: int) -> list[GraphNode]:
+    def _mirror(self, start: Native, site: CallSite, first: int | None) -> list[GraphNode]:
+        """`site` made the nodes from this thread's number `first` on, or all if that is None."""
+
         def describe(native: Native) -> GraphNode:
             name = native.name().rpartition("::")[2]
-            made = site if native._sequence_nr() >= first else CallSite([])
+            made = site if first is None or native._sequence_nr() >= first else CallSite([])
             custom = isinstance(native, torch.autograd.function.BackwardCFunction)
+            made = self.applied_at.get(native) or made
             op = OpKind(name.removesuffix("Backward")) if custom else OPS.kind(name)
             node = GraphNode(name, op, made.stack, layer=made.layer, custom=custom)
             native.metadata[self._key] = node
+            if made.stack and first is not None:
+                saved.note_made(native)
             if self.writes.fused_steps:
                 native.metadata[self._steps_key] = self.writes.fused_steps
             return node

@@ -1,10 +1,15 @@
 """Reads what a PyTorch node saved for its derivative."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+import torch
+
 from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.producers.torch.backward import saved_copies
+from sot_notebook.producers.torch.versions import SHOWS_SAVED_TENSORS
 
 _RAW = "_raw_saved_"
 _NAMES = {"self": "x", "other": "y", "result": "out", "tensors": "saved"}
@@ -15,12 +20,30 @@ def tensors(native: Any) -> dict[str, Tensor]:
 
     Those that were packed by a hook are left out: unpacking one runs the user's code.
     """
+    if not SHOWS_SAVED_TENSORS:
+        return saved_copies.tensors(native)
     found = {}
     for name, slot in _slots(native):
         data = slot.data if slot.unpack_hook is None else None
         if data is not None:
             found[name] = data
     return found
+
+
+def note_made(native: Any) -> None:
+    """The node has just been made, which on some versions is the time to read what it saved."""
+    if SHOWS_SAVED_TENSORS or not saved_copies.is_unhooked(native):
+        return
+    found: dict[str, Tensor] = {}
+    for attribute in _attributes(native.__class__):
+        with suppress(RuntimeError):  # An op in place may have overwritten its own input.
+            found |= _named(attribute, _unpacked(native, attribute))
+    saved_copies.keep(native, found)
+
+
+def is_known(native: Any) -> bool:
+    """Whether `tensors` can tell what the node saved."""
+    return SHOWS_SAVED_TENSORS or saved_copies.were_kept(native)
 
 
 def operands(native: Any) -> dict[str, Tensor | float]:
@@ -37,12 +60,11 @@ def operands(native: Any) -> dict[str, Tensor | float]:
 
 def refused(native: Any, symptom: str) -> str | None:
     """The name of a saved tensor that PyTorch refuses to hand out, saying `symptom`."""
-    for attribute in _attributes(native.__class__):
+    for attribute in _attributes(native.__class__) if is_known(native) else ():
         try:
-            slots = getattr(native, attribute)
-            if all(slot.unpack_hook is None for slot in _listed(slots)):
-                custom = attribute == f"{_RAW}tensors" and hasattr(native, "saved_tensors")
-                getattr(native, "saved_tensors" if custom else attribute.removeprefix("_raw"))
+            slots = _listed(getattr(native, attribute))
+            if all(getattr(slot, "unpack_hook", None) is None for slot in slots):
+                _unpacked(native, attribute)
         except RuntimeError as refusal:
             if symptom in str(refusal):
                 return _name(attribute)
@@ -55,11 +77,19 @@ def _slots(native: Any) -> Iterator[tuple[str, Any]]:
             slots = getattr(native, attribute)
         except RuntimeError:  # A list of tensors that was freed.
             continue
-        name = _name(attribute)
-        if type(slots) is tuple:
-            yield from ((f"{name}[{n}]", slot) for n, slot in enumerate(slots))
-        elif slots is not None:
-            yield name, slots
+        yield from _named(attribute, slots).items()
+
+
+def _named(attribute: str, held: Any) -> dict[str, Any]:
+    name = _name(attribute)
+    if type(held) is tuple:
+        return {f"{name}[{n}]": item for n, item in enumerate(held) if item is not None}
+    return {} if held is None else {name: held}
+
+
+def _unpacked(native: Any, attribute: str) -> Any:
+    custom = isinstance(native, torch.autograd.function.BackwardCFunction)
+    return getattr(native, "saved_tensors" if custom else attribute.removeprefix("_raw"))
 
 
 def _listed(slots: Any) -> tuple[Any, ...]:

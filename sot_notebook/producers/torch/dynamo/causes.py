@@ -22,6 +22,12 @@ def is_exception(message: str) -> bool:
     return message.startswith("Observed exception")
 
 
+def is_lack_of_ops(error: BaseException | None) -> bool:
+    """Whether Dynamo is giving up on a frame because it has found no op in it."""
+    is_skip = isinstance(error, torch._dynamo.exc.SkipFrame)
+    return is_skip and bool(re.search("No ops traced|no content in function call", str(error)))
+
+
 def of_break(message: str, step: DraftStep | None) -> Cause:
     """A message that wraps another starts with the one it wraps, which is the root cause."""
     title = message.partition("\n")[0]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from sot_notebook.producers.torch.dynamo import values
+from sot_notebook.producers.torch.versions import source_name
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.translation import GraphOp
 
@@ -38,7 +39,7 @@ def read_source(graph: Any) -> str:
 
 def _value_name(node: Any) -> str:
     source = getattr(node.meta.get("grapharg"), "source", None)
-    return values.as_written(source.name) if source is not None else str(node.name)
+    return values.as_written(source_name(source)) if source is not None else str(node.name)
 
 
 def _result(example: object) -> str:

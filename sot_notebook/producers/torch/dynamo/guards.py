@@ -22,6 +22,7 @@ from sot_notebook.producers.compiler.guards import (
     requirement,
     where_strings_differ,
 )
+from sot_notebook.producers.torch import versions
 from sot_notebook.producers.torch.dynamo.values import as_written, describe
 
 _TYPE = re.compile(r"___check_type_id\((.*), \d+\)(?:, type=<\w+ '(?:.*\.)?(\w+)'>)?")
@@ -33,7 +34,7 @@ _TENSOR = re.compile(
 _COMPARISON = re.compile(r"(.+?) (==|is) (.+)")
 _SIZE = re.compile(r"\.size\(\)\[")
 _READ = re.compile(r"[LG]\['\w+'\](?:\.\w+(?:\(\))?|\[[^\[\]]+\])*")
-_GLOBAL_STATE = "___check_global_state() against "
+_GLOBAL_STATE = "___check_global_state()"
 _STATE_NAMES = {"grad_mode": "grad mode", "autocast_state": "autocast"}
 _INTERNAL = re.compile(
     r"__import_torch|__builtins_dict__|___dict_contains|_dynamo_\w+|_hooks\b|__dict__"
@@ -156,13 +157,16 @@ class GuardTree:
         internal = bool(_INTERNAL.search(code))
         if code.startswith(_GLOBAL_STATE):
             text = "grad mode, autocast and the other global settings are unchanged"
+            # Older versions leave the settings out of the text, so only a new entry's are known.
+            now = versions.global_state() if self._scope else ""
+            expected = code.partition(" against ")[2] or now
         elif code.startswith("check_no_aliasing"):
             text, subject = "no tensor is passed twice", ""
         elif match := _TENSOR.match(code):
             expected = f"Tensor({match['dtype']}{match['size'].replace('None', '?')})"
             text = f"{subject} is {expected} with requires_grad={match['grad']}"
         elif match := _TYPE.match(code):
-            expected = match[2] or "another type"
+            expected = match[2] or self._type_name(match[1])
             text = f"type({subject}) is {expected}"
         elif match := _IDENTITY.match(code):
             expected = f"<{match[2] or 'object'}>"
@@ -174,10 +178,17 @@ class GuardTree:
             text = wording.shorten(_readable(code), 200)
         return Condition(code, text, subject, expected, internal)
 
+    def _type_name(self, source: str) -> str:
+        """Older versions give only the id of the type that a guard expects."""
+        with suppress(*_UNREADABLE):
+            if self._scope:
+                return type(self._evaluate(source)).__name__
+        return "another type"
+
     def _explain(self, condition: Condition, value: Any) -> list[Difference]:
         code, subject = condition.key, condition.subject
         if code.startswith(_GLOBAL_STATE):
-            return list(_global_changes(json.loads(code.removeprefix(_GLOBAL_STATE))))
+            return list(_global_changes(condition.expected))
         if code.startswith("check_no_aliasing"):
             return [Difference(" is ".join(self._aliases(code)), "False", "True")]
         if match := _TENSOR.match(code):
@@ -244,9 +255,12 @@ def _codes(node: Any) -> Iterator[str]:
                 yield from _parts(leaf)
 
 
-def _global_changes(before: dict[str, Any]) -> Iterator[Difference]:
-    now = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())
-    for key, old in before.items():
+def _global_changes(before: str) -> Iterator[Difference]:
+    if not before:
+        yield Difference("grad mode, autocast or another global setting", "one thing", "another")
+        return
+    now = json.loads(versions.global_state())
+    for key, old in json.loads(before).items():
         if now[key] != old:
             yield Difference(_STATE_NAMES.get(key, key), _setting(old), _setting(now[key]))
 

@@ -21,8 +21,8 @@ from sot_notebook.producers.compiler.recorder import (
 )
 from sot_notebook.producers.compiler.stops import Cause
 from sot_notebook.producers.compiler.wording import qualified_name
-from sot_notebook.producers.torch import FOLDER, LAYERS
-from sot_notebook.producers.torch.dynamo import causes, executed_code, graphs
+from sot_notebook.producers.torch import FOLDER, LAYERS, versions
+from sot_notebook.producers.torch.dynamo import causes, executed_code, graphs, unreported
 from sot_notebook.producers.torch.dynamo.guards import GuardTree, is_invalidated
 from sot_notebook.producers.torch.dynamo.reader import (
     DynamoReader,
@@ -39,6 +39,7 @@ from sot_notebook.trace.translation import Attempt
 
 _COMPILE = "torch._dynamo.convert_frame:_compile"
 _TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
+_SKIP = "torch._dynamo.convert_frame:CatchErrorsWrapper._handle_skip"
 _MODULE_VARIABLE = "torch._dynamo.variables.nn_module:UnspecializedNNModuleVariable"
 
 entries: WeakIdentityMap[CacheEntry] = WeakIdentityMap()
@@ -58,6 +59,7 @@ class _DynamoFrame:
     capture: Capture
     message: str = ""
     """Dynamo's text for the latest break."""
+    has_no_ops: bool = False
     outer_step: DraftStep | None = None
     """Where the translated frame itself was at that break."""
     modules: list[tuple[int, CompiledLayer]] = field(default_factory=list)
@@ -82,6 +84,8 @@ class _DynamoHooks:
         self._listings: WeakIdentityMap[CodeListing] = WeakIdentityMap()
         self._open: list[_DynamoFrame] = []
         self._wrappers = WrapperWatch(recorder)
+        is_logged = versions.logs_every_break()
+        self._unlogged = None if is_logged else unreported.UnloggedBreaks(self._break)
         self._just_built: CodeType | None = None
         self._abandoned_seen: set[CacheEntry] = set()
 
@@ -90,14 +94,16 @@ class _DynamoHooks:
         # Anything further out is too far: Dynamo looks at its caller to see if it is disabled.
         watch(_COMPILE, "Translations", self._compile)
         watch(f"{_TRANSLATOR}.step", "Steps and the lines of breaks", self._step)
-        watch(f"{_TRANSLATOR}.log_graph_break", "Breaks", self._break)
+        if self._unlogged is None:
+            watch(f"{_TRANSLATOR}.log_graph_break", "Breaks", self._logging_break)
+        else:
+            self._unlogged.attach(self._patches)
         watch(f"{_TRANSLATOR}.step_graph_break", "Partial fallbacks", self._skip_the_rest)
         watch("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "Graphs", self._graph)
-        watch(
-            "torch._dynamo.convert_frame:CatchErrorsWrapper._handle_skip",
-            "Skipped functions",
-            self._skip,
-        )
+        if versions.tells_why_it_skips():
+            watch(_SKIP, "Skipped functions", self._skipping)
+        else:
+            unreported.watch_skips(self._patches, self._skip)
         watch(f"{_MODULE_VARIABLE}.call_function", "Hooks that never run", self._module_call)
         self._patches.attempt("Uses of compiled models", self._wrappers.attach)
         self._patches.attempt(
@@ -198,13 +204,12 @@ class _DynamoHooks:
     ) -> Cause | None:
         function, error = translation.entry.function, outcome.error
         if error is None:
-            reason = outcome.result.skip_reason or ""
-            if "No ops traced" not in reason:
+            if not translation.has_no_ops:
                 return causes.of_lost_code(function, translation.message, translation.outer_step)
             # Helpers and the tails of functions often have no ops, and lose nothing by it.
             matters = older or (_is_outermost() and not is_resumed(code))
             return causes.of_no_ops(function) if matters else None
-        if "recompile limit" in str(getattr(error, "gb_type", "")):
+        if versions.is_recompile_limit(error):
             consequence = "calls that match none of its graphs run uncompiled"
             return stops.full_cache(function, consequence, older, "torch")
         if translation.message:
@@ -219,21 +224,28 @@ class _DynamoHooks:
             instruction = translator.instructions[translator.instruction_pointer]
             capture.begin_step(translator, instruction.offset)
             outcome = yield
+            if self._unlogged and translator.output.root_tx is translator:
+                self._unlogged.step_ended(outcome.error)
+            self._open[-1].has_no_ops = causes.is_lack_of_ops(outcome.error)
             capture.end_step(translator, failed=outcome.error is not None)
 
-    def _break(self, translator: Any, options: object, reason: str, exc: Any) -> Watching:
-        if self._open and not exc.logged:
+    def _logging_break(self, translator: Any, options: object, reason: str, exc: Any) -> Watching:
+        if not exc.logged:
+            self._break(str(exc))
+        yield
+
+    def _break(self, message: str) -> None:
+        if self._open:
             translation = self._open[-1]
             capture, findings = translation.capture, translation.entry.findings
             step = capture.failed_step or capture.current
-            translation.message = str(exc)
+            translation.message = message
             translation.outer_step = step and list(step.outwards())[-1]
             root = step.location if step else capture.start
             is_new = all(root != earlier.root for earlier in findings)
             if is_new and not causes.is_exception(translation.message):
                 cause = causes.of_break(translation.message, step)
                 findings.append(self._recorder.finding("break", cause, step or root))
-        yield
 
     def _skip_the_rest(self, translator: Any, instruction: object) -> Watching:
         if self._open:
@@ -259,16 +271,18 @@ class _DynamoHooks:
         step = translation.capture.current if translation else None
         if translation and step and variable.source and outcome.error is None:
             line = self._recorder.line_of(step)
-            source = variable.source.name
+            source = versions.source_name(variable.source)
             module = CompiledLayer.of(variable.value, as_written(source), line, source)
             translation.modules.append((len(translation.capture.steps), module))
 
-    def _skip(self, wrapper: object, result: Any, frame: Any) -> Watching:
-        code = frame.f_code
-        cause = causes.of_skip(qualified_name(code), result.skip_reason or "")
+    def _skipping(self, wrapper: object, result: Any, frame: Any) -> Watching:
+        self._skip(frame.f_code, result.skip_reason or "")
+        yield
+
+    def _skip(self, code: CodeType, reason: str) -> None:
+        cause = causes.of_skip(qualified_name(code), reason)
         if cause and not (start := start_of(code)).library:
             self._recorder.fall_back(cause, start)
-        yield
 
 
 def _cached(code: CodeType) -> Any:

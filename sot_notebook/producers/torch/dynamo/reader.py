@@ -10,6 +10,7 @@ import torch
 from sot_notebook.producers.compiler import wording
 from sot_notebook.producers.compiler.listing import CodeListing, Protected, Row
 from sot_notebook.producers.torch.dynamo import graphs, values
+from sot_notebook.producers.torch.versions import handled_exceptions
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
@@ -55,7 +56,7 @@ class DynamoReader:
 
     def exceptions(self, executor: Any) -> tuple[ExceptionEntry, ...]:
         stack = executor.exn_vt_stack
-        entries = [_entry(variable, in_flight=False) for variable in stack._exc_stack]
+        entries = [_entry(variable, in_flight=False) for variable in handled_exceptions(stack)]
         if stack._current_exception is not None:
             entries.append(_entry(stack._current_exception, in_flight=True))
         return tuple(entries)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from sot_notebook.producers.compiler import wording
+from sot_notebook.producers.torch.versions import lazy_source, source_name
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.translation import Value
 
@@ -83,12 +84,12 @@ class DynamoDescriber:
 
     def _origin(self, variable: Any) -> str:
         fields = vars(variable)
-        source = variable.original_source() if _is_lazy(variable) else fields.get("source")
+        source = lazy_source(variable) if _is_lazy(variable) else fields.get("source")
         if source is None:
             node = _node(variable)
             return node.name if node else ""
         try:
-            name = source.name
+            name = source_name(source)
         except NotImplementedError:
             return ""
         if name not in self._origins:
@@ -127,7 +128,7 @@ def _text(variable: Any, nested: bool = False) -> str:
         )
     if (node := _node(variable)) and "example_value" in node.meta:
         return describe(node.meta["example_value"])
-    if "Exception" in kind and (text := exception_text(variable)):
+    if ("Exception" in kind or "exc_type" in fields) and (text := exception_text(variable)):
         return text
     for name in ("value", "fn"):
         if name in fields:
