@@ -84,6 +84,12 @@ class TensorReader(Protocol):
     def array(self, tensor: Tensor) -> Array:
         """The values on the host, half precision widened. Neither change them nor keep them."""
 
+    def read_together(self, scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
+        """The values of `scalars` and then the norms of `others`, in one read from the device."""
+
+    def gradient(self, parameter: Tensor) -> Tensor | None:
+        """What has accumulated in the parameter's `grad`, if that can be read."""
+
     def is_readable(self, tensor: Tensor) -> bool:
         """Whether it is an ordinary dense tensor with values."""
 
@@ -252,10 +258,10 @@ class CallRaised(NamedTuple):
 
 
 class LossScaled(NamedTuple):
-    """A loss scaler multiplied `loss`, and gave `scaled`."""
+    """A loss scaler multiplied a loss by `scale`, and gave `scaled`."""
 
     scaled: Tensor
-    loss: Tensor
+    scale: Tensor | float
 
 
 class ScalerDecided(NamedTuple):
@@ -348,3 +354,20 @@ class BackwardFinished(NamedTuple):
     backward: PassRecord
     results: Sequence[GraphNode] = ()
     """The nodes of the tensors that `grad()` was asked about."""
+
+
+class PassMeasured(NamedTuple):
+    """The figures that are taken after every pass, however cheaply the pass was observed.
+
+    A loss scaler's factor is taken out of them.
+    """
+
+    number: int
+    stack: RawStack
+    loss: float | None
+    """The value of the pass's root, if that is one number."""
+    gradient_norms: Mapping[GraphNode, float]
+    """For each parameter that the pass reached, the norm of all that has accumulated for it."""
+    is_scaled: bool
+    backward: PassRecord | None
+    """None if the pass's ops and nodes were not observed."""

@@ -8,6 +8,7 @@ from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, CheckFactory
 from sot_notebook.diagnosis.events import Figures, GraphNode, PassRecord, Port, Replay, Tensor
 from sot_notebook.diagnosis.figures import IN_RANGE, measure, min_max_mean
+from sot_notebook.diagnosis.measuring import Measurer, Measures
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.faults import FaultGuard
@@ -45,6 +46,9 @@ class Monitor:
             for event, name in _METHODS.items()
         }
         self._op_tests = [check.needs_op for check in self._overriding("op_ran")]
+        self.measurer = Measurer(reader)
+        self._listeners[events.LossScaled].append(self.measurer.loss_scaled)
+        self.wants_measures = bool(self._listeners[events.PassMeasured])
         self.wants_gradients = bool(self._listeners[events.GradientReceived])
 
     @property
@@ -78,7 +82,17 @@ class Monitor:
         self.pass_count += 1
         record = PassRecord(self.pass_count, stack, nodes)
         self.emit(events.BackwardStarted(record, roots))
-        return PassMonitor(self, record)
+        return PassMonitor(self, record, roots)
+
+    def report_measures(
+        self, stack: RawStack, found: Measures, backward: PassRecord | None
+    ) -> None:
+        """End a pass with its figures. One that was not observed in full is counted here."""
+        self.pass_count += backward is None
+        self.measurer.pass_ended()
+        number = backward.number if backward else self.pass_count
+        figures = found.loss, found.gradient_norms, found.is_scaled
+        self.emit(events.PassMeasured(number, stack, *figures, backward))
 
     def _overriding(self, name: str) -> list[Check]:
         return [each for each in self.checks if getattr(type(each), name) is not vars(Check)[name]]
@@ -87,8 +101,9 @@ class Monitor:
 class PassMonitor:
     """Measures the gradients of one pass. Only `received` and `finish` must be called."""
 
-    def __init__(self, monitor: Monitor, record: PassRecord) -> None:
+    def __init__(self, monitor: Monitor, record: PassRecord, roots: Sequence[Tensor]) -> None:
         self.record = record
+        self._roots = roots
         self.nonfinite: set[GraphNode] = set()
         """The nodes that were given a NaN or an infinity, before or after their hooks."""
         self._monitor = monitor
@@ -157,12 +172,17 @@ class PassMonitor:
     def finish(
         self, failure: events.NodeFailure | None = None, results: Sequence[GraphNode] = ()
     ) -> None:
-        monitor, record = self._monitor, self.record
+        monitor, record, roots, self._roots = self._monitor, self.record, self._roots, ()
         self._only_sent.clear()
         if not monitor.guard.has_failed:
             record.failure, monitor.last_pass = failure, record
             monitor.names.find(events.reachable(record.roots) if failure else record.gradients)
             monitor.emit(events.BackwardFinished(record, results))
+        if monitor.wants_measures and not monitor.guard.has_failed:
+            found = {} if failure else record.gradients
+            parameters = {node: figures for node, figures in found.items() if node.parameter}
+            measures = monitor.measurer.measure(roots, parameters, accumulated=not results)
+            monitor.report_measures(record.stack, measures, record)
 
     def _measure(self, node: GraphNode, gradient: Tensor, norm: float) -> bool:
         """Record a gradient's figures, and return whether it is finite."""

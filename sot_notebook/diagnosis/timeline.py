@@ -31,29 +31,12 @@ class TimelineRecorder(Check):
         super().__init__(reader, names)
         self._entries: list[_Entry] = []
         self._of_pass: WeakIdentityMap[_Entry] = WeakIdentityMap()
-        self._scale_of_pass: WeakIdentityMap[float] = WeakIdentityMap()
-        self._scale = 1.0
-        """What a loss scaler has multiplied the next pass's loss by."""
 
-    def loss_scaled(self, event: events.LossScaled) -> None:
-        scaled, loss = self._number(event.scaled), self._number(event.loss)
-        if scaled and loss and math.isfinite(scaled / loss):
-            self._scale = scaled / loss
-
-    def backward_started(self, event: events.BackwardStarted) -> None:
-        backward, scale, self._scale = event.backward, self._scale, 1.0
-        loss = self._number(event.roots[0]) if len(event.roots) == 1 else None
-        self._of_pass[backward] = _Entry(backward.number, loss and loss / scale, None)
-        self._scale_of_pass[backward] = scale
-
-    def backward_finished(self, event: events.BackwardFinished) -> None:
-        backward = event.backward
-        if (entry := self._of_pass.get(backward)) is None:
-            return
-        figures = [it for node, it in backward.gradients.items() if node.parameter and it]
-        if figures and backward.failure is None:
-            norm = math.hypot(*map(_norm, figures)) / (self._scale_of_pass.get(backward) or 1.0)
-            entry = self._of_pass[backward] = entry._replace(gradient_norm=norm)
+    def pass_measured(self, event: events.PassMeasured) -> None:
+        norms = event.gradient_norms.values()
+        entry = _Entry(event.number, event.loss, math.hypot(*norms) if norms else None)
+        if event.backward is not None:
+            self._of_pass[event.backward] = entry
         self._entries.append(entry)
         if len(self._entries) > MOST_ENTRIES:
             self._entries = _thinned(self._entries)
@@ -64,14 +47,6 @@ class TimelineRecorder(Check):
         is_full = len(self._entries) + len(kept) > MOST_ENTRIES
         kept |= {it.step: it for it in (_thinned(self._entries) if is_full else self._entries)}
         return Timeline(*zip(*(kept[step] for step in sorted(kept)), strict=True))
-
-    def _number(self, tensor: events.Tensor) -> float | None:
-        is_one_number = math.prod(self.reader.layout(tensor)[0]) == 1
-        return float(self.reader.array(tensor).item()) if is_one_number else None
-
-
-def _norm(figures: events.Figures) -> float:
-    return math.nan if figures.nans else math.inf if figures.infs else figures.norm or 0.0
 
 
 def _thinned(entries: list[_Entry]) -> list[_Entry]:

@@ -56,6 +56,9 @@ class BaseReader(TensorReader):
     def is_readable(self, tensor: Tensor) -> bool:
         return True
 
+    def read_together(self, scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
+        return [*(float(self.array(it).item()) for it in scalars), *map(self.norm, others)]
+
     def on_device(self, tensor: Tensor) -> tuple[Any, Any]:
         return np, self.array(tensor)
 

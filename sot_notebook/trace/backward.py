@@ -114,7 +114,7 @@ class Timeline:
     loss: tuple[float | None, ...] = ()
     """The value that `backward()` was called on, if that was one number."""
     gradient_norm: tuple[float | None, ...] = ()
-    """The norm of all that the pass gave to parameters."""
+    """The norm of the gradients that had accumulated in the parameters which the pass reached."""
 
 
 @dataclass(frozen=True, slots=True)

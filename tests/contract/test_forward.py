@@ -208,7 +208,7 @@ def test_a_quiet_run_says_what_was_looked_for_and_how_it_went(producer, backward
     assert (report.timeline.steps, report.timeline.loss) == ((1, 2, 3), (25, 12.5, 6.25))
     assert (
         "no error, NaN or missing gradient in 3 backward passes.  "
-        "loss 25 -> 6.25, gradient norm 10 -> 2.5  ["
+        "loss 25 -> 6.25, gradient norm 10 -> 17.5  ["
     ) in repr(report)
 
 

@@ -71,7 +71,7 @@ class GradScaler:
             scaled = SCALE_LOSS(widened(var), scale=self._scale, bias=0)
         finally:
             swap_amp(outer)
-        _announce(ScalerEvent("scaled", self._scale, scaled, var))
+        _announce(ScalerEvent("scaled", self._scale, loss=scaled))
         return scaled
 
     def unscale_(self, optimizer: Optimizer) -> None:

@@ -15,7 +15,6 @@ class ScalerEvent:
     scale: float
     loss: Tensor | None = None
     """For "scaled": the scaled loss, before its backward pass."""
-    unscaled: Tensor | None = None
     parameters: Sequence[Tensor] = ()
     """For "skipped" and "stepped": the optimizer's."""
 

@@ -3,7 +3,6 @@
 import abc
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, ClassVar
 
 from sot_notebook.diagnosis import events
@@ -51,11 +50,11 @@ class Watchers(abc.ABC):
         if event := failed_call(error, self._forward.reader):
             self._monitor.emit(event)
 
-    def _scaling(self, *args: object, **kwargs: object) -> Watching:
+    def _scaling(self, scaler: object, *args: object, **kwargs: object) -> Watching:
         result, _ = yield
-        tensors = partial(tensors_in, kind=self._forward.reader.tensor_type)
-        for scaled, loss in zip(tensors(result), tensors([args, kwargs]), strict=False):
-            self._monitor.emit(events.LossScaled(scaled, loss))
+        scale = vars(scaler).get("_scale")  # A scaler that is switched off has none.
+        for scaled in () if scale is None else tensors_in(result, self._forward.reader.tensor_type):
+            self._monitor.emit(events.LossScaled(scaled, scale))
 
     def _stepped(
         self,

@@ -159,7 +159,7 @@ class _EngineObserver(observers.Observer):
         if threading.get_ident() == self._thread:
             nodes, skipped = self._monitor.nodes(event.parameters), event.kind == "skipped"
             if event.kind == "scaled":
-                self._emit(events.LossScaled(event.loss, event.unscaled))
+                self._emit(events.LossScaled(event.loss, event.scale))
             else:
                 self._emit(events.ScalerDecided(nodes, skipped))
 

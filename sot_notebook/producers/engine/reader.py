@@ -78,6 +78,9 @@ class EngineReader(BaseReader):
     def node(self, tensor: Tensor) -> GraphNode | None:
         return None if tensor._edge is None else self.mirrored(tensor._edge[0])
 
+    def gradient(self, parameter: Tensor) -> Tensor | None:
+        return parameter._grad
+
     def is_trainable(self, tensor: Tensor) -> bool:
         return not tensor.stop_gradient
 

@@ -79,8 +79,8 @@ class NonFiniteValues(Check):
                 self._forward.inherit(parameter, [parameter, gradient])
 
     def loss_scaled(self, event: events.LossScaled) -> None:
-        node = self.reader.node(event.scaled)
         for origin in self._forward.taints.get(event.scaled) or ():
+            node = self.reader.node(event.scaled)
             origin.made_by_scaler |= origin.node is not None and origin.node.reference() is node
 
     def backward_started(self, event: events.BackwardStarted) -> None:

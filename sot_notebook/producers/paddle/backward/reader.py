@@ -120,6 +120,10 @@ class PaddleReader(FrameworkReader):
         port = self.port(tensor)
         return None if port is None else port[0]
 
+    def gradient(self, parameter: Tensor) -> Tensor | None:
+        gradient = parameter._grad_ivar()
+        return gradient if gradient is not None and self.is_readable(gradient) else None
+
     def is_trainable(self, tensor: Tensor) -> bool:
         return not tensor.stop_gradient and _is_differentiable(tensor)
 

@@ -68,6 +68,7 @@ class TorchReader(FrameworkReader):
     grad_enabled, no_grad = staticmethod(torch.is_grad_enabled), staticmethod(torch.no_grad)
     norm, array = staticmethod(values.norm), staticmethod(values.array)
     is_readable = staticmethod(values.is_readable)
+    read_together = staticmethod(values.read_together)
 
     def __init__(self) -> None:
         super().__init__()
@@ -149,6 +150,10 @@ class TorchReader(FrameworkReader):
         if native is not None:
             return self.mirrored(native)
         return self._leaf(tensor) if tensor.requires_grad and self.is_leaf(tensor) else None
+
+    def gradient(self, parameter: Tensor) -> Tensor | None:
+        gradient = parameter.grad if parameter.is_leaf else None
+        return gradient if gradient is not None and self.is_readable(gradient) else None
 
     def is_trainable(self, tensor: Tensor) -> bool:
         return bool(tensor.requires_grad)

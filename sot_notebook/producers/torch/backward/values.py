@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -76,6 +77,32 @@ def array(tensor: Tensor) -> Array:
     copy = tensor.detach().to("cpu", torch.float32 if narrow else tensor.dtype, copy=True)
     values: Array = copy.numpy(force=True)
     return abs(values) if tensor.is_complex() else values
+
+
+def read_together(scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
+    """The values of `scalars` and then the norms of `others`. A device is waited for once."""
+    tensors = [*map(local, scalars), *map(local, others)]
+    found = [0.0] * len(tensors)
+    on_devices: dict[int, Tensor] = {}
+    alike: dict[object, list[int]] = {}
+    for position, tensor in enumerate(tensors):
+        is_scalar = position < len(scalars)
+        if tensor.is_cpu or tensor.is_complex():
+            found[position] = float(array(tensor).item()) if is_scalar else norm(tensor)
+        elif is_scalar:
+            on_devices[position] = tensor.detach().reshape(())
+        else:
+            alike.setdefault((tensor.device, tensor.dtype), []).append(position)
+    for positions in alike.values():
+        group = [tensors[position].detach() for position in positions]
+        wide = torch.promote_types(group[0].dtype, torch.float32)
+        on_devices.update(zip(positions, torch._foreach_norm(group, 2, wide), strict=True))
+    if on_devices:
+        device = next(iter(on_devices.values())).device
+        gathered = torch.stack([it.to(device) for it in on_devices.values()])
+        for position, value in zip(on_devices, gathered.cpu().tolist(), strict=True):
+            found[position] = value
+    return found
 
 
 def storage(tensor: Tensor) -> object:
