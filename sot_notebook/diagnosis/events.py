@@ -328,6 +328,8 @@ class NonFiniteSent(NamedTuple):
     target: Port
     gradient: Tensor
     replay: Replay | None
+    sources: Callable[[], Array] | None = None
+    """If `gradient` is a piece of the one received: the flat index there of each element."""
 
 
 class NestedPassRan(NamedTuple):

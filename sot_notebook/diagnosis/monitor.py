@@ -137,6 +137,7 @@ class PassMonitor:
         target: Port,
         gradient: Tensor,
         replay: Replay | None = None,
+        sources: Callable[[], events.Array] | None = None,
     ) -> None:
         """Report one of the gradients that `node` produced: all of them in turn, or none."""
         if node in self._with_nested_pass:
@@ -145,7 +146,9 @@ class PassMonitor:
         norm = self._reader.norm(gradient)
         self._only_sent[target] = None if target in self._only_sent else (gradient, norm)
         if not math.isfinite(norm):
-            event = events.NonFiniteSent(self.record, node, received, target, gradient, replay)
+            event = events.NonFiniteSent(
+                self.record, node, received, target, gradient, replay, sources
+            )
             self._monitor.emit(event)
 
     def record_if_ordinary(self, node: GraphNode, gradient: Tensor, norm: float) -> bool:

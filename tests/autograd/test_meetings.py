@@ -69,3 +69,35 @@ def test_where_elements_cannot_be_followed_neither_line_is_named_as_certain(fram
     for line, other in (sorted(messages), sorted(messages, reverse=True)):
         assert "This line may be harmless" in messages[line]
         assert f"line {other}," in messages[line]
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "join", ["torch.stack(rows, 1)", "torch.cat([r[:, None] for r in rows], 1)"]
+)
+def test_a_wide_join_is_repeated_once_and_each_piece_keeps_its_own_origin(join, monkeypatch):
+    from sot_notebook.producers.torch.backward.repeated_nodes import RepeatedNode
+
+    run, repeated = RepeatedNode._run, []
+    monkeypatch.setattr(
+        RepeatedNode, "_run", lambda self, given: repeated.append(self._joins) or run(self, given)
+    )
+    cell = Cell(
+        "torch",
+        f"""
+        weights = [torch.zeros(2, requires_grad=True) for _ in range(41)]
+        rows = [torch.zeros(2), *weights]
+        joined = {join}
+        padding = joined[:, 0].sqrt()
+        one = joined[1, 1].sqrt()  # <- one
+        rest = joined[:, 3:].sqrt()  # <- rest
+        (padding.sum() + one + rest.sum() + joined.sum()).backward()
+        """,
+    )
+    report = cell.diagnose()
+    reached = {finding.origin.lineno: set(finding.reached) for finding in report.findings}
+    assert reached == {
+        cell.marks["one"]: {"weights[0].grad"},
+        cell.marks["rest"]: {f"weights[{n}].grad" for n in range(2, 41)},
+    }
+    assert sum(repeated) == 1

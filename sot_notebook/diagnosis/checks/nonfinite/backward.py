@@ -71,6 +71,12 @@ class BackwardTracer:
         node, gradient = event.node, event.gradient
         if not self._traces_origins or np.isfinite(values := self._reader.array(gradient)).all():
             return
+        if event.sources is not None and (whole := self._received[node].get(0)):
+            # A replay for each of a wide op's operands would take quadratic time.
+            sources = event.sources()
+            for origin, mask in whole.taints.items():
+                add_taint(self._sent[event.target], origin, np.asarray(mask.flat[sources]))
+            return
         incoming = [
             self._received[node].get(output) or Operand("grad", self._reader.array(tensor), {})
             for output, tensor in enumerate(event.received)

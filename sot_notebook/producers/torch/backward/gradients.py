@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sot_notebook.diagnosis.check import place
-from sot_notebook.diagnosis.events import Array, GraphNode, NodeFailure, Recomputation, Tensor
+from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Recomputation, Tensor
 from sot_notebook.producers.autograd.forward import UNREADABLE
 from sot_notebook.producers.autograd.passes import RunningPass
 from sot_notebook.producers.autograd.reader import CallSite
@@ -16,13 +16,12 @@ from sot_notebook.producers.torch.backward.failures import explain, failed_on_de
 from sot_notebook.producers.torch.backward.mode import is_tracing
 from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import Native, TorchReader, following
+from sot_notebook.producers.torch.backward.repeated_nodes import RepeatedNode
 from sot_notebook.support.frames import calling_stack
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.patches import Patches, Watching
 
 CAPABILITY = "Gradients"
-# Besides views, their derivatives only move elements about, and are safe to run again.
-_MOVES = {"concat", "stack", "slice", "select", "index"}
 
 Gradients = Sequence[Tensor | None]
 
@@ -153,24 +152,16 @@ class TorchGradients:
             return
         received = running.entered.get(node, ())
         edges = zip(native.next_functions, self._readable(produced), strict=False)
-        moves = (node.op.name in _MOVES or "view" in node.op.roles) and len(received) == 1
-        moves = moves and not values.is_distributed(type(received[0]))
+        repeated = RepeatedNode.of(self._reader, node, native, received)
         self._reader.running = native
         try:
             for position, ((target, output), gradient) in enumerate(edges):
                 if target is not None and gradient is not None:
-                    replay = partial(self._replay, native, received[0], position) if moves else None
                     port = self._reader.mirrored(target), output
-                    running.monitor.sent(node, received, port, gradient, replay)
+                    ways = repeated.ways_to(position) if repeated else ()
+                    running.monitor.sent(node, received, port, gradient, *ways)
         finally:
             self._reader.running = None
-
-    def _replay(
-        self, native: Native, received: Tensor, position: int, probes: Sequence[Array]
-    ) -> Array:
-        with torch.no_grad():
-            produced = native(self._reader.like(received, probes[0]))
-        return self._reader.array(produced[position] if type(produced) is tuple else produced)
 
     def _readable(self, gradients: Gradients) -> Gradients:
         is_readable = self._reader.is_readable
