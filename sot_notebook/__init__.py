@@ -2,6 +2,7 @@
 
 `%load_ext sot_notebook` adds the `%%sot` and `%%backward_debug` magics. `record` and
 `backward_debug` do the same work in a `with` block, and `load` opens a saved result.
+`fingerprint` and `compare` find where two runs part.
 
 The names in `__all__` and the `engine` package are public. Every other module may change.
 """
@@ -12,21 +13,27 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from sot_notebook.api import backward_debug, load, record
+    from sot_notebook.api import backward_debug, compare, fingerprint, load, record
     from sot_notebook.engine.aliasing import use_engine_as_paddle
-    from sot_notebook.results import Report, Trace
+    from sot_notebook.results import Comparison, Fingerprint, Report, Trace
     from sot_notebook.trace.strict import StrictError
 
 __all__ = [
+    "Comparison",
+    "Fingerprint",
     "Report",
     "StrictError",
     "Trace",
     "backward_debug",
+    "compare",
+    "fingerprint",
     "load",
     "record",
     "use_engine_as_paddle",
 ]
 _HOMES = {
+    "Comparison": "results",
+    "Fingerprint": "results",
     "Report": "results",
     "Trace": "results",
     "StrictError": "trace.strict",

@@ -1,7 +1,8 @@
-"""`record`, `backward_debug` and `load`: the magics' work, from plain Python."""
+"""The public functions: the magics' work from plain Python, comparing runs, and loading files."""
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import FrameType
@@ -9,11 +10,14 @@ from typing import Any, TypeVar
 
 from sot_notebook.jobs import load_job
 from sot_notebook.observing.choice import choose
+from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
 from sot_notebook.producers.table import ProducerName
-from sot_notebook.results import Measurements, Report, ScriptRun, Trace
-from sot_notebook.trace import files
+from sot_notebook.results import Comparison, Fingerprint, Measurements, Report, ScriptRun, Trace
+from sot_notebook.trace import files, foreign
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
+from sot_notebook.trace.comparison import ComparisonRecord
+from sot_notebook.trace.fingerprint import DEFAULT_STEPS, FingerprintRecord
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 from sot_notebook.trace.numerics import Numerics
 from sot_notebook.trace.script import Script
@@ -21,7 +25,14 @@ from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import Translation
 
 _Result = TypeVar("_Result")
-_HANDLES = {Translation: Trace, Diagnosis: Report, Numerics: Measurements, Script: ScriptRun}
+_HANDLES = {
+    Translation: Trace,
+    Diagnosis: Report,
+    Numerics: Measurements,
+    Script: ScriptRun,
+    FingerprintRecord: Fingerprint,
+    ComparisonRecord: Comparison,
+}
 
 
 def record(
@@ -61,6 +72,66 @@ def backward_debug(
     return _Giving(observation.report, observation)
 
 
+def fingerprint(
+    *, on: ProducerName | None = None, steps: int | Iterable[int] = DEFAULT_STEPS
+) -> AbstractContextManager[Fingerprint]:
+    """Summarise each result, gradient and update in a `with` block, for `compare`.
+
+    The fingerprint is ready when the block ends, also when it raises.
+
+    Args:
+        on: "engine", "paddle" or "torch". By default, all that are imported.
+        steps: How many of the first steps to keep in full, or their numbers, from 1. A step is a
+            backward pass, with the forward pass before it and the update after it. Of any other
+            step, only the loss and the totals of the gradients and of the weights are kept.
+    """
+    return Fingerprinting(_title(sys._getframe(1)), on, steps)
+
+
+def compare(
+    first: Fingerprint | str | os.PathLike[str],
+    second: Fingerprint | str | os.PathLike[str],
+    *,
+    exact: bool = False,
+) -> Comparison:
+    """Find the first place where two runs part by more than rounding explains, and show it.
+
+    Args:
+        first: A fingerprint, or the path of a saved one, of one of Paddle's md5 logs, or of a
+            tensor checker's folder.
+        second: Another of the same kind.
+        exact: Find the first bit that differs.
+    """
+    from sot_notebook.comparison.comparing import compare_records
+
+    variables = sys._getframe(1).f_globals
+    names = _name(first, variables) or "before", _name(second, variables) or "after"
+    names = names if names[0] != names[1] else ("before", "after")
+    comparison = Comparison(compare_records((_record(first), _record(second)), names, exact))
+    comparison._show()
+    return comparison
+
+
+def _record(run: Fingerprint | str | os.PathLike[str]) -> FingerprintRecord:
+    if isinstance(run, Fingerprint):
+        return run._run
+    if not isinstance(run, str | os.PathLike):
+        raise TypeError(f"compare takes two fingerprints or paths, not a {type(run).__name__}")
+    if not isinstance(loaded := load(run), Fingerprint):
+        raise ValueError(
+            f"Cannot compare {os.fspath(run)}: it holds a {type(loaded).__name__}, not a "
+            "fingerprint. fingerprint() and `run --fingerprint FILE` take one."
+        )
+    return loaded._run
+
+
+def _name(run: object, variables: dict[str, Any]) -> str:
+    """What the user calls a run: its path, or a global variable that holds it."""
+    if isinstance(run, str | os.PathLike):
+        return os.path.join(*Path(run).parts[-2:]) if Path(run).parts else ""
+    return next((name for name, it in variables.items() if it is run and name[0] != "_"), "")
+
+
 def load(
     path: str | os.PathLike[str],
     *,
@@ -69,14 +140,32 @@ def load(
 ) -> Any:
     """Open a saved result, or the folder that a distributed job wrote. Nothing in it is executed.
 
-    Gives what was saved: a `Trace`, a `Report`, `Measurements`, a script's `ScriptRun`, or for a
-    folder a `Job`. A cut, foreign, newer or oversized file raises `ValueError`.
+    Gives what was saved: a `Trace`, a `Report`, `Measurements`, a `Fingerprint`, a `Comparison`, a
+    script's `ScriptRun`, or for a folder a `Job`. One of Paddle's md5 logs, or a tensor checker's
+    folder, gives a `Fingerprint`. A cut, foreign, newer or oversized file raises
+    `ValueError`.
     """
     limits = {"max_bytes": max_bytes, "max_depth": max_depth}
-    if (folder := Path(path).expanduser()).is_dir():
-        return load_job(folder, **limits)
+    if (log := _read_log(place := Path(path).expanduser(), max_bytes)) is not None:
+        return Fingerprint(log)
+    if place.is_dir():
+        return load_job(place, **limits)
     saved = files.load(path, **limits)
     return _HANDLES[type(saved)](saved)
+
+
+def _read_log(path: Path, max_bytes: int) -> FingerprintRecord | None:
+    """One of Paddle's own logs. None if `path` is something else."""
+    is_checker = path.is_dir() and any(path.glob("*worker_*")) and not any(path.glob("*.json"))
+    if not (is_checker or (path.is_file() and foreign.is_md5_log(path))):
+        return None
+    from sot_notebook.comparison import logs
+
+    return (logs.read_checker_folder if is_checker else logs.read_md5_log)(path, max_bytes)
+
+
+def _title(caller: FrameType) -> str:
+    return locate_line(caller.f_code.co_filename, caller.f_lineno).label
 
 
 def _observe(
@@ -92,8 +181,7 @@ def _observe(
         caller.f_globals,
         lambda: [*caller.f_locals.values(), *caller.f_globals.values()],
     )
-    title = locate_line(caller.f_code.co_filename, caller.f_lineno).label
-    return Observation(choice, title, translating, diagnosing)
+    return Observation(choice, _title(caller), translating, diagnosing)
 
 
 class _Giving(AbstractContextManager[_Result]):

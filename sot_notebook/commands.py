@@ -1,4 +1,4 @@
-"""`python -m sot_notebook run` records a script, and `show` renders what was saved."""
+"""`python -m sot_notebook run` records a script; `show` and `compare` read what was saved."""
 
 import argparse
 import os
@@ -9,20 +9,20 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from sot_notebook.api import load
+from sot_notebook.api import compare, load
 from sot_notebook.observing.choice import named
 from sot_notebook.observing.observation import Translating
 from sot_notebook.observing.scripts import launcher_rank, output_path, run_script
 from sot_notebook.observing.tracebacks import hide_own_frames
 from sot_notebook.producers.table import PRODUCERS
-from sot_notebook.results import ScriptRun
+from sot_notebook.results import Fingerprint, ScriptRun
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 from sot_notebook.trace.script import Script
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    return _run(options) if options.command == "run" else _show(options)
+    return {"run": _run, "show": _show, "compare": _compare}[options.command](options)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -47,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
         default=DEFAULT_MAX_STEPS,
         help="how many steps to keep (default: %(default)s)",
     )
+    run.add_argument("--fingerprint", metavar="FILE", help="also save a fingerprint, for compare")
     # One positional for both, so that a "--" among the script's arguments reaches it.
     run.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments")
 
@@ -54,6 +55,13 @@ def _parser() -> argparse.ArgumentParser:
     show = commands.add_parser("show", help=summary, description=summary, allow_abbrev=False)
     show.add_argument("path", metavar="FILE")
     show.add_argument("--html", metavar="OUT", help="also write the views as one page")
+
+    summary = "Say where two runs part. Exits with 0 if they agree, 1 if not, 2 on a bad file."
+    both = commands.add_parser("compare", help=summary, description=summary, allow_abbrev=False)
+    both.add_argument("first", metavar="A", help="a fingerprint, md5 log or checker's folder")
+    both.add_argument("second", metavar="B", help="another of the same kind")
+    both.add_argument("--html", metavar="OUT", help="also write the Compare view as one page")
+    both.add_argument("--exact", action="store_true", help="find the first bit that differs")
 
     for command in (run, show):
         command.add_argument(
@@ -70,14 +78,21 @@ def _run(options: argparse.Namespace) -> int:
     script, rank = Path(name), launcher_rank()
     # Absolute, because the script may change the working folder.
     output = output_path(options.output, script, rank).absolute()
+    keep_fingerprint = None
     try:
         _check(script, output, options)
+        if options.fingerprint:
+            saved = output_path(options.fingerprint, script, rank, "fingerprint").absolute()
+            if saved.resolve() == output.resolve():
+                raise ValueError(f"the fingerprint and the report would both be saved to {saved}")
+            _check(script, saved, options)
+            keep_fingerprint = partial(_keep_fingerprint, saved, options)
     except (OSError, ValueError) as error:
         return _refuse(error)
     translating = Translating(strict=options.strict, max_steps=options.max_steps)
     keep = partial(_keep, output, options)
     try:
-        run_script(script, arguments, options.on, translating, rank, keep)
+        run_script(script, arguments, options.on, translating, rank, keep, keep_fingerprint)
     except SystemExit:
         raise
     except BaseException as error:
@@ -114,6 +129,26 @@ def _keep(output: Path, options: argparse.Namespace, script: Script) -> None:
     if lines:
         # One write, so that the ranks of a job do not interleave.
         print("\n".join(lines) + "\n", end="", file=sys.__stderr__, flush=True)
+
+
+def _keep_fingerprint(output: Path, options: argparse.Namespace, result: Fingerprint) -> None:
+    try:
+        result.save(output, values=options.values)
+    except OSError as error:
+        print(f"sot_notebook: the fingerprint could not be saved: {error}", file=sys.__stderr__)
+    else:
+        if not options.quiet:
+            print(f"Fingerprint saved to {os.path.relpath(output)}", file=sys.__stderr__)
+
+
+def _compare(options: argparse.Namespace) -> int:
+    try:
+        comparison = compare(options.first, options.second, exact=options.exact)
+        if options.html:
+            comparison.to_html(options.html)
+    except (OSError, ValueError) as error:
+        return _refuse(error)
+    return 0 if comparison.verdict == "agree" else 1
 
 
 def _show(options: argparse.Namespace) -> int:

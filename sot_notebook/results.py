@@ -1,23 +1,28 @@
 """What the user holds after a run: its fields, its text, its views and its files."""
 
 import os
+import sys
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from sot_notebook import widgets
 from sot_notebook.trace import files
 from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.trace.comparison import ComparisonRecord
+from sot_notebook.trace.fingerprint import FingerprintRecord
 from sot_notebook.trace.numerics import Numerics
 from sot_notebook.trace.script import Script
 from sot_notebook.trace.translation import Translation
 from sot_notebook.widgets.html import to_html
 from sot_notebook.widgets.text import render
+from sot_notebook.widgets.text.comparison import entry_line
+from sot_notebook.widgets.text.layout import printable
 
 if TYPE_CHECKING:
     from sot_notebook.widgets import RunWidget
 
 _Path: TypeAlias = str | os.PathLike[str]
-_Run = TypeVar("_Run", Translation, Diagnosis, Numerics)
+_Run = TypeVar("_Run", Translation, Diagnosis, Numerics, FingerprintRecord, ComparisonRecord)
 
 
 def saw_any(run: Translation | Diagnosis) -> bool:
@@ -31,6 +36,8 @@ class _Result(Generic[_Run]):
     """A handle on a run's record. A `with` block gives it out first and fills it at the end."""
 
     _record: ClassVar[type[Any]]
+    _offered: ClassVar[tuple[str, ...]] = ()
+    """The record's fields that are public, if not all are."""
 
     def __init__(self, run: _Run | None = None) -> None:
         self._finished: _Run | None = run
@@ -58,7 +65,7 @@ class _Result(Generic[_Run]):
 
     @classmethod
     def _fields(cls) -> list[str]:
-        return [field.name for field in fields(cls._record)]
+        return [*cls._offered] or [field.name for field in fields(cls._record)]
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._fields():
@@ -101,6 +108,50 @@ class Measurements(_Result[Numerics]):
     """What `amp.debugging` measured: `operators`, `hits` and `comparison`."""
 
     _record = Numerics
+
+
+class Fingerprint(_Result[FingerprintRecord]):
+    """A run in summaries, or one of Paddle's logs, for `compare`. It holds no tensor."""
+
+    _record = FingerprintRecord
+    _offered = "step_count", "notes", "error"
+
+    @property
+    def numerics(self) -> Measurements:
+        """The ops of the steps in full by dtype, and their tensors that have a NaN or an Inf."""
+        run = self._run
+        return Measurements(run.numerics or Numerics(run.producer, run.environment, run.title))
+
+    def search(self, text: str) -> list[str]:
+        """A line for each tensor with every word of `text` in its op, name, layer or source."""
+        lines, words = map(entry_line, self._run.entries), text.casefold().split()
+        return [printable(it) for it in lines if all(word in it.casefold() for word in words)]
+
+
+class Comparison(_Result[ComparisonRecord]):
+    """Where two runs part: `first`, which is None if they do not, and the `verdict`."""
+
+    _record = ComparisonRecord
+    _offered = "first", "verdict", "message", "notes"
+    _shown_in: object = None
+    """The cell in which `compare` showed it. As that cell's value it is not shown again."""
+
+    def _show(self) -> None:
+        if "IPython" in sys.modules:
+            self._shown_in = _running_cell()
+            widgets.show(self._run)
+        else:
+            print(self)
+
+    def _ipython_display_(self) -> None:
+        was_shown, self._shown_in = self._shown_in, None
+        if was_shown is None or was_shown != _running_cell():
+            super()._ipython_display_()
+
+
+def _running_cell() -> int | None:
+    shell = sys.modules["IPython"].get_ipython()
+    return shell and len(shell.history_manager.input_hist_raw)
 
 
 class ScriptRun:

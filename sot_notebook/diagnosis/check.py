@@ -45,6 +45,10 @@ class Check:
     is_about_whole_run: ClassVar[bool] = False
     """Whether its verdicts come last. Others are in the order of their passes."""
 
+    explains_faults: ClassVar[bool] = True
+    """Where no check does, a producer may leave out what only that needs: the gradients that each
+    node sends, what it saved, and the writes of optimizers."""
+
     follows_ops = True
     """While no check sets this, a producer need report only where passes and optimizer steps
     start and end. It must not change during a pass."""

@@ -49,6 +49,7 @@ class Monitor:
         self.measurer = Measurer(reader)
         self._listeners[events.LossScaled].append(self.measurer.loss_scaled)
         self.wants_measures = bool(self._listeners[events.PassMeasured])
+        self.explains_faults = any(check.explains_faults for check in self.checks)
         self.wants_gradients = bool(self._listeners[events.GradientReceived])
 
     @property
@@ -117,6 +118,9 @@ class PassMonitor:
         """Report the sum of all gradients for one output of `node`, before any hook."""
         if self._monitor.wants_gradients:
             self._monitor.emit(events.GradientReceived(self.record, (node, output), gradient))
+        if not self._monitor.explains_faults:
+            self.ran(node)
+            return
         sent = self._only_sent.pop((node, output), None)
         if sent is None or sent[0] is not gradient:
             sent = gradient, self._reader.norm(gradient)

@@ -54,7 +54,7 @@ def choose(
     if on is not None:
         return Choice(named(on), threads=threads)
     modules, names = _mentions(codes)
-    if _paddle_is_engine() or any("use_engine_as_paddle" in code.co_names for code in codes):
+    if paddle_is_engine() or any("use_engine_as_paddle" in code.co_names for code in codes):
         modules = [re.sub(r"^paddle\b", PRODUCERS["engine"].module, name) for name in modules]
     votes = Counter(filter(None, map(_producer_of_module, modules)))
     votes += _nearest([*map(namespace.get, names), *map(sys.modules.get, modules)])
@@ -68,7 +68,7 @@ def choose(
 
 def named(name: str) -> ProducerName:
     """Check a producer's name as the user gave it."""
-    if name == "paddle" and _paddle_is_engine():
+    if name == "paddle" and paddle_is_engine():
         raise ValueError("cannot observe paddle: use_engine_as_paddle() has made it the engine")
     for producer in PRODUCERS.values():
         if producer.name == name:
@@ -78,7 +78,7 @@ def named(name: str) -> ProducerName:
     raise ValueError(f"on must be one of {', '.join(PRODUCERS)}, not {name!r}")
 
 
-def _paddle_is_engine() -> bool:
+def paddle_is_engine() -> bool:
     return "paddle" in sys.modules and _producer_of(sys.modules["paddle"]) == "engine"
 
 

@@ -10,6 +10,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sot_notebook.observing.choice import Choice
+from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.sources import doubts_about_lines, forget_edited_files
 from sot_notebook.producers.table import PRODUCERS, Producer, ProducerName
@@ -66,6 +67,8 @@ class Observation:
     ) -> None:
         self.trace = Trace()
         self.report = Report()
+        self.fingerprinting: Fingerprinting | None = None
+        """If it is set before `open`, it is opened and closed too."""
         self._title = title
         self._choice = choice
         self._translating = translating
@@ -126,6 +129,8 @@ class Observation:
 
     def _open(self) -> None:
         forget_edited_files()
+        if self.fingerprinting is not None:
+            self._attachments.enter_context(self.fingerprinting)
         choice = self._choice
         if not choice.settled and self._translates_cell:
             import_module(PRODUCERS["engine"].module)

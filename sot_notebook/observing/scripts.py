@@ -12,7 +12,9 @@ from pathlib import Path
 from types import ModuleType
 
 from sot_notebook.observing.choice import choose
+from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
+from sot_notebook.results import Fingerprint
 from sot_notebook.support.imports import after_import
 from sot_notebook.trace.script import Script
 
@@ -34,10 +36,10 @@ def launcher_rank() -> Rank | None:
     return None
 
 
-def output_path(output: str | None, script: Path, rank: Rank | None) -> Path:
+def output_path(output: str | None, script: Path, rank: Rank | None, kind: str = "sot") -> Path:
     """Where this process saves. Under a launcher, each rank has a file of its own."""
     if rank is None:
-        default = f"{script.stem}.sot.json"
+        default = f"{script.stem}.{kind}.json"
         path = Path(output or default).expanduser()
         return path / default if path.is_dir() or (output or "").endswith(os.sep) else path
     path = Path(output or f"{script.stem}.sot").expanduser()
@@ -52,6 +54,7 @@ def run_script(
     translating: Translating,
     rank: Rank | None,
     keep: Callable[[Script], None],
+    keep_fingerprint: Callable[[Fingerprint], None] | None = None,
 ) -> None:
     """Make the script this process's `__main__` and run it. `keep` is called once, at the end."""
     filename = os.path.abspath(path)
@@ -60,6 +63,9 @@ def run_script(
     sys.argv[:] = [str(path), *arguments]
     title = path.name if rank is None else f"{path.name}, rank {rank.number}"
     observation = Observation(choose(on, [code], {}), title, translating, Diagnosing())
+    fingerprinting = observation.fingerprinting = (
+        Fingerprinting(title, on) if keep_fingerprint else None
+    )
     started, process = time.time(), os.getpid()
 
     def finish(error: BaseException | None, terminated: bool) -> None:
@@ -71,6 +77,8 @@ def run_script(
         runs = observation.trace._run, observation.report._run
         script = Script(*runs, started, ended, terminated=terminated)
         keep(script if rank is None else replace(script, rank=rank.number, ranks=rank.of))
+        if keep_fingerprint and fingerprinting:
+            keep_fingerprint(fingerprinting.result)
 
     observation.open()
     with _Ending(finish):

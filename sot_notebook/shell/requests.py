@@ -60,6 +60,12 @@ _OPTIONS = {
             DEFAULT_DETAILED_PASSES,
             "For how many passes to keep full gradient statistics, and not the norm alone.",
         ),
+        argument(
+            "--fingerprint",
+            metavar="NAME",
+            type=_name,
+            help="Also take a fingerprint for compare(), and bind it to NAME.",
+        ),
     ],
 }
 _TAKES_VALUE = {

@@ -10,6 +10,7 @@ from IPython.core.error import UsageError
 
 from sot_notebook import widgets
 from sot_notebook.observing.choice import Choice, choose
+from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating, post_mortem
 from sot_notebook.results import Report, Trace
@@ -46,6 +47,8 @@ class MagicRun:
             diagnosing = Diagnosing(options.detailed_passes)
         title = f"In [{position.cell}]"
         self._observation = Observation(choice, title, translating, diagnosing, request.caveats)
+        if options is not None and options.fingerprint:
+            self._observation.fingerprinting = Fingerprinting(title, request.on)
 
     # Neither of these is a `with` block: an interrupt that landed as its `__exit__` began would
     # leave us attached. Here it lands inside the `try`, and the handler ends the run.
@@ -95,12 +98,17 @@ class MagicRun:
             try:
                 observation.close(error)
             finally:
+                if observation.fingerprinting is not None:
+                    name = self._request.magics["backward_debug"].fingerprint
+                    self._shell.user_ns[name] = observation.fingerprinting.result
                 for name, options in self._request.magics.items():
                     result = observation.trace if name == "sot" else observation.report
                     _present(self._shell, result, options)
 
 
 def explain_last_failure(shell: Any, request: Request) -> None:
+    if request.magics["backward_debug"].fingerprint:
+        raise UsageError("--fingerprint needs code to run. Put it under %%backward_debug.")
     on = _choose(shell, request, (), shell.user_ns).producer if request.on else None
     diagnosis = post_mortem(getattr(sys, "last_value", None), on)
     if diagnosis is None:

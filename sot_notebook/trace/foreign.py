@@ -1,6 +1,8 @@
 """Recognises the files that people give a loader by mistake."""
 
+import json
 import re
+from pathlib import Path
 
 HEAD = 4096
 """How many of a file's first bytes tell what it is."""
@@ -17,6 +19,18 @@ _KINDS = {
     rb'\s*\{\s*"format":\s*"sot_notebook"': "a trace, which sot_notebook.load opens",
     rb".{2}\0{6}\{\"": "a safetensors file",
 }
+
+
+def text_of(content: bytes) -> str:
+    """A log's text. PowerShell writes redirected output as UTF-16."""
+    return content.decode(json.detect_encoding(content), errors="replace").replace("\r\n", "\n")
+
+
+def is_md5_log(path: Path) -> bool:
+    """Whether the file starts like one that `FLAGS_tensor_md5_checksum_output_path` names."""
+    with path.open("rb") as file:
+        head = file.read(HEAD)
+    return bool(re.match(r"\s*[^\s{].*:([0-9a-fA-F]{32}|None)[ \t]*(\r|\n|$)", text_of(head)))
 
 
 def describe(content: bytes) -> str:

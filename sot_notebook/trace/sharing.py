@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from sot_notebook.trace import backward, numerics, translation
+from sot_notebook.trace import backward, comparison, fingerprint, numerics, translation
 from sot_notebook.trace.format.encoding import Edits
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.run import Run
@@ -83,11 +83,29 @@ def _checked(checked: numerics.Checked) -> numerics.Checked:
     return replace(checked, maximum=unknown, minimum=unknown, mean=unknown)
 
 
+def _summary(summary: fingerprint.Summary) -> fingerprint.Summary:
+    # The projections of a small tensor give its elements away.
+    layout = summary.dtype, summary.shape
+    return fingerprint.Summary(*layout, summary.checksum, nonfinite=summary.nonfinite)
+
+
+def _difference(first: comparison.Difference) -> Any:
+    # Of a checker's log, the message quotes extremes.
+    place, _, how = first.message.partition(": ")
+    return replace(first, message=f"{place}: {_LITERAL.sub(HIDDEN, how)}")
+
+
+def _comparison(run: comparison.ComparisonRecord) -> Any:
+    message = _difference(run.first).message if run.first else run.message
+    notes = tuple(re.sub(r"(?s)(ended with \w+).*", rf"\1({HIDDEN}).", it) for it in run.notes)
+    return _noted(replace(run, message=message, notes=notes))
+
+
 def _noted(run: Run) -> Any:
     return run if _NOTE in run.notes else replace(run, notes=(*run.notes, _NOTE))
 
 
-def _run(run: translation.Translation | backward.Diagnosis) -> Any:
+def _run(run: translation.Translation | backward.Diagnosis | fingerprint.FingerprintRecord) -> Any:
     return _noted(replace(run, error=_exception(run.error)))
 
 
@@ -112,4 +130,9 @@ WITHOUT_VALUES: Edits = {
     numerics.Checked: _checked,
     numerics.Compared: _literals("verdict"),
     numerics.Numerics: _noted,
+    fingerprint.Summary: _summary,
+    fingerprint.Entry: lambda entry: replace(entry, faint=()),
+    fingerprint.FingerprintRecord: _run,
+    comparison.Difference: _difference,
+    comparison.ComparisonRecord: _comparison,
 }

@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any, TypeAlias, TypedDict
 
 from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.trace.comparison import ComparisonRecord
+from sot_notebook.trace.fingerprint import FingerprintRecord, Summary
 from sot_notebook.trace.format.encoding import Edits, encode
 from sot_notebook.trace.run import Run
 from sot_notebook.trace.sharing import WITHOUT_FOLDERS
@@ -35,7 +37,7 @@ class Parcel(TypedDict):
 
 
 def pack(run: Run, edits: Edits = WITHOUT_FOLDERS) -> Parcel:
-    encoded = encode(run, edits)
+    encoded = encode(run, {Summary: _without_projections, **edits})
     return Parcel(
         key=hashlib.sha256(encoded).hexdigest()[:16],
         kind=type(run).__name__,
@@ -45,6 +47,11 @@ def pack(run: Run, edits: Edits = WITHOUT_FOLDERS) -> Parcel:
         shown_at=None,
         links={},
     )
+
+
+def _without_projections(summary: Summary) -> Summary:
+    """They are most of a fingerprint, and no view reads them."""
+    return replace(summary, projections="", two_sided="")
 
 
 def fit(run: Run, whole: Parcel, limit: int) -> Parcel:
@@ -67,6 +74,11 @@ def _smaller(run: Run) -> Iterator[Run]:
     elif isinstance(run, Diagnosis):
         yield replace(run, passes=tuple(replace(each, nodes=()) for each in run.passes))
         yield replace(run, passes=())
+    elif isinstance(run, FingerprintRecord):
+        yield replace(run, entries=(), totals=(), source=(), numerics=None)
+    elif isinstance(run, ComparisonRecord):
+        first, second = (replace(each, source=()) for each in run.runs)
+        yield replace(run, pairs=(), parts_at=None, runs=(first, second))
     elif run.parts_at is not None:
         yield replace(
             run, hits=run.hits[:1], comparison=(run.comparison[run.parts_at],), parts_at=0

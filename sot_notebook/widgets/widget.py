@@ -8,6 +8,8 @@ from IPython.core.getipython import get_ipython
 from traitlets import Dict, Int, TraitError, Unicode, validate
 
 from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.trace.comparison import ComparisonRecord
+from sot_notebook.trace.fingerprint import FingerprintRecord
 from sot_notebook.trace.numerics import Numerics
 from sot_notebook.trace.run import Run
 from sot_notebook.trace.translation import Translation
@@ -22,6 +24,8 @@ _VIEWS = {
     Translation: ("summary", "steps", "guards", "graph"),
     Diagnosis: ("summary", "backward", "gradients"),
     Numerics: ("summary", "operators", "checker", "comparison"),
+    FingerprintRecord: ("summary", "tensors", "operators", "checker"),
+    ComparisonRecord: ("summary", "compare"),
 }
 
 

@@ -123,7 +123,7 @@ def test_a_file_that_a_crash_ended_with_zeros_is_called_cut(path):
         (b"\x1f\x8b\x08", "but compressed"),
         (b"version https://git-lfs", "but a Git LFS pointer"),
         (b'{"format": "sot_notebook",, }', "not valid JSON"),
-        (b'{"format": "sot_notebook", "version": 2}', "version 2, which is newer"),
+        (b'{"format": "sot_notebook", "version": 99}', "version 99, which is newer"),
         (b'{"format": "sot_notebook", "version": 1, "kind": "Popen"}', "kind is 'Popen'"),
         pytest.param(b'{"format":"sot_notebook","a":' + b"[" * 10**6, "limit of 200", id="deep"),
     ],

@@ -21,6 +21,7 @@ _GIVEN = (results.Measurements, results.ScriptRun, jobs.Job)
 _NOT_CONSTRUCTED = (
     *_GIVEN,
     *(sot_notebook.Report, sot_notebook.StrictError, sot_notebook.Trace),
+    *(sot_notebook.Comparison, sot_notebook.Fingerprint),
     *(engine.Tensor, engine.autograd.PyLayerContext, engine.dtype),
 )
 # The engine's own modules share these, so they have no underscore.
@@ -51,7 +52,7 @@ def sections(inherited=False):
         "Command line": [*_options("python -m sot_notebook", commands._parser())],
         "Flags": [f"FLAGS_{name} = {flag.default!r}" for name, flag in flags._FLAGS.items()],
         "The widget of a result": [*_traits("widget", widgets.RunWidget.class_own_traits())],
-        "The records in a result": _records([cls._record for cls in classes if _is_result(cls)]),
+        "The records in a result": _records([cls for cls in classes if _is_result(cls)]),
     }
     for name, value in exported.items():
         heading = name.rpartition(".")[0] or "Given by calls"
@@ -98,7 +99,7 @@ def _class(name, cls, classes, inherited):
     elif issubclass(cls, Exception):
         yield f"{name} extends {cls.__base__.__name__}"
     if _is_result(cls):
-        members |= set(_fields(cls._record))
+        members |= {it for it in _fields(cls._record) if _is_offered(cls, it)}
     yield from (f"{name}.{member}" for member in sorted(members))
 
 
@@ -144,12 +145,18 @@ def _signature(function, bound=False):
     return re.sub(r"<[^>]*?(\w+\.\w+)(: \d+|')>", r"\1", str(inspect.Signature(bare)))
 
 
-def _records(roots):
+def _is_offered(result, line):
+    return not result._offered or re.match(r"\w+", line)[0] in result._offered
+
+
+def _records(results):
     """The fields of every record that can be reached from these."""
+    roots = {result._record: result for result in results}
     reached = [*roots]
     for record in reached:
-        for annotation in typing.get_type_hints(record).values():
-            for part in _parts(annotation):
+        for name, annotation in typing.get_type_hints(record).items():
+            is_public = record not in roots or _is_offered(roots[record], name)
+            for part in _parts(annotation) if is_public else ():
                 if dataclasses.is_dataclass(part) and part not in reached:
                     reached.append(part)
     inner = reached[len(roots) :]

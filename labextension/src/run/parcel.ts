@@ -1,6 +1,12 @@
 /** Unpacks what `sot_notebook.widgets.parcel` packs. docs/trace-format.md describes the tables. */
 import format from "./format.json";
-import type { Diagnosis, Numerics, Translation } from "./records";
+import type {
+  ComparisonRecord,
+  Diagnosis,
+  FingerprintRecord,
+  Numerics,
+  Translation,
+} from "./records";
 
 export const MIME_TYPE = "application/vnd.sot-notebook.run+json";
 
@@ -10,7 +16,9 @@ const DEFAULTS: Record<string, object> = format.defaults;
 export type Run =
   | (Translation & { readonly kind: "Translation" })
   | (Diagnosis & { readonly kind: "Diagnosis" })
-  | (Numerics & { readonly kind: "Numerics" });
+  | (Numerics & { readonly kind: "Numerics" })
+  | (FingerprintRecord & { readonly kind: "FingerprintRecord" })
+  | (ComparisonRecord & { readonly kind: "ComparisonRecord" });
 
 export interface Label {
   readonly key: string;

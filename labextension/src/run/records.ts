@@ -307,3 +307,110 @@ export interface Numerics {
   readonly parts_at: number | null;
   readonly notes: ReadonlyArray<string>;
 }
+
+export interface Summary {
+  readonly dtype: string;
+  readonly shape: ReadonlyArray<number>;
+  readonly checksum: string;
+  readonly norm: number | null;
+  readonly total: number | null;
+  readonly maximum: number | null;
+  readonly nonfinite: number;
+  readonly projections: string;
+  readonly two_sided: string;
+}
+
+export interface Entry {
+  readonly kind: "result" | "data" | "parameter" | "input" | "gradient" | "adjusted gradient" | "update";
+  readonly step: number;
+  readonly op: string;
+  readonly summary: Summary;
+  readonly stack: ReadonlyArray<Location>;
+  readonly layer: string;
+  readonly name: string;
+  readonly inputs: ReadonlyArray<number>;
+  readonly subject: number | null;
+  readonly output: number;
+  readonly is_loss: boolean;
+  readonly is_custom: boolean;
+  readonly computed_in: string;
+  readonly faint: ReadonlyArray<number>;
+}
+
+export interface StepTotals {
+  readonly step: number;
+  readonly loss: Summary | null;
+  readonly gradients: Summary | null;
+  readonly weights: Summary | null;
+  readonly backward_at: Location | null;
+  readonly updated_at: Location | null;
+}
+
+export interface SourceLine {
+  readonly label: string;
+  readonly lineno: number;
+  readonly text: string;
+}
+
+export interface FingerprintRecord {
+  readonly producer: "engine" | "paddle" | "torch";
+  readonly environment: string;
+  readonly title: string;
+  readonly entries: ReadonlyArray<Entry>;
+  readonly totals: ReadonlyArray<StepTotals>;
+  readonly step_count: number;
+  readonly source: ReadonlyArray<SourceLine>;
+  readonly numerics: Numerics | null;
+  readonly log: "" | "md5" | "checker";
+  readonly has_gaps: boolean;
+  readonly notes: ReadonlyArray<string>;
+  readonly error: string | null;
+}
+
+export interface ComparedRun {
+  readonly name: string;
+  readonly environment: string;
+  readonly source: ReadonlyArray<SourceLine>;
+}
+
+export interface Difference {
+  readonly phase: "forward" | "backward" | "update";
+  readonly step: number;
+  readonly layer: string;
+  readonly op: string;
+  readonly message: string;
+  readonly origin: Location | null;
+  readonly other_origin: Location | null;
+  readonly cause: "mathematics" | "data" | "weights" | "precision" | "random" | "unknown";
+  readonly explanation: string;
+  readonly inside: Location | null;
+  readonly other_inside: Location | null;
+}
+
+export interface PairedTensor {
+  readonly phase: "forward" | "backward" | "update";
+  readonly step: number;
+  readonly layer: string;
+  readonly op: string;
+  readonly differs: boolean;
+  readonly difference: number | null;
+  readonly allowance: number | null;
+  readonly origin: Location | null;
+  readonly other_origin: Location | null;
+  readonly other_op: string;
+  readonly name: string;
+}
+
+export interface ComparisonRecord {
+  readonly producer: "engine" | "paddle" | "torch";
+  readonly environment: string;
+  readonly verdict: "agree" | "part" | "undecided";
+  readonly message: string;
+  readonly runs: readonly [ComparedRun, ComparedRun];
+  readonly first: Difference | null;
+  readonly pairs: ReadonlyArray<PairedTensor>;
+  readonly parts_at: number | null;
+  readonly pair_count: number;
+  readonly title: string;
+  readonly notes: ReadonlyArray<string>;
+}

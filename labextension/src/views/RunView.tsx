@@ -2,6 +2,7 @@
 import { useEffect, useErrorBoundary, useState } from "preact/hooks";
 import { type Parcel, type Run, unpack } from "../run/parcel";
 import { diagnosisContents } from "./backward/contents";
+import { comparisonContents, fingerprintContents } from "./comparison/contents";
 import { whole } from "./format";
 import { numericsContents } from "./numerics/contents";
 import { Empty } from "./parts/Pane";
@@ -77,6 +78,10 @@ function contentsOf(run: Run, cut: boolean): Contents {
       return diagnosisContents(run);
     case "Numerics":
       return numericsContents(run, cut);
+    case "FingerprintRecord":
+      return fingerprintContents(run, cut);
+    case "ComparisonRecord":
+      return comparisonContents(run);
   }
 }
 

@@ -28,6 +28,13 @@ export function duration(seconds: number): string {
   return seconds < 1 ? `${Number((seconds * 1000).toPrecision(2))} ms` : `${seconds.toFixed(1)} s`;
 }
 
+/** A relative difference, as the verdicts write it: `41%`, `0.52%` or `2e-7`. */
+export function share(value: number): string {
+  if (value >= 0.0995) return `${Math.round(value * 100)}%`;
+  if (value >= 0.001) return `${Number((value * 100).toPrecision(2))}%`;
+  return value ? value.toExponential(0) : "0";
+}
+
 /** The cell or file, as the user knows it. */
 export function sourceName({ cell, filename }: Location): string {
   return cell === null ? filename : `In [${cell}]`;

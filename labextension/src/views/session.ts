@@ -26,6 +26,8 @@ export interface Selection {
   readonly lookup: number | null;
   readonly pass: number | null;
   readonly node: number | null;
+  /** An index into a comparison's `pairs`. */
+  readonly pair: number | null;
 }
 
 export const START: Selection = {
@@ -35,6 +37,7 @@ export const START: Selection = {
   lookup: null,
   pass: null,
   node: null,
+  pair: null,
 };
 
 interface Session {

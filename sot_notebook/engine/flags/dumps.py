@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sot_notebook.engine.autograd.failures import format_stack
-from sot_notebook.engine.core.nodes import Gradients, GradNode
+from sot_notebook.engine.core.nodes import AccumulationNode, Gradients, GradNode
 from sot_notebook.engine.core.observers import Observer
-from sot_notebook.engine.core.tensor import Tensor
+from sot_notebook.engine.core.tensor import Parameter, Tensor
 from sot_notebook.engine.ops.table import Op
 from sot_notebook.support.frames import capture
 
@@ -59,8 +59,9 @@ class Dumper(Observer):
         self._calls[op] += 1
         call = f"{op}{self._calls[op]}"
         for output in outputs:
-            output.name = _tensor_name(call, output)
-            self._log(output.name, output)
+            self._log(name := _tensor_name(call, output), output)
+            # An optimizer writes to a parameter, whose name the program may rely on.
+            output.name = output.name if isinstance(output, Parameter) else name
         if self.api_stacks:
             stack = format_stack(capture(sys._getframe()))
             append(for_this_process(self.api_stacks), f"{call} : \n{stack}\n")
@@ -74,8 +75,7 @@ class Dumper(Observer):
     def node_finished(self, node: GradNode, received: Gradients, produced: Gradients) -> None:
         for edge, gradient in zip(node.edges, produced, strict=True):
             if edge is not None and gradient is not None:
-                source = edge[0].unique_name or "leaf"
-                self._log(f"{_tensor_name(source, gradient)}@Grad", gradient)
+                self._log(f"{_receiver_name(edge[0], gradient)}@Grad", gradient)
 
     def _log(self, name: str, tensor: Tensor) -> None:
         if self.checksums:
@@ -89,6 +89,14 @@ class Dumper(Observer):
         else:
             data = "".join([f"{x:.{self.precision}f}" for x in values.ravel().tolist()]).encode()
         return hashlib.md5(data, usedforsecurity=False).hexdigest()
+
+
+def _receiver_name(node: GradNode, gradient: Tensor) -> str:
+    """The name of the tensor whose gradient `node` is sent. One from before the log has none."""
+    leaf = node.leaf() if isinstance(node, AccumulationNode) else None
+    if leaf is not None and leaf.name:
+        return leaf.name
+    return _tensor_name(node.unique_name or "leaf", gradient)
 
 
 def _tensor_name(call: str, tensor: Tensor) -> str:

@@ -66,6 +66,7 @@ class PassStack:
         self._reader = reader
         self._monitor = monitor
         self._is_unfollowed = False
+        self.explains_faults = monitor.explains_faults
 
     @property
     def follows_ops(self) -> bool:

@@ -172,7 +172,7 @@ class _EngineObserver(observers.Observer):
     def node_started(self, node: GradNode, received: Gradients) -> None:
         if not (self._passes and self._passes[-1].is_followed):
             return
-        if not node.hooks and node.phase != "PyLayer":
+        if not node.hooks and node.phase != "PyLayer" and self._monitor.explains_faults:
             self._passes[-1].unreported = received
         else:
             self._report_received(node, received)
@@ -182,7 +182,10 @@ class _EngineObserver(observers.Observer):
             return
         running = self._passes[-1]
         unreported, running.unreported = running.unreported, ()
-        if not unreported or not self._report_cheaply(running, node, unreported[0], produced):
+        is_done = not (node.hooks or self._monitor.explains_faults) or (
+            unreported and self._report_cheaply(running, node, unreported[0], produced)
+        )
+        if not is_done:
             self._report_received(node, unreported)
             self._report_sent(node, received, produced)
         self.reader.drop_input(node)

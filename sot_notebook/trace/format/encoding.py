@@ -19,7 +19,7 @@ from sot_notebook.trace.format.schema import (
 from sot_notebook.trace.run import Saved
 
 FORMAT = "sot_notebook"
-VERSION = 1
+VERSION = 2
 
 Edits: TypeAlias = Mapping[type, Callable[[Any], Any]]
 """For a record class, a function that gives the record to write in place of each one."""

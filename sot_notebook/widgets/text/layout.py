@@ -1,4 +1,4 @@
-"""Wording and alignment that the three kinds of report share."""
+"""Wording and alignment that the kinds of report share."""
 
 import textwrap
 import unicodedata

@@ -17,6 +17,8 @@ const KINDS: Record<Label["kind"], string> = {
   Translation: "sot",
   Diagnosis: "backward",
   Numerics: "numerics",
+  FingerprintRecord: "fingerprint",
+  ComparisonRecord: "compare",
 };
 
 const icon = new LabIcon({

@@ -115,7 +115,7 @@ class PaddleGradients:
         with ExitStack() as hooks:
             hooks.callback(self._passes.leave, running)
             hooks.callback(self._returned.clear)
-            self._add_post_hooks(() if asked else roots, hooks)
+            self._add_post_hooks(roots if self._passes.explains_faults and not asked else (), hooks)
             found, error = yield
         for tensor, gradient in zip(asked, found or (), strict=False):
             self._result(running, tensor, gradient)

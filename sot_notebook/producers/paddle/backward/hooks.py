@@ -149,7 +149,8 @@ class _PaddleHooks(Watchers):
         result, error = yield
         call, (name, roles) = OpCall(traits, function, args, kwargs), traits.op
         nodes = self._forward.op(call, result) if error is None else []
-        if nodes and (name in MOVES or "view" in roles) and call.written is None:
+        moves = (name in MOVES or "view" in roles) and call.written is None
+        if nodes and moves and self._monitor.explains_faults:
             with suppress(Unrepeatable):
                 sources = ElementSources(call, result, self._reader.port)
                 for entry in filter(None, map(self._reader.entries.of, nodes)):

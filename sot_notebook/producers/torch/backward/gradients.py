@@ -86,12 +86,14 @@ class TorchGradients:
 
     def _attach(self, running: RunningPass, native: Native, handles: list[Any]) -> None:
         node = self._reader.mirrored(native)
+        handles.append(native.register_prehook(self._callback(self._before, running, node)))
+        if not self._passes.explains_faults:
+            return
         if node.parameter is None and node.saved is None and saved.is_known(native):
             found = saved.tensors(native).items()
             node.saved = [(k, self._reader.layout(t)) for k, t in found if not t.is_nested]
         if node.parameter is None and self._reader.writes.fused_steps:
             self._watch_fused_steps(node, native, handles)
-        handles.append(native.register_prehook(self._callback(self._before, running, node)))
         handles.append(native.register_hook(self._callback(self._after, running, node, native)))
 
     def _watch_fused_steps(self, node: GraphNode, native: Native, handles: list[Any]) -> None:

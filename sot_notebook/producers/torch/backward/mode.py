@@ -1,5 +1,6 @@
 """The function mode through which PyTorch shows us each forward call."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -55,6 +56,7 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._attempt = attachment.attempt
         self._writes = reader.writes
         self._forward = forward
+        self._monitor = forward.monitor
         self._hooking = hooking
         self._seen: WeakIdentityMap[bool] = WeakIdentityMap()
         is_tracing()  # If this version cannot tell, fail now and not inside a call of the user's.
@@ -77,7 +79,9 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         result = function(*args, **kwargs)
         if name == "__set__" and overwrites:
             self._attempt(_CAPABILITY, self._forward.overwritten, *args)
-        if name in _IGNORED or not self._forward.monitor.follows_ops:
+        if name in _IGNORED or not self._monitor.follows_ops:
+            return result
+        if not self._monitor.explains_faults and _is_called_by_optimizer():
             return result
         computed = isinstance(result, _RESULTS) and type(result) is not torch.Size
         if computed or name in _RESULTLESS or name.startswith(("_foreach", "_fused")):
@@ -176,6 +180,10 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def _are_tensors(given: Sequence[object], result: object) -> bool:
     return bool(given) and all(isinstance(value, torch.Tensor) for value in (*given, result))
+
+
+def _is_called_by_optimizer() -> bool:
+    return sys._getframe(2).f_code.co_filename.startswith(TorchReader.optimizer_folder)
 
 
 def is_tracing() -> bool:

@@ -1,0 +1,130 @@
+"""What `fingerprint()` adds to a training step, how large its file is, and how `compare()` scales.
+
+    python -m benchmarks.fingerprint [engine] [paddle] [torch] [--rounds N]
+
+Each round times a few steps in each way in turn, in CPU seconds of this process. A figure is the
+median over rounds of the ratio to that round's plain steps. Set OMP_NUM_THREADS=1 for steady ones.
+"""
+
+import argparse
+import contextlib
+import io
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import sot_notebook
+import sot_notebook.engine as paddle
+from benchmarks.backward_debug import MODELS, Way, seconds
+from benchmarks.frameworks import FRAMEWORKS
+
+OP_COUNTS = 12_500, 25_000, 50_000
+
+
+def debug_mode() -> contextlib.AbstractContextManager[object]:
+    """PyTorch's own way to hash each op's result. It keeps no figure of how far two are apart."""
+    from torch.utils._debug_mode import DebugMode
+
+    both = contextlib.ExitStack()
+    both.enter_context(DebugMode())
+    both.enter_context(DebugMode.log_tensor_hashes())
+    return both
+
+
+@contextlib.contextmanager
+def md5_log(api: Any) -> Any:
+    """Paddle's own way, over the raw bytes, which is its fastest."""
+    flags = "FLAGS_tensor_md5_checksum_output_path", "FLAGS_tensor_md5_checksum_use_binary_format"
+    with tempfile.TemporaryDirectory() as folder:
+        api.set_flags(dict(zip(flags, (f"{folder}/md5", True), strict=True)))
+        yield
+        api.set_flags(dict(zip(flags, ("", False), strict=True)))
+        api.set_flags({"FLAGS_enable_unique_name": False})
+
+
+def cost(name: Any, rounds: int) -> None:
+    fw = FRAMEWORKS[name]()
+    taking = partial(sot_notebook.fingerprint, on=name)
+    peer = debug_mode if name == "torch" else partial(md5_log, fw.api)
+    ways: list[Way] = [
+        contextlib.nullcontext,
+        partial(taking, steps=100),
+        partial(taking, steps=0),
+        peer,
+    ]
+    for title, (model, steps) in MODELS.items():
+        step = model(fw)
+        for _ in range(30):
+            step()
+        times = [[seconds(step, way, steps) for way in ways] for _ in range(rounds)]
+        plain = statistics.median(each[0] for each in times)
+        ratios = [statistics.median(t[way] / t[0] for t in times) for way in range(1, len(ways))]
+        cells = " | ".join(f"{ratio:.2f}x" for ratio in ratios)
+        size = saved_size(step, name)
+        print(f"| {name}, {title} | {plain * 1e3:.1f} ms | {cells} | {size / 1e3:.0f} kB |")
+
+
+def saved_size(step: Callable[[], object], name: Any) -> int:
+    with sot_notebook.fingerprint(on=name) as result:
+        step()
+    with tempfile.TemporaryDirectory() as folder:
+        result.save(path := Path(folder, "step.json"))
+        return path.stat().st_size
+
+
+def recurrence(ops: int, respelled: bool, fault_at: int = -1) -> sot_notebook.Fingerprint:
+    """A recurrent net of about so many ops, all of one size, which is the hardest to pair."""
+    paddle.seed(0)
+    cell, state = paddle.nn.Linear(16, 16), paddle.zeros([4, 16])
+    inputs = [paddle.randn([4, 16]) for _ in range(ops // 5)]
+    with sot_notebook.fingerprint(on="engine") as result:
+        for position, x in enumerate(inputs):
+            mixed = cell(state) * (0.6 if position == fault_at else 0.5) + x
+            state = 2 * paddle.nn.functional.sigmoid(2 * mixed) - 1 if respelled else mixed.tanh()
+        state.sum().backward()
+    return result
+
+
+def pairing() -> None:
+    print(
+        "\n| Ops | The same code | Respelled | Respelled, with a fault halfway |\n"
+        + "|---" * 4
+        + "|"
+    )
+    for ops in OP_COUNTS:
+        first, cells = recurrence(ops, False), []
+        for *how, verdict in ((False, "agree"), (True, "agree"), (True, ops // 10, "part")):
+            second = recurrence(ops, *how)  # type: ignore[arg-type]
+            start = time.process_time()
+            with contextlib.redirect_stdout(io.StringIO()):
+                comparison = sot_notebook.compare(first, second)
+            cells.append(f"{time.process_time() - start:.1f} s")
+            if comparison.verdict != verdict:
+                raise SystemExit(f"Expected the verdict {verdict!r}, and got:\n{comparison}")
+        print(f"| {ops:,} | {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="FRAMEWORK", help="default: all installed")
+    parser.add_argument("--rounds", type=int, default=11)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(FRAMEWORKS):
+        parser.error(f"no such framework: {', '.join(sorted(unknown))}")
+    print(
+        "| | Plain | A step in full | A later step | Its own hashes | A step, saved |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for name in options.names or ["engine", *filter(find_spec, ("paddle", "torch"))]:
+        cost(name, options.rounds)
+    pairing()
+
+
+if __name__ == "__main__":
+    main()
