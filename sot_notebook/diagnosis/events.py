@@ -350,6 +350,19 @@ class CompiledCall(Protocol):
         """Run it under a new instance of `check`. Return that instance and the outputs, or None."""
 
 
+class CompiledGraphRan(NamedTuple):
+    """One graph of a compiled region returned. The region as a whole is an `OpRan` after it."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    follow: Callable[[Any, Callable[[Tensor, Tensor], None]], Sequence[Tensor] | None]
+    """Gives a check the graph's ops, run on stand-ins that have the inputs' nodes and no values.
+
+    The function is first given each stand-in with its input. The result is the stand-ins for the
+    outputs, or None if the graph was not run.
+    """
+
+
 class BackwardFinished(NamedTuple):
     """A pass ended, with or without a failure."""
 

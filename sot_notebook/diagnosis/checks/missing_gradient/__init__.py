@@ -80,6 +80,18 @@ class MissingGradient(Check):
             self._latest_region = event.stack
         self._tracker.op_ran(event, self._round_trips.of_numbers(event))
 
+    def compiled_graph_ran(self, event: events.CompiledGraphRan) -> None:
+        tracker, nodes = self._tracker, filter(None, map(self.reader.node, event.inputs))
+
+        def carry(target: Tensor, source: Tensor) -> None:
+            tracker.attach(target, tracker.lineage(source), sign_of=source)
+
+        if any(map(tracker.lineage, event.inputs)) or any(map(tracker.unlearned, nodes)):
+            for output, stand_in in zip(
+                event.outputs, event.follow(self, carry) or (), strict=False
+            ):
+                carry(output, stand_in)
+
     def tensor_created(self, event: events.TensorCreated) -> None:
         if self._round_trips and self._tracker.is_float(event.tensor):
             self._tracker.attach(event.tensor, self._round_trips.returning(*event))
@@ -144,7 +156,7 @@ class MissingGradient(Check):
 
     def gaps(self) -> Iterator[str]:
         yield from self._round_trips.gaps()
-        if self._doubtful_region:
+        if self._doubtful_region and not any(self.verdicts()):
             yield (
                 f"The compiled region called at {place(self._doubtful_region)} hides its ops, so "
                 "whether it cut off the parameters that got no gradient was not observed. To see "

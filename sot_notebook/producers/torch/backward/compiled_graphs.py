@@ -1,32 +1,51 @@
 """Keeps each call of a compiled graph until its backward pass, to look inside it if that fails."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
-from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.events import CallRaised, CompiledGraphRan, Tensor
+from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Attachment
+from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.torch.backward.compiled_failures import CompiledFailures
 from sot_notebook.producers.torch.backward.compiled_regions import CompiledRegions
-from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader, grad_fn
+from sot_notebook.producers.torch.backward.dry_runs import GraphOutline
+from sot_notebook.producers.torch.backward.graph_runs import function_name, site_of
+from sot_notebook.producers.torch.backward.reader import ENGINE, OPS, TorchReader, grad_fn
 from sot_notebook.producers.torch.backward.rerun import GraphCall
 from sot_notebook.producers.torch.backward.values import is_distributed
+from sot_notebook.support.errors import describe_error
 from sot_notebook.support.patches import Watching
-from sot_notebook.support.weak import OwnReference, WeakValueMap
+from sot_notebook.support.weak import OwnReference, WeakIdentityMap, WeakValueMap
 
 _CAPABILITY = "Lines inside compiled regions"
 _GLOBALS = "torch._dynamo.utils:CleanupManager.instance.values"
 """For each piece of generated code, the globals that Dynamo made for it."""
+_MOST_FOLLOWED = 3
+"""How many calls of one graph get a dry run, which takes about as long as tracing it."""
 _NEW_GLOBAL = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe"
 
 
 class CompiledGraphs:
     """Watches the calls of Dynamo's graphs, and keeps what is needed to repeat each."""
 
-    def __init__(self, attachment: Attachment, reader: TorchReader, regions: CompiledRegions):
+    def __init__(
+        self,
+        attachment: Attachment,
+        reader: TorchReader,
+        forward: ForwardReporter,
+        regions: CompiledRegions,
+    ):
+        self.failures = CompiledFailures(reader)
+        self.refused: CallRaised | None = None
+        """The latest op that Dynamo traced, if that raised for its shapes or dtypes."""
+        self._forward = forward
+        self._followed: WeakIdentityMap[int] = WeakIdentityMap()
         self._attachment = attachment
         self._reader = reader
         self._regions = regions
@@ -39,6 +58,7 @@ class CompiledGraphs:
         self._attachment.defer(self._close)
         self._attachment.watch(ENGINE, _CAPABILITY, self.backward)
         self._attachment.watch(_NEW_GLOBAL, _CAPABILITY, self._installing)
+        self._attachment.watch("torch._dynamo.utils:run_node", _CAPABILITY, self._tracing)
         for made in list((self._attachment.find(_GLOBALS, _CAPABILITY) or {}).values()):
             for one in made:
                 self._watch(one.scope, one.name)
@@ -57,6 +77,18 @@ class CompiledGraphs:
         for call in self._calls.values():
             call.release()
 
+    def _tracing(self, output: object, node: Any, args: Any, kwargs: Any, *_: object) -> Watching:
+        error = (yield).error
+        self.refused, region = None, self._regions.current
+        if isinstance(error, Exception) and region is not None:
+            stack, layer = site_of(node, region.site.stack)
+            op, fakes = (
+                OPS.kind(function_name(node.target)),
+                tensors_in([args, kwargs], torch.Tensor),
+            )
+            text = describe_error(error.__cause__ or error)
+            self.refused = CallRaised(op, stack, layer, text, list(fakes))
+
     def _installing(self, output: Any, name: str, value: object) -> Watching:
         yield
         self._watch(output.global_scope, name)
@@ -70,23 +102,57 @@ class CompiledGraphs:
     def _calling(self, graph: Any, *args: object) -> Watching:
         reader, region = self._reader, self._regions.current
         inputs = list(tensors_in(args, torch.Tensor))
-        if not (region and reader.grad_enabled() and all(map(reader.is_readable, inputs))):
-            return
-        if any(is_distributed(type(tensor)) for tensor in inputs):
+        if not region or not all(map(self._is_plain, inputs)) or torch.is_inference_mode_enabled():
             return
         site, nodes = region.site, region.nodes
         # What ran uncompiled since the last graph is no part of this one.
         nodes[:0] = reader.new_nodes(inputs, {}, site)
-        call = GraphCall(graph, site, args)
-        result, _ = yield
+        outline, versions = GraphOutline(graph, site, args), [*map(_version, inputs)]
+        call = GraphCall(graph, site, args) if reader.grad_enabled() else None
+        result, error = yield
         outputs = list(tensors_in(result, torch.Tensor))
         region.outputs += map(OwnReference, outputs)
-        call.nodes = reader.new_nodes(outputs, {}, site)
-        nodes[:0] = call.nodes
+        for position, tensor in enumerate(inputs):
+            if _version(tensor) != versions[position]:
+                self.failures.wrote(outline, position, tensor)
+        if call is not None:
+            call.nodes = reader.new_nodes(outputs, {}, site)
+            nodes[:0] = call.nodes
+            self.failures.made(outline, inputs, outputs, call.nodes)
+            self._keep_until_backward(call, outputs)
+        if error is None and (call is not None or self._forward.thread.switch is not None):
+            follow = partial(self._follow, graph, outline, inputs)
+            self._forward.monitor.emit(CompiledGraphRan(inputs, outputs, follow))
+
+    def _is_plain(self, tensor: Tensor) -> bool:
+        return self._reader.is_readable(tensor) and not is_distributed(type(tensor))
+
+    def _follow(
+        self,
+        graph: Any,
+        outline: GraphOutline,
+        inputs: Sequence[Tensor],
+        check: Any,
+        link: Callable[[Tensor, Tensor], None],
+    ) -> Sequence[Tensor] | None:
+        self._followed[graph] = count = (self._followed.get(graph) or 0) + 1
+        if count > _MOST_FOLLOWED:
+            return None
+
+        def starting(fakes: list[Tensor]) -> None:
+            for fake, real in zip(fakes, inputs, strict=True):
+                self._reader.takes_history(fake, real)
+                link(fake, real)
+
+        alone = Monitor(self._reader, [lambda *_: check], self._forward.monitor.guard)
+        run = outline.run(self._reader, starting, alone.emit, self._forward.thread.switch)
+        return run.outputs if run else None
+
+    def _keep_until_backward(self, call: GraphCall, outputs: Sequence[Tensor]) -> None:
         self._calls[id(call)] = call
         for position, output in enumerate(outputs):
             native = grad_fn(output)
-            if native is not None and reader.mirrored(native) in call.nodes:
+            if native is not None and self._reader.mirrored(native) in call.nodes:
                 keep = partial(_keep, call, position, output.output_nr)
                 hook = partial(self._attachment.attempt, _CAPABILITY, keep)
                 call.hooks.append(native.register_prehook(hook))
@@ -97,6 +163,10 @@ class _Globals:
 
     def __init__(self, scope: dict[str, Any]) -> None:
         self.__dict__ = scope
+
+
+def _version(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else int(tensor._version)
 
 
 def _keep(call: GraphCall, position: int, output: int, received: Sequence[Tensor | None]) -> None:

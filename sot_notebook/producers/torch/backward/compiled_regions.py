@@ -15,6 +15,7 @@ from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch import FOLDER
+from sot_notebook.producers.torch.backward.compiled_failures import WHOLE_GRAPH
 from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
 from sot_notebook.producers.torch.backward.reader import TorchReader
 from sot_notebook.producers.torch.versions import keeps_result
@@ -109,8 +110,10 @@ class CompiledRegions:
 
     def _report(self, region: OpenRegion, given: object, result: object) -> None:
         for node in self._forward.region(region.site, given, result, region.nodes):
-            if node.name == "CompiledFunctionBackward":
+            if node.name == WHOLE_GRAPH:
                 node.op, node.custom = COMPILED_REGION, False
+            elif node.custom and node.stack is not region.site.stack:
+                node.compiled = False  # It was applied uncompiled, and has its own line.
         region.nodes.clear()
 
 

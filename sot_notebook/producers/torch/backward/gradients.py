@@ -12,6 +12,7 @@ from sot_notebook.producers.autograd.forward import UNREADABLE
 from sot_notebook.producers.autograd.passes import RunningPass
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch.backward import saved, values
+from sot_notebook.producers.torch.backward.compiled_failures import WHOLE_GRAPH, CompiledFailures
 from sot_notebook.producers.torch.backward.failures import explain, failed_on_device, next_to_run
 from sot_notebook.producers.torch.backward.mode import is_tracing
 from sot_notebook.producers.torch.backward.passes import TorchPasses
@@ -31,6 +32,7 @@ class TorchGradients:
 
     def __init__(self, patches: Patches, reader: TorchReader, passes: TorchPasses) -> None:
         self.recomputation_behind: Callable[[Exception], Recomputation | None] = lambda _: None
+        self.compiled_failures = CompiledFailures(reader)
         self._patches = patches
         self._reader = reader
         self._passes = passes
@@ -132,7 +134,9 @@ class TorchGradients:
         if any(one is not other for one, other in zip(given, received, strict=True)):
             self._passes.note(UNREADABLE)
         running.enter(node, received)
-        running.monitor.ran(node)
+        # A compiled graph sends None towards the inputs that it has detached.
+        if node.parameter is None or given[0] is not None:
+            running.monitor.ran(node)
         for output, gradient in enumerate(received):
             if gradient is not None:
                 hooked = self._hooked and (running, node, output) in self._hooked
@@ -152,6 +156,10 @@ class TorchGradients:
         running.stage = "between"
         if node.parameter is not None:
             return
+        if node.name.endswith(WHOLE_GRAPH):
+            targets = zip(native.next_functions, produced, strict=False)
+            used = (target for (target, _), gradient in targets if gradient is not None)
+            node.next = [*map(self._reader.mirrored, filter(None, used))]
         received = running.entered.get(node, ())
         edges = zip(native.next_functions, self._readable(produced), strict=False)
         repeated = RepeatedNode.of(self._reader, node, native, received)
@@ -197,6 +205,9 @@ class TorchGradients:
             return None
         in_hook = stage != "derivative"
         failure = explain(self._reader, node, by_node[node], in_hook, error, running.roots)
+        outputs = [n for n, it in enumerate(running.entered.get(node, ())) if it is not None]
+        outputs += [n for *port, n in self._hooked if in_hook and port == [running, node]]
+        failure = self.compiled_failures.look_inside(failure, by_node[node], outputs)
         return failure._replace(recomputation=self.recomputation_behind(error))
 
 

@@ -15,7 +15,7 @@ from sot_notebook.diagnosis.events import ParametersUpdated, Tensor
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.watchers import Watchers
-from sot_notebook.producers.torch import versions
+from sot_notebook.producers.torch import FOLDER, versions
 from sot_notebook.producers.torch.backward import compiled_regions as regions
 from sot_notebook.producers.torch.backward import saved_copies, warning_lines, weak_references
 from sot_notebook.producers.torch.backward.compiled_graphs import CompiledGraphs
@@ -82,9 +82,10 @@ class _TorchHooks(Watchers):
         self._gradients = TorchGradients(self.attachment, reader, self._passes)
         self._mode = FunctionMode(self.attachment, reader, self._forward, self._gradients.hooking)
         self._regions = regions.CompiledRegions(self.attachment, reader, self._forward, self._mode)
-        self._graphs = CompiledGraphs(self.attachment, reader, self._regions)
+        self._graphs = CompiledGraphs(self.attachment, reader, self._forward, self._regions)
         self._recomputations = Recomputations(self.attachment, reader)
         self._gradients.recomputation_behind = self._recomputations.behind
+        self._gradients.compiled_failures = self._graphs.failures
 
     def attach(self) -> None:
         attachment, functions = self.attachment, "torch.autograd.function"
@@ -93,6 +94,7 @@ class _TorchHooks(Watchers):
         attachment.defer(self._regions.close)
         attachment.watch(ENGINE, CAPABILITY, self._gradients.backward)
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
+        attachment.watch(f"{functions}:BackwardCFunction.__init__", _CUSTOM, self._applying)
         with attachment.liftable():
             attachment.replace(
                 warning_lines.SHOW, "The lines of warnings", warning_lines.relocating
@@ -100,8 +102,6 @@ class _TorchHooks(Watchers):
             attachment.replace(weak_references.MODULE, "Swaps", weak_references.without_ours)
             self._recomputations.attach()
             attachment.watch(versions.APPLY, _CUSTOM, self._custom)
-            if versions.APPLY_IS_NATIVE:
-                attachment.watch(f"{functions}:BackwardCFunction.__init__", _CUSTOM, self._applying)
             watch = attachment.watch
             watch("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepping)
             watch("torch.amp:GradScaler.scale", "Loss scales", self._scaling)
@@ -144,13 +144,23 @@ class _TorchHooks(Watchers):
         self._reader.stands_for(parameter._unsharded_param, parameter.sharded_param)
         yield
 
+    def _raised(self, error: Exception) -> None:
+        # Dynamo raises for a compiled op while it traces, with none of the user's frames inside.
+        if type(error).__name__ == "TorchRuntimeError" and self._graphs.refused is not None:
+            self._monitor.emit(self._graphs.refused)
+        else:
+            super()._raised(error)
+
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         if self._mode.is_on() and not is_tracing():
             yield from super()._custom(function, *args, **kwargs)
 
     def _applying(self, native: Any) -> Watching:
-        if self._mode.is_on() and not is_tracing():
-            self._reader.applied_at[native] = self._reader.call_site(calling_frame())
+        """The mode is off in a compiled region, and from 2.14 an alias of `apply` is not seen."""
+        frame = calling_frame(skip=torch.autograd.function.__file__)
+        in_region = self._regions.current and not frame.f_code.co_filename.startswith(FOLDER)
+        if (in_region or (versions.APPLY_IS_NATIVE and self._mode.is_on())) and not is_tracing():
+            self._reader.applied_at[native] = self._reader.call_site(frame)
         yield
 
     def _custom_backward(self, native: Any, *gradients: Tensor) -> Watching:

@@ -99,6 +99,13 @@ class TorchReader(FrameworkReader):
         """FSDP computes with a gathered copy of the parameter that the optimizer holds."""
         self._shards[gathered] = OwnReference(shard)
 
+    def takes_history(self, fake: Tensor, real: Tensor) -> None:
+        """Give the input of a dry run the node of the real input."""
+        if (node := self.node(real)) is not None and fake.grad_fn is not None:
+            fake.grad_fn.metadata[self._key] = node
+        elif node is not None:
+            self._leaves[fake] = node
+
     def layout(self, tensor: Tensor) -> Layout:
         return tuple(tensor.shape), _plain_name(tensor.dtype)
 

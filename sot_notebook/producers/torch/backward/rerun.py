@@ -1,10 +1,5 @@
-"""Runs a compiled graph again, op by op and on copies, so that a check can see inside it.
+"""Runs a compiled graph again, op by op and on copies, so that a check can see its values."""
 
-The graph is Dynamo's, from before any backend: it has the user's lines, and none of their code.
-"""
-
-import copy
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -17,19 +12,13 @@ from sot_notebook.producers.autograd.arguments import OpCall, substituted, tenso
 from sot_notebook.producers.autograd.forward import ForwardReporter
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
+from sot_notebook.producers.torch.backward.graph_runs import Autocasts, GraphRun, is_repeatable
 from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import OPS, TorchReader
-from sot_notebook.producers.torch.dynamo.reader import RESUMED
-from sot_notebook.producers.torch.dynamo.values import as_written
 from sot_notebook.support.faults import FaultGuard
-from sot_notebook.support.frames import parse_traceback
 from sot_notebook.support.patches import Function, Patches
 
-_CHECKPOINT = "tag_activation_checkpoint"
-_SUBGRAPH_CALLS = (_CHECKPOINT, "autograd_function_apply")
-_INDEX = re.compile(r"\.(\d+)\b")
 _STATISTICS = ("running_mean_", "running_var_", "num_batches_tracked_")
-_PURE_MODULES = ("_operator", "math", "builtins", "torch")
 
 
 class GraphCall:
@@ -46,18 +35,15 @@ class GraphCall:
         self._versions = self._read_versions()
         self._random = torch.get_rng_state()
         self._devices = {tensor.device for tensor in tensors_in(self._args, torch.Tensor)}
-        self._autocasts = {
-            device: (torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
-            for device in filter(torch.amp.is_autocast_available, {it.type for it in self._devices})
-        }
+        self._autocasts = Autocasts(tensors_in(args, torch.Tensor))
 
     def repeat(self, check: type, backward: bool) -> tuple[Any, Sequence[Tensor]] | None:
-        if not (self._is_intact() and _is_repeatable(self._graph)):
+        if not (self._is_intact() and is_repeatable(self._graph)):
             return None
         # If this fails, for lack of memory say, the verdict stops at the region and says so.
         guard = FaultGuard(str, expected=(RuntimeError,))
         with self._as_it_was(), guard:
-            run = _GraphRun(self._graph, self, Monitor(TorchReader(), [check], guard))
+            run = _ReportedRun(self._graph, self, Monitor(TorchReader(), [check], guard))
             result = run.run(*substituted(self._args, torch.Tensor, _copy))
             outputs = list(tensors_in(result, torch.Tensor))
             if backward:
@@ -91,38 +77,18 @@ class GraphCall:
             settings.enter_context(torch.random.fork_rng(accelerators, device_type=kind))
             torch.set_rng_state(self._random)
             settings.enter_context(torch.enable_grad())
-            for device, (dtype, enabled) in self._autocasts.items():
-                settings.enter_context(torch.autocast(device, dtype, enabled, cache_enabled=False))
+            settings.enter_context(self._autocasts.restored())
             yield
 
 
-class _GraphRun(torch.fx.Interpreter):  # type: ignore[misc]
+class _ReportedRun(GraphRun):
     """Runs a graph and reports each op, at the line that it was traced from."""
 
     def __init__(self, graph: Any, call: GraphCall, monitor: Monitor) -> None:
-        super().__init__(graph)
+        super().__init__(graph, call.stack)
         assert isinstance(monitor.reader, TorchReader)
         self.monitor, self._reader, self._call = monitor, monitor.reader, call
         self._forward = ForwardReporter(self._reader, monitor)
-
-    def run_node(self, node: Any) -> Any:
-        sites = parse_traceback(RESUMED.sub(r"\1", node.stack_trace or ""))
-        layers = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        layer = _INDEX.sub(r"[\1]", as_written(layers[-1])) if layers else ""
-        self._site = CallSite([*sites, *self._call.stack], layer)
-        return super().run_node(node)
-
-    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = target.__name__
-        if name == _CHECKPOINT:
-            inner = copy.copy(self)
-            inner.graph, inner.module, inner.garbage_collect_values = args[0].graph, args[0], False
-            return inner.run(*args[1:])
-        is_operator = getattr(target, "__module__", "") == "_operator"
-        return self._op(f"__{name}__" if is_operator else name, target, args, kwargs)
-
-    def call_method(self, target: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._op(target, getattr(type(args[0]), target), args, kwargs)
 
     def backward(self, outputs: Sequence[Tensor]) -> None:
         gradients = self._call.gradients
@@ -137,11 +103,11 @@ class _GraphRun(torch.fx.Interpreter):  # type: ignore[misc]
             engine = patches.watched(torch.autograd.graph._engine_run_backward, CAPABILITY, watcher)
             engine(roots, seeds, False, False, (), allow_unreachable=True, accumulate_grad=True)
 
-    def _op(self, name: str, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    def run_op(self, name: str, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         result = function(*args, **kwargs)
         if not name.startswith(("empty", "new_empty")):
             call = OpCall(traits_of(name, OPS), function, args, kwargs)
-            self._forward.op(call, result, self._site)
+            self._forward.op(call, result, self.site)
         return result
 
 
@@ -152,21 +118,3 @@ def _alias(tensor: Tensor) -> Tensor:
 
 def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone().requires_grad_(tensor.requires_grad)
-
-
-def _is_repeatable(graph: Any) -> bool:
-    """Whether it calls only PyTorch's own ops, and none that waits for another process."""
-    modules = list(graph.modules())
-    if not all(isinstance(module, torch.fx.GraphModule) for module in modules):
-        return False
-    calls = (node for module in modules for node in module.graph.nodes)
-    return all(_is_pure(node.target) for node in calls if node.op == "call_function")
-
-
-def _is_pure(function: Any) -> bool:
-    if isinstance(function, torch._ops.HigherOrderOperator):
-        return function.name() in _SUBGRAPH_CALLS
-    module = getattr(function, "__module__", None) or ""
-    if module.startswith("torch._ops."):
-        return module in ("torch._ops.aten", "torch._ops.prims")
-    return module.partition(".")[0] in _PURE_MODULES and "distributed" not in module
