@@ -87,6 +87,9 @@ class TensorReader(Protocol):
     def read_together(self, scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
         """The values of `scalars` and then the norms of `others`, in one read from the device."""
 
+    def sample(self, tensors: Sequence[Tensor]) -> list[Array]:
+        """A copy of a few hundred elements of each, from places that its shape alone decides."""
+
     def gradient(self, parameter: Tensor) -> Tensor | None:
         """What has accumulated in the parameter's `grad`, if that can be read."""
 
@@ -118,6 +121,23 @@ class TensorReader(Protocol):
 
     def parameters(self, holder: object) -> Iterable[tuple[str, Tensor]]:
         """A layer's parameters by path, a tensor under the path `""`, and nothing otherwise."""
+
+    def tensors_of(self, holder: object) -> Iterable[Tensor]:
+        """The same parameters, without their paths."""
+
+    def unregistered(self, model: object) -> Iterable[tuple[str, Tensor]]:
+        """By path, what its layers keep in plain attributes, lists and dicts, and do not list."""
+
+    def layers_in(self, model: object) -> Iterable[object]:
+        """A layer and all those under it."""
+
+    def is_training(self, layer: object) -> bool: ...
+
+    def depends_on_mode(self, layer: object) -> str:
+        """`dropout` or `batch norm` if the layer itself is one, and nothing otherwise."""
+
+    def outside_layers(self, stack: RawStack) -> RawStack:
+        """The part of a stack that ends at the call of its outermost layer."""
 
     def models(self) -> Iterable[object]:
         """The layers that were called from outside any other layer, and still exist."""
@@ -279,6 +299,41 @@ class OptimizerStepped(NamedTuple):
     stack: RawStack
     epsilon: float | None = None
     """The smallest number that it adds to a divisor, if it is an optimizer like Adam."""
+    optimizer: object = None
+    """Only to tell it from others."""
+    rates: Sequence[Tensor | float | None] = ()
+    """The learning rate of each parameter."""
+
+
+class ParameterMade(NamedTuple):
+    """A parameter was made. It may not have its values yet."""
+
+    tensor: Tensor
+    stack: RawStack
+
+
+class OptimizerMade(NamedTuple):
+    """An optimizer was made, and given `parameters`."""
+
+    optimizer: object
+    parameters: Sequence[Tensor]
+    stack: RawStack
+
+
+class GradientsCleared(NamedTuple):
+    """`zero_grad()` or its like was called. Clearing a `grad` by hand is not reported."""
+
+    parameters: Callable[[], Iterable[Tensor]]
+    """Lists them. That takes time for a large model, so it is left to a check that needs it."""
+    stack: RawStack
+
+
+class ModeChanged(NamedTuple):
+    """`train()` or `eval()` was called on `layer`, whichever mode it was in."""
+
+    layer: object
+    is_training: bool
+    stack: RawStack
 
 
 class ParametersUpdated(NamedTuple):

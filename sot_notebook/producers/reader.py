@@ -10,9 +10,11 @@ import numpy as np
 
 from sot_notebook.diagnosis.events import Array, CompiledCall, GraphNode, Port, Tensor, TensorReader
 from sot_notebook.diagnosis.ops import OpKind
-from sot_notebook.support.layers import LayerPaths, descendants
+from sot_notebook.support.frames import RawStack
+from sot_notebook.support.layers import LayerPaths, descendants, plain_members
 
 _Native = TypeVar("_Native")
+_SAMPLED = 256
 
 
 class BaseReader(TensorReader):
@@ -43,6 +45,36 @@ class BaseReader(TensorReader):
                 for step, tensor in self.own_parameters(layer):
                     yield (path + step).removeprefix("."), tensor
 
+    def tensors_of(self, holder: object) -> Iterator[Tensor]:
+        return (tensor for _, tensor in self.parameters(holder))
+
+    def unregistered(self, model: object) -> Iterator[tuple[str, Tensor]]:
+        listed = set(map(id, self.tensors_of(model)))
+        for layer, path in descendants(model, self.sublayers):
+            for step, member in plain_members(layer):
+                for rest, tensor in self.parameters(member):
+                    if id(tensor) not in listed:
+                        listed.add(id(tensor))
+                        whole = path + step + ("." if rest[:1].isalpha() else "") + rest
+                        yield whole.removeprefix("."), tensor
+
+    def layers_in(self, model: object) -> Iterator[object]:
+        return (layer for layer, _ in descendants(model, self.sublayers))
+
+    def is_training(self, layer: object) -> bool:
+        return bool(vars(layer).get("training", True))
+
+    def depends_on_mode(self, layer: object) -> str:
+        bases = " ".join(base.__name__ for base in type(layer).__mro__)
+        if "Dropout" in bases:
+            chance = vars(layer).get("p")
+            return "dropout" if isinstance(chance, int | float) and chance > 0 else ""
+        return "batch norm" if "BatchNorm" in bases and "Frozen" not in bases else ""
+
+    def outside_layers(self, stack: RawStack) -> RawStack:
+        calls = [depth for depth, (code, _) in enumerate(stack) if code is self.layer_call]
+        return stack[calls[-1] + 1 :] if calls else stack
+
     def models(self) -> Iterable[object]:
         return self.layer_paths.outermost.values()
 
@@ -59,6 +91,9 @@ class BaseReader(TensorReader):
     def read_together(self, scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
         return [*(float(self.array(it).item()) for it in scalars), *map(self.norm, others)]
 
+    def sample(self, tensors: Sequence[Tensor]) -> list[Array]:
+        return [values.flat[:: sample_stride(values.size)] for values in map(self.array, tensors)]
+
     def on_device(self, tensor: Tensor) -> tuple[Any, Any]:
         return np, self.array(tensor)
 
@@ -74,6 +109,11 @@ class BaseReader(TensorReader):
         """Count a node that has just been made as the next call of its op."""
         node.number = self._calls[node.op.name] = self._calls[node.op.name] + 1
         return node
+
+
+def sample_stride(size: int) -> int:
+    """It is odd, since an even one would often pick the same column of every row."""
+    return size // _SAMPLED | 1
 
 
 def mirror(

@@ -2,12 +2,14 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeAlias
 
 from sot_notebook.support.weak import WeakValueMap
 
 Sublayers: TypeAlias = Callable[[Any], Iterable[tuple[str, object]]]
 """Lists the layers that a layer holds, each with its accessor. It must run no user code."""
+_LONGEST_CONTAINER = 1024
 
 
 def accessor(name: str) -> str:
@@ -26,6 +28,22 @@ def descendants(root: object, sublayers: Sublayers) -> Iterator[tuple[Any, str]]
             if id(member) not in seen:
                 seen.add(id(member))
                 queue.append((member, steps + step))
+
+
+def plain_members(layer: object) -> Iterator[tuple[str, object]]:
+    """A layer's attributes, and what its lists, tuples and dicts hold, each with its accessors."""
+    for name, value in list(vars(layer).items()):
+        yield from _with_contents(f".{name}", value, 2)
+
+
+def _with_contents(path: str, value: Any, depth: int) -> Iterator[tuple[str, object]]:
+    yield path, value
+    is_mapping = issubclass(type(value), dict)
+    if depth and (is_mapping or type(value) in (list, tuple)):
+        items = dict.items(value) if is_mapping else enumerate(value)
+        for key, item in list(islice(items, _LONGEST_CONTAINER)):
+            if type(key) in (str, int):
+                yield from _with_contents(f"{path}[{key!r}]", item, depth - 1)
 
 
 class LayerPaths:

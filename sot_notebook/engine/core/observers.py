@@ -49,6 +49,21 @@ class Observer:
     def read(self, tensor: Tensor) -> None:
         """Python is about to look at a tensor's elements, for the user or for the engine."""
 
+    def parameter_made(self, parameter: Tensor) -> None:
+        """A parameter was made. It may not have its values yet."""
+
+    def frozen(self, leaf: Tensor) -> None:
+        """A leaf that asked for a gradient is about to stop asking."""
+
+    def optimizer_made(self, optimizer: Any) -> None:
+        """An optimizer was made."""
+
+    def cleared(self, parameters: Sequence[Tensor]) -> None:
+        """An optimizer or a layer cleared the gradients of its parameters."""
+
+    def mode_changed(self, layer: Any) -> None:
+        """`train()` or `eval()` was called on a layer."""
+
     def backward_started(self, backward: Backward) -> None:
         """`backward()` or `grad()` was called."""
 

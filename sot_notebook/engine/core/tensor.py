@@ -297,6 +297,8 @@ class Tensor(Lacking, metaclass=ListsPatches):
         if stop:
             if not self.is_leaf:
                 self._cut("stop_gradient", self)
+            elif installed and self._edge is not None:
+                notify("frozen", self)
             self._edge, self._parked = None, self._edge or self._parked
         elif self._edge is None:
             self._edge = self._parked or (AccumulationNode(self, capture(sys._getframe(1))), 0)
@@ -504,6 +506,8 @@ class Parameter(Tensor):
         self.name = name or f"param_{next(self._numbers)}"
         self.trainable = trainable
         data._cut("to_tensor", self)
+        if installed:
+            notify("parameter_made", self)
 
     @property
     def trainable(self) -> bool:

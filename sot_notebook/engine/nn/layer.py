@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from sot_notebook.engine.core.devices import Device
+from sot_notebook.engine.core.events import installed, notify
 from sot_notebook.engine.core.state import enter_layer, leave_layer
 from sot_notebook.engine.core.tensor import Parameter, Tensor
 from sot_notebook.engine.nn import hooks, parameter, weights
@@ -151,11 +152,15 @@ class Layer:
     def train(self: _Self, mode: bool = True) -> _Self:
         for layer in self.sublayers(include_self=True):
             layer.training = mode
+        if installed:
+            notify("mode_changed", self)
         return self
 
     def eval(self: _Self) -> _Self:
         for layer in self.sublayers(include_self=True):
             layer.training = False
+        if installed:
+            notify("mode_changed", self)
         return self
 
     def apply(self: _Self, fn: Callable[["Layer"], object]) -> _Self:
@@ -179,6 +184,8 @@ class Layer:
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         for found in self.parameters():
             found.clear_gradient(set_to_zero)
+        if installed:
+            notify("cleared", self.parameters())
 
     def extra_repr(self) -> str:
         """The settings to show between the brackets of `repr`."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import sot_notebook.engine as paddle
-from sot_notebook.engine.core.events import installed
+from sot_notebook.engine.core.events import installed, notify
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.core.writes import overwrite, subtract_from
 from sot_notebook.engine.kernels.compiling import SMALLEST_FUSED, Meter
@@ -69,6 +69,8 @@ class Optimizer(ABC):
         self._param_groups = _groups(parameters, settings)
         self._parameter_list = [p for group in self._param_groups for p in group["params"]]
         self._memory: dict[Tensor, dict[str, Any]] = {p: {} for p in self._parameter_list}
+        if installed:
+            notify("optimizer_made", self)
 
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
@@ -93,6 +95,8 @@ class Optimizer(ABC):
     def clear_grad(self, set_to_zero: bool = True) -> None:
         for parameter in self._parameter_list:
             parameter.clear_gradient(set_to_zero)
+        if installed:
+            notify("cleared", self._parameter_list)
 
     clear_gradients = clear_grad
 

@@ -61,9 +61,12 @@ class Watchers(abc.ABC):
         parameters: Sequence[Tensor],
         gradients: Sequence[Tensor | None],
         epsilons: Iterable[object],
+        optimizer: object,
+        rates: Sequence[Tensor | float | None],
     ) -> None:
         epsilon = min((it for it in epsilons if isinstance(it, int | float)), default=None)
-        self._monitor.emit(events.OptimizerStepped(parameters, gradients, calling_stack(), epsilon))
+        details = calling_stack(), epsilon, optimizer, rates
+        self._monitor.emit(events.OptimizerStepped(parameters, gradients, *details))
 
     def _scaler_decided(self, parameters: Sequence[Tensor], skipped: bool) -> None:
         self._monitor.emit(events.ScalerDecided(self._monitor.nodes(parameters), skipped))

@@ -145,7 +145,23 @@ class _EngineObserver(observers.Observer):
             parameters, groups = optimizer._parameter_list, optimizer._param_groups
             epsilon = min((it["epsilon"] for it in groups if "epsilon" in it), default=None)
             gradients = [parameter._grad for parameter in parameters]
-            self._emit(events.OptimizerStepped(parameters, gradients, _stack(), epsilon))
+            details = _stack(), epsilon, optimizer, _rates(optimizer)
+            self._emit(events.OptimizerStepped(parameters, gradients, *details))
+
+    def parameter_made(self, parameter: Tensor) -> None:
+        self._emit(events.ParameterMade(parameter, _stack()))
+
+    def frozen(self, leaf: Tensor) -> None:
+        self._emit(events.TensorFrozen(leaf, _stack()))
+
+    def optimizer_made(self, optimizer: Any) -> None:
+        self._emit(events.OptimizerMade(optimizer, optimizer._parameter_list, _stack()))
+
+    def cleared(self, parameters: Sequence[Tensor]) -> None:
+        self._emit(events.GradientsCleared(parameters.__iter__, _stack()))
+
+    def mode_changed(self, layer: Any) -> None:
+        self._emit(events.ModeChanged(layer, self.reader.is_training(layer), _stack()))
 
     def raised(self, error: Exception) -> None:
         if event := failed_call(error, self.reader):
@@ -242,6 +258,17 @@ class _EngineObserver(observers.Observer):
 def _stack() -> RawStack:
     """The stack from the caller of the event being handled."""
     return capture(sys._getframe(3))
+
+
+def _rates(optimizer: Any) -> list[float]:
+    """Each parameter's learning rate. Asking a schedule for it could run the user's code."""
+    rate = optimizer._learning_rate
+    rate = rate if isinstance(rate, int | float) else rate.last_lr
+    return [
+        rate * group["learning_rate"] * vars(it).get("optimize_attr", {}).get("learning_rate", 1.0)
+        for group in optimizer._param_groups
+        for it in group["params"]
+    ]
 
 
 def _node_failure(failure: failures.Failure, nodes: Sequence[GraphNode]) -> events.NodeFailure:

@@ -11,6 +11,7 @@ import paddle
 from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import CutKind, ParametersUpdated, Tensor
 from sot_notebook.diagnosis.ops import COMPILED_REGION
+from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.reader import CallSite
@@ -78,6 +79,7 @@ class _PaddleHooks(Watchers):
             self._watch_ops()
             self._watch_cuts()
             self._watch_training()
+            self._watch_loop()
 
     def _watch_ops(self) -> None:
         watch, replace_in = self.attachment.watch, self.attachment.replace_in
@@ -122,6 +124,17 @@ class _PaddleHooks(Watchers):
         watch("paddle.amp:AmpScaler.scale", "Loss scales", self._scaling)
         watch("paddle.amp:GradScaler.step", "Skipped steps", self._scaled)
         watch("paddle.amp:AmpScaler.minimize", "Skipped steps", self._scaled)
+
+    def _watch_loop(self) -> None:
+        watch, watchers = self.attachment.watch, loop.LoopWatchers(self._monitor, _parameters)
+        parameter = "paddle.base.framework:EagerParamBase"
+        watch(f"{parameter}.__init__", "New parameters", watchers.making_parameter)
+        watch("paddle.optimizer:Optimizer.__init__", loop.NEW_OPTIMIZERS, watchers.making_optimizer)
+        watch("paddle.optimizer:AdamW.__init__", loop.NEW_OPTIMIZERS, watchers.making_optimizer)
+        # Not an optimizer's `clear_grad`: each optimizer keeps a bound copy of that for good.
+        watch("paddle:Tensor.clear_gradient", loop.CLEARING, watchers.clearing)
+        watch("paddle.nn:Layer.train", loop.MODES, watchers.changing_mode)
+        watch("paddle.nn:Layer.eval", loop.MODES, watchers.changing_mode)
 
     def _wrap_op(self, name: str, function: Function) -> Any:
         watcher = partial(self._op, traits_of(name, OPS), function)
@@ -226,7 +239,8 @@ class _PaddleHooks(Watchers):
     def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
         parameters, assigned = _parameters(optimizer), self._assigned
         gradients = [assigned.get(p) if p in assigned else p.grad for p in parameters]
-        self._stepped(parameters, gradients, [vars(optimizer).get("_epsilon")])
+        epsilons = [vars(optimizer).get("_epsilon")]
+        self._stepped(parameters, gradients, epsilons, optimizer, _rates(optimizer, parameters))
         assigned.clear()
         _, error = yield
         if error is None:
@@ -247,3 +261,13 @@ def _outside_translation() -> FrameType:
 
 def _parameters(optimizer: Any) -> list[Tensor]:
     return list(tensors_in(optimizer._parameter_list, paddle.Tensor))
+
+
+def _rates(optimizer: Any, parameters: list[Tensor]) -> list[float | None]:
+    """A parameter's own rate, which is also where its group's is kept, is a multiple."""
+    rate = optimizer._learning_rate
+    rate = rate.last_lr if isinstance(rate, paddle.optimizer.lr.LRScheduler) else rate
+    if not isinstance(rate, int | float):
+        return [None] * len(parameters)
+    own = ((getattr(it, "optimize_attr", None) or {}).get("learning_rate", 1) for it in parameters)
+    return [rate * factor if isinstance(factor, int | float) else None for factor in own]

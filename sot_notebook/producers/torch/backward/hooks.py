@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from sot_notebook.diagnosis.diagnoser import Diagnoser
-from sot_notebook.diagnosis.events import ParametersUpdated, Tensor
+from sot_notebook.diagnosis.events import ParameterMade, ParametersUpdated, Tensor
+from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.watchers import Watchers
@@ -26,7 +27,7 @@ from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader
 from sot_notebook.producers.torch.backward.recomputation import Recomputations
 from sot_notebook.producers.torch.backward.threads import Threads
-from sot_notebook.support.frames import calling_frame
+from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.imports import after_import
 from sot_notebook.support.patches import Function, Patches, Watching
 
@@ -110,6 +111,7 @@ class _TorchHooks(Watchers):
             watch(
                 "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", "Batches", self._loading
             )
+            self._watch_loop()
             for layer in regions.FUSED_LAYERS:
                 watch(f"torch.nn:{layer}.forward", "Fused layers", self._regions.fused)
         if not versions.SHOWS_SAVED_TENSORS:
@@ -118,6 +120,13 @@ class _TorchHooks(Watchers):
         self._once_imported(regions.DYNAMO, "Compiled regions", self._attach_to_dynamo)
         self._once_imported(_FSDP, _SHARDING, self._attach_to_fsdp)
         self._mode.switch(True)
+
+    def _watch_loop(self) -> None:
+        watch, watchers = self.attachment.watch, loop.LoopWatchers(self._monitor, _parameters)
+        watch("torch.optim:Optimizer.__init__", loop.NEW_OPTIMIZERS, watchers.making_optimizer)
+        watch("torch.optim:Optimizer.zero_grad", loop.CLEARING, watchers.clearing_optimizer)
+        watch("torch.nn:Module.zero_grad", loop.CLEARING, watchers.clearing)
+        watch("torch.nn:Module.train", loop.MODES, watchers.changing_mode)
 
     def _once_imported(self, module: str, capability: str, attach: Callable[[], None]) -> None:
         """Importing these modules takes seconds, so it is left to the code that wants them."""
@@ -174,6 +183,8 @@ class _TorchHooks(Watchers):
         parameter, error = yield
         if error is None and not is_tracing() and self._forward.reader.is_readable(parameter):
             self._forward.copied([args, kwargs], parameter)
+        if error is None and not is_tracing():
+            self._monitor.emit(ParameterMade(parameter, calling_stack()))
 
     def _loading(self, batches: object) -> Watching:
         batch, _ = yield
@@ -184,7 +195,9 @@ class _TorchHooks(Watchers):
         yield
         parameters = _parameters(optimizer)
         epsilons = (group.get("eps") for group in optimizer.param_groups)
-        self._stepped(parameters, [parameter.grad for parameter in parameters], epsilons)
+        rates = [group.get("lr") for group in optimizer.param_groups for _ in group["params"]]
+        gradients = [parameter.grad for parameter in parameters]
+        self._stepped(parameters, gradients, epsilons, optimizer, rates)
         self._monitor.emit(ParametersUpdated(parameters))
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watching:

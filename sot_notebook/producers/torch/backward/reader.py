@@ -17,7 +17,7 @@ from sot_notebook.diagnosis.ops import COMPILED_REGION, NO_OP, OpKind, OpTable
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.producers.reader import mirror
 from sot_notebook.producers.torch import FOLDER, LAYERS
-from sot_notebook.producers.torch.backward import saved, values
+from sot_notebook.producers.torch.backward import samples, saved, values
 from sot_notebook.producers.torch.backward.writes import Writes
 from sot_notebook.support.frames import RawStack, is_library
 from sot_notebook.support.patches import Function
@@ -69,6 +69,7 @@ class TorchReader(FrameworkReader):
     norm, array = staticmethod(values.norm), staticmethod(values.array)
     is_readable = staticmethod(values.is_readable)
     read_together = staticmethod(values.read_together)
+    sample = staticmethod(samples.sample)
 
     def __init__(self) -> None:
         super().__init__()
