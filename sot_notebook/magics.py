@@ -14,6 +14,7 @@ from IPython.core.magic import (
 
 from sot_notebook import widgets
 from sot_notebook.shell.cells import CellCompiler
+from sot_notebook.shell.last_failure import LastFailure
 from sot_notebook.shell.requests import read_request, with_options
 from sot_notebook.shell.runs import MagicRun, explain_last_failure
 from sot_notebook.shell.tracebacks import users_frames_only
@@ -29,6 +30,7 @@ class SotMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self.installed = ExitStack()
+        self.last_failure = LastFailure()
         self._compiler = CellCompiler(shell)
 
     @with_options
@@ -59,7 +61,7 @@ class SotMagics(Magics):
     def _run(self, name: str, line: str, text: str | None, local_names: Any) -> object:
         request = read_request(self, name, line, text)
         if request.is_post_mortem:
-            explain_last_failure(self.shell, request)
+            explain_last_failure(self.shell, request, self.last_failure)
             return None
         return MagicRun(self.shell, self._compiler, request, local_names).run()
 
@@ -91,6 +93,10 @@ def register(shell: Any) -> None:
     shell.input_transformers_post.append(magics.allow_await)
     magics.installed.callback(shell.input_transformers_post.remove, magics.allow_await)
     magics.installed.enter_context(users_frames_only(shell))
+    shell.events.register("post_run_cell", magics.last_failure.cell_ended)
+    magics.installed.callback(
+        shell.events.unregister, "post_run_cell", magics.last_failure.cell_ended
+    )
     widgets.connect(shell)
     magics.installed.callback(widgets.disconnect, shell)
 

@@ -168,6 +168,8 @@ class PassRecord:
     known_senders: set[GraphNode] = field(default_factory=set)
     """The nodes whose outgoing gradients were all seen."""
     failure: "NodeFailure | None" = None
+    was_observed: bool = True
+    """If not, a node or a parameter that is missing from `gradients` may have run all the same."""
 
 
 class SavedAt(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Literal
 
 from sot_notebook.diagnosis.check import Verdict
 from sot_notebook.diagnosis.events import GraphNode, PassRecord, reachable
@@ -48,16 +49,22 @@ class ReportBuilder:
         parameters = tuple(
             records.ParameterGradient(self._names.of(node), _statistics(record, node))
             for node in dict.fromkeys(order)
-            if node.parameter is not None and node not in unseen
+            if node.parameter is not None and node not in unseen and record.was_observed
         )
-        described = tuple(self._node(record, node) for node in nodes)
+        # No node runs before all those that send it a gradient.
+        after_failure = reachable(record.failure.node.next if record.failure else ())
+        unreached = set(nodes if record.was_observed else after_failure)
+        described = tuple(self._node(record, node, node in unreached) for node in nodes)
         return records.Pass(
             record.number, user_line(self._resolve(record.stack)), described, parameters
         )
 
-    def _node(self, record: PassRecord, node: GraphNode) -> records.Node:
+    def _node(self, record: PassRecord, node: GraphNode, is_known: bool) -> records.Node:
+        """`is_known`: whether the node did not run, if the record does not say that it did."""
         ids = self._ids(record)
         failed = record.failure is not None and record.failure.node is node
+        otherwise: Literal["not reached", "not observed"]
+        otherwise = "not reached" if is_known else "not observed"
         return records.Node(
             id=ids[node],
             name=node.name,
@@ -67,7 +74,7 @@ class ReportBuilder:
             layer=node.layer,
             saved=_saved(record, node),
             gradient=_statistics(record, node),
-            state="failed" if failed else "ran" if node in record.gradients else "not reached",
+            state="failed" if failed else "ran" if node in record.gradients else otherwise,
         )
 
     def _resolve(self, stack: RawStack) -> tuple[Location, ...]:

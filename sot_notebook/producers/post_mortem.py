@@ -7,6 +7,11 @@ from sot_notebook.support.errors import describe_error
 from sot_notebook.support.frames import traceback_frames
 from sot_notebook.trace.backward import Diagnosis
 
+_KEEPS_LINES = {
+    "torch": "torch.autograd.set_detect_anomaly(True)",
+    "paddle": 'paddle.set_flags({"FLAGS_call_stack_level": 3})',
+}
+
 # Exceptions cannot be held weakly, and holding one would keep its frames' tensors alive.
 _last_failed: dict[tuple[type, int, str], PassRecord] = {}
 
@@ -31,17 +36,28 @@ def diagnose(
 ) -> Diagnosis:
     """Report `failed` as a pass of its own. The frames of `error` help to name parameters."""
     failure = failed.failure
-    unseen = "Gradients" if failure and failure.node.stack else "Forward lines and gradients"
-    diagnoser.note(
-        f"{unseen} were not observed: run the forward and the backward pass in one cell under "
-        "%%backward_debug to see them."
-    )
+    if not failed.was_observed:
+        diagnoser.note(_unobserved(diagnoser, bool(failure and _has_line(failure.node, failed))))
     if failure is None:
         return diagnoser.finish("post-mortem", describe_error(error) if error else None)
     monitor = diagnoser.monitor(reader)
     monitor.names.finished_frames = traceback_frames(error) if error else []
     backward = monitor.start_pass(failed.stack, failed.roots or [failure.node])
-    for node in failed.gradients:
-        backward.ran(node)
+    backward.record.gradients |= failed.gradients
+    backward.record.was_observed = failed.was_observed
     backward.finish(failure)
     return diagnoser.finish("post-mortem", failure.error)
+
+
+def _has_line(node: GraphNode, failed: PassRecord) -> bool:
+    """A parameter has no forward line, and is laid to a node that sent it a gradient."""
+    return bool(node.stack or (node.parameter and any(it.stack for it in failed.gradients)))
+
+
+def _unobserved(diagnoser: Diagnoser, has_line: bool) -> str:
+    remedy = "run the forward and the backward pass in one cell under %%backward_debug to see them."
+    if has_line:
+        return f"Gradients were not observed: {remedy}"
+    setting = _KEEPS_LINES.get(diagnoser.producer)
+    later = f" After {setting}, the next failure has its forward line here too." if setting else ""
+    return f"Forward lines and gradients were not observed: {remedy}{later}"

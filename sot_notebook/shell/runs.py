@@ -12,9 +12,10 @@ from sot_notebook import widgets
 from sot_notebook.observing.choice import Choice, choose
 from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.interrupts import interrupt_held
-from sot_notebook.observing.observation import Diagnosing, Observation, Translating, post_mortem
+from sot_notebook.observing.observation import Diagnosing, Observation, Translating
 from sot_notebook.results import Report, Trace
 from sot_notebook.shell.cells import CellCompiler, awaits, cell_position, line_position
+from sot_notebook.shell.last_failure import LastFailure
 from sot_notebook.shell.requests import Request
 from sot_notebook.support.faults import FaultGuard
 
@@ -106,11 +107,11 @@ class MagicRun:
                     _present(self._shell, result, options)
 
 
-def explain_last_failure(shell: Any, request: Request) -> None:
+def explain_last_failure(shell: Any, request: Request, last: LastFailure) -> None:
     if request.magics["backward_debug"].fingerprint:
         raise UsageError("--fingerprint needs code to run. Put it under %%backward_debug.")
     on = _choose(shell, request, (), shell.user_ns).producer if request.on else None
-    diagnosis = post_mortem(getattr(sys, "last_value", None), on)
+    diagnosis = last.explain(on)
     if diagnosis is None:
         raise UsageError(
             "No backward pass has failed, so there is nothing to explain. To look for a NaN or "

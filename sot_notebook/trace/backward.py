@@ -51,7 +51,7 @@ class Node:
     saved: tuple[SavedTensor, ...] | None = None
     gradient: Statistics | None = None
     """The gradient that it received."""
-    state: Literal["ran", "failed", "not reached"] = "ran"
+    state: Literal["ran", "failed", "not reached", "not observed"] = "ran"
 
 
 @dataclass(frozen=True, slots=True)

@@ -136,7 +136,8 @@ def test_the_lines_are_those_of_the_uncompiled_function(name, backend):
     marks = "origin", "write" if "write" in compiled.marks else None
     assert compiled.verdicts(report) == [(expected.findings[0].kind, *marks)]
     assert compiled.verdicts(report) == uncompiled.verdicts(expected)
-    assert (report.findings[0].reached, report.notes) == (expected.findings[0].reached, ())
+    assert report.findings[0].reached == expected.findings[0].reached
+    assert not [note for note in report.notes if "hides its ops" in note]
 
 
 def test_a_detached_target_raises_no_alarm_and_no_bit_changes():

@@ -232,7 +232,7 @@ export interface Node {
   readonly layer: string;
   readonly saved: ReadonlyArray<SavedTensor> | null;
   readonly gradient: Statistics | null;
-  readonly state: "ran" | "failed" | "not reached";
+  readonly state: "ran" | "failed" | "not reached" | "not observed";
 }
 
 export interface ParameterGradient {

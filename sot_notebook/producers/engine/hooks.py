@@ -65,6 +65,7 @@ def post_mortem(error: BaseException | None, diagnoser: Diagnoser) -> Diagnosis 
     for sketch in failure.graph:
         nodes.append(reader.from_sketch(sketch, nodes))
     failed = events.PassRecord(1, failure.backward, [nodes[root] for root in failure.roots])
+    failed.was_observed = False
     failed.gradients = dict.fromkeys(reversed(nodes[failure.failed + 1 :]))
     failed.failure = _node_failure(failure, nodes)
     return diagnose(diagnoser, reader, failed, error if error and failure.is_about(error) else None)

@@ -15,7 +15,9 @@ export function NodeDetails({ node, findings }: { node: Node; findings: readonly
           <strong>{node.name}</strong> <span class="sot-muted">{node.call}</span>
         </code>{" "}
         {node.state !== "ran" && (
-          <Tag tone={node.state === "failed" ? "bad" : "quiet"}>{node.state}</Tag>
+          <Tag tone={node.state === "failed" ? "bad" : "quiet"}>
+            {node.state === "not observed" ? "whether it ran was not observed" : node.state}
+          </Tag>
         )}{" "}
         {carried && <Tag tone="warn">on the bad value's path</Tag>}
       </p>

@@ -19,6 +19,7 @@ STALE = "modified by an inplace operation"
 
 _FREED = re.compile(r"TensorWrappers of (\w+) do not exist")
 _NAMED = re.compile(r"\[GradNode < (\w+) > error\]|(GradNodePyLayer_\w+)")
+_IN_NATIVE_STACK = re.compile(r"^\d+ +(?:egr::)?(\w*GradNode\w*)::operator\(\)", re.MULTILINE)
 _FLATTENED = re.compile(r"(?:\(External\)|ExternalError:)(?s:.*?)\s([\w.]+): ?(.*)(?s:.*?)\n *At:")
 _RAISED = re.compile(r"^ +(\S.*)\((\d+)\): (\S+)$", re.MULTILINE)
 
@@ -35,7 +36,10 @@ def freed_node(text: str) -> str | None:
 
 def named_node(text: str) -> str | None:
     found = _NAMED.search(text)
-    return (found[1] or found[2]) if found else freed_node(text)
+    if found is not None:
+        return found[1] or found[2]
+    # `FLAGS_call_stack_level=2` gives the C++ frames, the innermost last.
+    return freed_node(text) or next(reversed(_IN_NATIVE_STACK.findall(text)), None)
 
 
 def flattened(text: str) -> str | None:
@@ -94,4 +98,5 @@ def failed_pass(error: BaseException) -> PassRecord | None:
         return None
     node = unidentified_node() if name is None else GraphNode(name, OPS.kind(name), [])
     node.stack, node.custom = forward_stack(text), "PyLayer" in node.name
-    return PassRecord(1, traceback_stack(error), [node], failure=failure_at(node, error))
+    failure = failure_at(node, error)
+    return PassRecord(1, traceback_stack(error), [node], failure=failure, was_observed=False)

@@ -1,4 +1,4 @@
-"""Tells which PyTorch node failed and why, at the time or afterwards."""
+"""Tells which PyTorch node failed, and why."""
 
 import itertools
 import re
@@ -7,16 +7,12 @@ from typing import Any, Literal
 
 import torch
 
-from sot_notebook.diagnosis.diagnoser import Diagnoser
-from sot_notebook.diagnosis.events import GraphNode, NodeFailure, PassRecord, Tensor, reachable
+from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Tensor, reachable
 from sot_notebook.producers.autograd.passes import Stage
-from sot_notebook.producers.post_mortem import diagnose, remembered, unidentified_node
 from sot_notebook.producers.torch.backward import saved, values
-from sot_notebook.producers.torch.backward.reader import Native, TorchReader, following, grad_fn
+from sot_notebook.producers.torch.backward.reader import Native, TorchReader
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.frames import RawStack, traceback_frames, traceback_stack
-from sot_notebook.support.graphs import breadth_first
-from sot_notebook.trace.backward import Diagnosis
 
 ENTRY = "_engine_run_backward"
 STALE = "modified by an inplace operation"
@@ -81,36 +77,14 @@ def failed_on_device(
     """The node that a device's thread never finished. Another device may be inside one still."""
     busy = [place for place in places if place[1] != "between" and place[0] in natives]
     if len(busy) > 1:
-        named = _failed_node([natives[node] for node, _ in busy], error)
+        named = named_node([natives[node] for node, _ in busy], error)
         stage = "hook" if named is None and raised_in(error) else "derivative"
         busy.sort(key=lambda place: (natives[place[0]] is not named, place[1] != stage))
     return next(iter(busy), (None, "between"))
 
 
-def post_mortem(error: BaseException | None, diagnoser: Diagnoser) -> Diagnosis | None:
-    """Diagnose `error` from the graph that its traceback holds, if a backward pass raised it."""
-    frames = traceback_frames(error) if isinstance(error, Exception) else []
-    entries = [frame for frame in frames if frame.f_code.co_name == ENTRY]
-    if error is None or not entries:
-        return None
-    reader, outputs = TorchReader(), entries[-1].f_locals.get("t_outputs", ())
-    failed = remembered(error, reader) or _read(reader, outputs, error)
-    return diagnose(diagnoser, reader, failed, error)
-
-
-def _read(reader: TorchReader, outputs: Sequence[object], error: BaseException) -> PassRecord:
-    starts = [*filter(None, (grad_fn(t) for t in outputs if isinstance(t, torch.Tensor)))]
-    native, raised = _failed_node(breadth_first(starts, following), error), raised_in(error)
-    failed = PassRecord(1, traceback_stack(error)[len(raised) :], [*map(reader.mirrored, starts)])
-    in_hook = native is None and (bool(raised) or "hook" in message(error))
-    if native is not None or in_hook or FREED in message(error) or STALE in message(error):
-        node = unidentified_node() if native is None else reader.mirrored(native)
-        failed.failure = explain(reader, node, native, in_hook, error, failed.roots)
-    return failed
-
-
-def _failed_node(natives: list[Native], error: BaseException) -> Native | None:
-    """The node that failed, if the graph shows it."""
+def named_node(natives: Sequence[Native], error: BaseException) -> Native | None:
+    """The node that failed, if the error or the state of the graph shows it."""
     text = message(error)
     if STALE in text:
         stale = [native for native in natives if saved.refused(native, STALE)]
@@ -128,8 +102,8 @@ def _failed_node(natives: list[Native], error: BaseException) -> Native | None:
         (n for n in running if isinstance(n, torch.autograd.function.BackwardCFunction)), None
     )
     named = re.search(r"[Ff]unction '?(\w+)'? returned", text)
-    alike = (native for native in natives if named and native.name() == named[1])
-    return custom or next(alike, None)
+    alike = [native for native in natives if named and native.name() == named[1]]
+    return custom or (alike[0] if len(alike) == 1 else None)
 
 
 def message(error: BaseException) -> str:

@@ -20,12 +20,12 @@ from sot_notebook.producers.torch import FOLDER, versions
 from sot_notebook.producers.torch.backward import compiled_regions as regions
 from sot_notebook.producers.torch.backward import saved_copies, warning_lines, weak_references
 from sot_notebook.producers.torch.backward.compiled_graphs import CompiledGraphs
-from sot_notebook.producers.torch.backward.failures import post_mortem
 from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
 from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
 from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader
 from sot_notebook.producers.torch.backward.recomputation import Recomputations
+from sot_notebook.producers.torch.backward.remains import post_mortem
 from sot_notebook.producers.torch.backward.threads import Threads
 from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.imports import after_import
