@@ -12,7 +12,7 @@ from pathlib import Path
 from sot_notebook.api import compare, load
 from sot_notebook.observing.choice import named
 from sot_notebook.observing.observation import Translating
-from sot_notebook.observing.scripts import launcher_rank, output_path, run_script
+from sot_notebook.observing.scripts import Keepers, Rank, launcher_rank, output_path, run_script
 from sot_notebook.observing.tracebacks import hide_own_frames
 from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.results import Fingerprint, ScriptRun
@@ -77,8 +77,8 @@ def _run(options: argparse.Namespace) -> int:
     name, *arguments = options.script[options.script[0] == "--" :]
     script, rank = Path(name), launcher_rank()
     # Absolute, because the script may change the working folder.
+    keepers_of = partial(_keepers, options, script, Path.cwd())
     output = output_path(options.output, script, rank).absolute()
-    keep_fingerprint = None
     try:
         _check(script, output, options)
         if options.fingerprint:
@@ -86,13 +86,18 @@ def _run(options: argparse.Namespace) -> int:
             if saved.resolve() == output.resolve():
                 raise ValueError(f"the fingerprint and the report would both be saved to {saved}")
             _check(script, saved, options)
-            keep_fingerprint = partial(_keep_fingerprint, saved, options)
     except (OSError, ValueError) as error:
         return _refuse(error)
     translating = Translating(strict=options.strict, max_steps=options.max_steps)
-    keep = partial(_keep, output, options)
+
+    def of_worker(spawn: int, worker: Rank) -> Keepers:
+        # Each job needs a folder of its own.
+        if rank is not None:
+            return keepers_of(worker, f"process{rank.number}.spawn{spawn}")
+        return keepers_of(worker, f"spawn{spawn}" if spawn > 1 else "")
+
     try:
-        run_script(script, arguments, options.on, translating, rank, keep, keep_fingerprint)
+        run_script(script, arguments, options.on, translating, rank, keepers_of(rank), of_worker)
     except SystemExit:
         raise
     except BaseException as error:
@@ -100,6 +105,26 @@ def _run(options: argparse.Namespace) -> int:
         sys.excepthook(type(error), error, error.__traceback__)
         return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
     return 0
+
+
+def _keepers(
+    options: argparse.Namespace, script: Path, start: Path, rank: Rank | None, subfolder: str = ""
+) -> Keepers:
+    """`start` is the folder that the command was given in."""
+
+    def place(given: str | None, kind: str) -> Path:
+        path = start / output_path(given, script, rank, kind)
+        return path.parent / subfolder / path.name
+
+    output, saved = place(options.output, "sot"), place(options.fingerprint, "fingerprint")
+    keep_fingerprint = partial(_keep_fingerprint, saved, options) if options.fingerprint else None
+    return Keepers(partial(_keep, output, options), keep_fingerprint, output.parent)
+
+
+def _prepared(output: Path) -> Path:
+    """Where to save after all: the script's workers may have made a folder of `output`."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    return output / "parent.json" if output.is_dir() else output
 
 
 def _check(script: Path, output: Path, options: argparse.Namespace) -> None:
@@ -121,6 +146,7 @@ def _keep(output: Path, options: argparse.Namespace, script: Script) -> None:
     result = ScriptRun(script)
     lines = [] if options.quiet else [repr(result)]
     try:
+        output = _prepared(output)
         result.save(output, values=options.values)
     except OSError as error:
         lines = [repr(result), f"sot_notebook: this run could not be saved: {error}"]
@@ -133,6 +159,7 @@ def _keep(output: Path, options: argparse.Namespace, script: Script) -> None:
 
 def _keep_fingerprint(output: Path, options: argparse.Namespace, result: Fingerprint) -> None:
     try:
+        output = _prepared(output)
         result.save(output, values=options.values)
     except OSError as error:
         print(f"sot_notebook: the fingerprint could not be saved: {error}", file=sys.__stderr__)

@@ -88,7 +88,7 @@ class Job:
 def load_job(folder: Path, **limits: int) -> Job:
     """Read the files that `python -m sot_notebook run` wrote to `folder` under a launcher."""
     scripts: dict[int, Script] = {}
-    for path in sorted(folder.glob("*rank*.json")):
+    for path in sorted(folder.glob("*rank[0-9]*.json")):
         if path.name.startswith("."):
             continue  # Such as the `._rank0.json` that macOS leaves on other file systems.
         script = files.load(path, **limits)

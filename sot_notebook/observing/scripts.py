@@ -1,21 +1,29 @@
 """Runs a script as `python` would, and saves what was seen however the script ends."""
 
+import itertools
 import os
+import shlex
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import NamedTuple
 
 from sot_notebook.observing.choice import choose
 from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
+from sot_notebook.observing.tracebacks import hide_own_frames
+from sot_notebook.observing.workers import wrapping_workers
 from sot_notebook.results import Fingerprint
 from sot_notebook.support.imports import after_import
+from sot_notebook.support.patches import Function
+from sot_notebook.support.words import counted
 from sot_notebook.trace.script import Script
 
 # The variables that torchrun and paddle.distributed.launch set.
@@ -47,24 +55,92 @@ def output_path(output: str | None, script: Path, rank: Rank | None, kind: str =
     return path.with_suffix(f".{name}") if path.suffix == ".json" else path / name
 
 
+class Keepers(NamedTuple):
+    """What takes the results of one process. Each is called once, at its end."""
+
+    script: Callable[[Script], None]
+    fingerprint: Callable[[Fingerprint], None] | None
+    folder: Path
+    """Where they save."""
+
+
 def run_script(
     path: Path,
     arguments: Sequence[str],
     on: str | None,
     translating: Translating,
     rank: Rank | None,
-    keep: Callable[[Script], None],
-    keep_fingerprint: Callable[[Fingerprint], None] | None = None,
+    keepers: Keepers,
+    keepers_of_worker: Callable[[int, Rank], Keepers],
 ) -> None:
-    """Make the script this process's `__main__` and run it. `keep` is called once, at the end."""
+    """Make the script this process's `__main__` and run it.
+
+    `keepers_of_worker` takes which call of `spawn` started a worker, from 1, and its rank.
+    """
     filename = os.path.abspath(path)
     code = compile(path.read_bytes(), filename, "exec", dont_inherit=True)
     main = _become_main(filename)
     sys.argv[:] = [str(path), *arguments]
-    title = path.name if rank is None else f"{path.name}, rank {rank.number}"
-    observation = Observation(choose(on, [code], {}), title, translating, Diagnosing())
+    notes, spawns, process = list[str](), itertools.count(1), os.getpid()
+
+    def wrap(function: Function, count: int) -> Function:
+        if os.getpid() != process:  # A forked worker has inherited the patch.
+            return function
+        spawn = next(spawns)
+        each = [keepers_of_worker(spawn, Rank(number, count)) for number in range(count)]
+        if each:
+            folder = os.path.relpath(each[0].folder)
+            notes.append(
+                f"This process started {counted(count, 'worker')}, whose passes are not in this "
+                f"report. For theirs, run: python -m sot_notebook show {shlex.quote(folder)}"
+            )
+        return partial(_work, function, path.name, translating, each)
+
+    ending = _observe(on, [code], path.name, translating, rank, keepers, notes)
+    with ending, wrapping_workers(wrap, notes.append):
+        exec(code, vars(main))
+
+
+def _work(
+    function: Function,
+    name: str,
+    translating: Translating,
+    keepers: Sequence[Keepers],
+    number: int,
+    *args: object,
+) -> None:
+    """What a worker of `torch.multiprocessing.spawn` runs in place of the user's `function`."""
+    rank = Rank(number, len(keepers))
+    try:
+        with _observe("torch", [], name, translating, rank, keepers[number], []):
+            _as_module(function, number, *args)
+    except BaseException as error:
+        hide_own_frames(error)
+        raise
+
+
+def _as_module(function: Function, *args: object) -> None:
+    function(*args)
+
+
+# A stack ends at a module. The frames outside a worker's function are no part of the program.
+_as_module.__code__ = _as_module.__code__.replace(co_name="<module>")
+
+
+def _observe(
+    on: str | None,
+    codes: Sequence[CodeType],
+    name: str,
+    translating: Translating,
+    rank: Rank | None,
+    keepers: Keepers,
+    notes: Sequence[str],
+) -> "_Ending":
+    """Start to observe this process. `notes` may grow until the end."""
+    title = name if rank is None else f"{name}, rank {rank.number}"
+    observation = Observation(choose(on, codes, {}), title, translating, Diagnosing())
     fingerprinting = observation.fingerprinting = (
-        Fingerprinting(title, on) if keep_fingerprint else None
+        Fingerprinting(title, on) if keepers.fingerprint else None
     )
     started, process = time.time(), os.getpid()
 
@@ -74,15 +150,16 @@ def run_script(
             return
         ended = time.time()
         observation.close(error)
-        runs = observation.trace._run, observation.report._run
-        script = Script(*runs, started, ended, terminated=terminated)
-        keep(script if rank is None else replace(script, rank=rank.number, ranks=rank.of))
-        if keep_fingerprint and fingerprinting:
-            keep_fingerprint(fingerprinting.result)
+        diagnosis = observation.report._run
+        if notes:
+            diagnosis = replace(diagnosis, notes=(*diagnosis.notes, *notes), has_gaps=True)
+        script = Script(observation.trace._run, diagnosis, started, ended, terminated=terminated)
+        keepers.script(script if rank is None else replace(script, rank=rank.number, ranks=rank.of))
+        if keepers.fingerprint and fingerprinting:
+            keepers.fingerprint(fingerprinting.result)
 
     observation.open()
-    with _Ending(finish):
-        exec(code, vars(main))
+    return _Ending(finish)
 
 
 class _Ending:
@@ -113,7 +190,9 @@ class _Ending:
                     signal.raise_signal(signal.SIGTERM)
 
     def _listen(self) -> None:
-        ours_to_set = signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, self._terminate)
+        handler = signal.getsignal(signal.SIGTERM)
+        # A forked worker finds its parent's.
+        ours_to_set = handler == signal.SIG_DFL or type(getattr(handler, "__self__", 0)) is _Ending
         if ours_to_set and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._terminate)
 
