@@ -49,7 +49,7 @@ def test_a_fused_step_between_forward_and_backward_gets_a_note(early):
     said = [note for note in report.notes if "fused optimizer" in note]
     lines = f"line {cell.marks['used']} was updated at cell", f"line {cell.marks['first']}, before"
     assert [all(line in note for line in lines) for note in said] == [True] * early
-    assert not report.findings
+    assert not (report.findings or report.has_gaps)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class TorchGradients:
 
     def __init__(self, patches: Patches, reader: TorchReader, passes: TorchPasses) -> None:
         self.recomputation_behind: Callable[[Exception], Recomputation | None] = lambda _: None
+        self.remark = passes.note
         self.compiled_failures = CompiledFailures(reader)
         self._patches = patches
         self._reader = reader
@@ -112,7 +113,7 @@ class TorchGradients:
             handles.append(native.register_prehook(self._callback(self._tell, note)))
 
     def _tell(self, note: str, received: Gradients) -> None:
-        self._passes.note(note)
+        self.remark(note)
 
     def _callback(self, method: Callable[..., None], *bound: object) -> Callable[..., None]:
         return partial(self._patches.attempt, CAPABILITY, method, *bound)

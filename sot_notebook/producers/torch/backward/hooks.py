@@ -86,6 +86,7 @@ class _TorchHooks(Watchers):
         self._graphs = CompiledGraphs(self.attachment, reader, self._forward, self._regions)
         self._recomputations = Recomputations(self.attachment, reader)
         self._gradients.recomputation_behind = self._recomputations.behind
+        self._gradients.remark = diagnoser.remark
         self._gradients.compiled_failures = self._graphs.failures
 
     def attach(self) -> None:
