@@ -40,7 +40,7 @@ def failed_call(error: Exception, reader: BaseReader) -> CallRaised | None:
     held = _tensors([[*frame.f_locals.values()] for frame in inside], reader)
     return CallRaised(
         reader.ops.kind(name),
-        _stack(error, frames[0]),
+        whole_stack(error),
         reader.layer_paths.path(layers),
         describe_error(error),
         inputs,
@@ -84,8 +84,8 @@ def _nonfinite(tensors: Sequence[Tensor], reader: BaseReader) -> list[Tensor]:
     return [tensor for tensor in tensors if not math.isfinite(reader.norm(tensor))]
 
 
-def _stack(error: Exception, outermost: FrameType) -> RawStack:
+def whole_stack(error: Exception) -> RawStack:
     """The traceback, carried on outwards as far as the cell or the module."""
-    sites = [*traceback_stack(error), *capture(outermost)[1:]]
+    sites = [*traceback_stack(error), *capture(traceback_frames(error)[0])[1:]]
     cell = next((n for n, (code, _) in enumerate(sites) if code.co_name == "<module>"), len(sites))
     return sites[: cell + 1]

@@ -144,6 +144,6 @@ def _torch_training() -> TrainingModule:
 
 PRODUCERS: dict[ProducerName, Producer] = {
     "engine": Producer("engine", "sot_notebook.engine", _engine_translation, _engine_training),
-    "paddle": Producer("paddle", "paddle", _paddle_translation, _paddle_training, "3.3"),
+    "paddle": Producer("paddle", "paddle", _paddle_translation, _paddle_training, "3.0 to 3.3"),
     "torch": Producer("torch", "torch", _torch_translation, _torch_training, "2.8 to 2.14"),
 }

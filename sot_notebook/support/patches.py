@@ -74,6 +74,13 @@ class Patch:
                 _installed.pop(self._place, None)
 
 
+class Globals:
+    """A function's globals as attributes, which can be patched."""
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.__dict__ = scope
+
+
 _installed: dict[tuple[int, str], list[Patch]] = {}
 """The patches on each attribute, oldest first."""
 _installing = threading.RLock()

@@ -9,6 +9,7 @@ from types import CodeType
 
 from sot_notebook.support.frames import RawStack, Site, is_library, is_own, running_frames
 from sot_notebook.support.libraries import package_of
+from sot_notebook.support.resumed_code import original_frames
 from sot_notebook.trace.location import Location
 
 # Keyed by id: code objects from different cells compare equal.
@@ -23,7 +24,7 @@ def stands_for(code: CodeType, lines: Mapping[int, RawStack]) -> None:
 
 def resolve(stack: RawStack) -> tuple[Location, ...]:
     """Format a stack, outermost first, from the user's first frame and without our own."""
-    sites = [site for site in expand(stack) if not is_own(site[0].co_filename)]
+    sites = [site for site in original_frames(expand(stack)) if not is_own(site[0].co_filename)]
     locations = (locate(*site) for site in reversed(sites))
     return tuple(itertools.dropwhile(lambda location: location.library, locations))
 

@@ -56,9 +56,11 @@ def compile_counts(framework):
         counts = [counters["frames"]["total"], counters["stats"]["unique_graphs"]]
         counters.clear()
         return counts
+    from sot_notebook.producers.paddle.versions import cache_entries
+
     executor = framework.module.jit.sot.opcode_translator.executor
     cache = executor.executor_cache.OpcodeExecutorCache()
-    return [cache.translate_count, sum(len(entries) for entries, _ in cache.cache.values())]
+    return [cache.translate_count, sum(len(cache_entries(cache, it)) for it in cache.cache)]
 
 
 def observe(framework, program, recorded):

@@ -14,7 +14,7 @@ def observe(fw):
         sot_notebook.backward_debug(on=fw.name) as report,
     ):
         weight = fw.ones([2])
-        weight.requires_grad = True
+        weight.requires_grad, weight.stop_gradient = True, False
         fw.jit(lambda x: x * 3)(weight).sum().backward()
     assert weight.grad.tolist() == [3, 3]
     assert not patches._installed

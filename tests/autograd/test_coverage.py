@@ -1,6 +1,8 @@
 """Every node of real Paddle's gets a line, however its library came to call the op."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 
 import pytest
 
@@ -64,3 +66,22 @@ def test_an_op_that_the_library_imported_is_blamed_in_nested_blocks_and_then_res
     for report in inner, outer:
         assert (faulty.verdicts(report), report.notes) == ([("nonfinite", "origin", None)], ())
     assert common.sqrt is before
+
+
+@pytest.mark.parametrize("module", ["paddle.tensor", "paddle.linalg"])
+def test_an_op_that_the_user_imported_beforehand_is_seen_and_then_restored(module, monkeypatch):
+    notebook = ModuleType("notebook")
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+    faulty = Cell(
+        "paddle",
+        """
+        x = paddle.to_tensor([[1e30, 1e30]], stop_gradient=False)
+        product(x, x.T).sum().backward()  # <- origin
+        """,
+    )
+    notebook.product = original = import_module(module).matmul
+    vars(notebook).update(faulty.names)
+    faulty.names = vars(notebook)
+    report = faulty.diagnose()
+    assert (faulty.verdicts(report), report.notes) == ([("nonfinite", "origin", None)], ())
+    assert notebook.product is original

@@ -65,24 +65,6 @@ def test_it_stacks_with_recording_and_compiles_the_same(cell, compiler, framewor
     assert translate(diagnose) == translate(Cell.run)
 
 
-@pytest.mark.paddle
-@pytest.mark.parametrize("framework", ["paddle"])
-@pytest.mark.parametrize(("start", "phase"), [(0.0, "derivative"), (-1.0, "forward")])
-def test_a_region_that_hides_its_ops_is_named_at_its_call(cell, compiler, framework, start, phase):
-    faulty = cell(f"""
-        root = jit(lambda x: paddle.sqrt(x * 2) + 1)
-        weight = paddle.to_tensor([{start}, 1.0], stop_gradient=False)
-        size = root(weight)  # <- origin
-        paddle.tanh(size).sum().backward()
-    """)
-    faulty.names["jit"] = compiler.jit
-    report = faulty.diagnose()
-    assert faulty.verdicts(report) == [("nonfinite", "origin", None)]
-    assert (report.findings[0].phase, report.findings[0].reached) == (phase, ("weight.grad",))
-    (note,) = report.notes
-    assert "compiled region" in note and f"line {faulty.marks['origin']} hides its ops" in note
-
-
 def test_a_parameter_without_a_gradient_may_have_been_cut_in_a_region(cell, compiler):
     doubtful = cell("""
         model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))

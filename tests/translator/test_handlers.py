@@ -88,13 +88,15 @@ def is_spurious(frame):
 
 def natively(function):
     """The lines that run, and for each exception the line that runs next, or None."""
-    events = []
+    events, last_lines = [], set()
 
     def trace(frame, event, arg):
         if frame.f_code is not function.__code__:
             return None
         if event == "exception" or (event == "line" and not is_spurious(frame)):
             events.append((event, frame.f_lineno))
+        elif event == "return" and not is_spurious(frame):
+            last_lines.add(frame.f_lineno)  # 3.15 announces no line that only ends the function.
         return trace
 
     before = sys.gettrace()
@@ -107,7 +109,7 @@ def natively(function):
     reached = [
         after[1] for now, after in zip(events, following, strict=True) if now[0] == "exception"
     ]
-    return {line for _, line in events}, reached
+    return {line for _, line in events} | last_lines, reached
 
 
 def steps_of(function):

@@ -53,7 +53,8 @@ class ForwardError(Check):
         subject = (
             f"In {event.layer}, {event.op.name}" if event.layer else f"A call of {event.op.name}"
         )
-        message = f"{subject} raised {event.error}. It was given {listed(given)}."
+        message = f"{subject} raised {event.error}."
+        message += f" It was given {listed(given)}." if given else ""
         self._found.append(
             Verdict(
                 "raises",

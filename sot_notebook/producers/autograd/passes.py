@@ -123,7 +123,7 @@ class PassStack:
         nodes = reachable(running.roots)
         has_gaps = any(not node.stack and not node.parameter for node in nodes)
         if has_gaps and not self._monitor.guard.has_failed:
-            self.note(_UNOBSERVED)
+            self.note(_UNOBSERVED + self._reader.other_gaps)
         for node in nodes if error is None and not results else running.entered:
             if node.parameter is None:
                 running.monitor.ran(node)

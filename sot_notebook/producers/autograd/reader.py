@@ -29,6 +29,8 @@ class FrameworkReader(BaseReader):
     plumbing: ClassVar[tuple[str, ...]]
     """The ends of the names of files that only pass a call on, which a stack is better without."""
     optimizer_folder: ClassVar[str]
+    other_gaps: ClassVar[str] = ""
+    """Ends the note on nodes with no line: how else this framework can make one."""
     grad_enabled: Callable[[], bool]
     no_grad: Callable[[], AbstractContextManager[object]]
 

@@ -30,12 +30,12 @@ class CompiledLayer:
 
     @classmethod
     def of(cls, layer: object, name: str, called_at: Location, source: str = "") -> "CompiledLayer":
-        return cls(weakref.ref(layer), name, frozenset(_hooks_of(layer)), called_at, source)
+        return cls(weakref.ref(layer), name, frozenset(hooks_of(layer)), called_at, source)
 
     def late_hooks(self) -> list[Location]:
         """Where each hook is written that the graph leaves out, or else the layer's call."""
         layer = self.layer()
-        hooks = {} if layer is None else _hooks_of(layer)
+        hooks = {} if layer is None else hooks_of(layer)
         late = [code_of(hook) for key, hook in hooks.items() if key not in self.hook_ids]
         return [self._place(code) for code in late if not (code and is_own(code.co_filename))]
 
@@ -53,6 +53,6 @@ class CompiledLayer:
         return locate_line(hook.co_filename, hook.co_firstlineno, hook.co_name)
 
 
-def _hooks_of(layer: object) -> dict[int, Any]:
+def hooks_of(layer: object) -> dict[int, Any]:
     fields = vars(layer)
     return {key: hook for table in _TABLES for key, hook in fields.get(table, {}).items()}

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any, Literal, Protocol
 
-from sot_notebook.producers.compiler import wording
 from sot_notebook.producers.compiler.capture import Capture, DraftStep, ExecutorReader
 from sot_notebook.producers.compiler.guards import Answers, Condition, GuardChain, nearest
 from sot_notebook.producers.compiler.late_hooks import CompiledLayer
 from sot_notebook.producers.compiler.stops import Cause, FoundStop, StopCounter
 from sot_notebook.support.frames import calling_frame, is_library, is_own, running_frames
 from sot_notebook.support.patches import Function, Patches
+from sot_notebook.support.resumed_code import function_name
 from sot_notebook.trace.advice.branches import fits_where
 from sot_notebook.trace.advice.hints import CompilerName
 from sot_notebook.trace.location import Location
@@ -49,10 +49,12 @@ class Compiler:
     """The name of the function in `folder` through which each compiled call goes."""
     layer_path: Callable[[Sequence[object]], str]
     """Given the layers of the inlined calls, outermost first."""
+    helpers: tuple[str, ...] = ()
+    """Files outside `folder` that only serve the framework."""
 
     def is_model(self, filename: str) -> bool:
         """Whether the file is the user's, or from a package of models such as `transformers`."""
-        if filename.startswith(self.folder) or is_own(filename):
+        if filename.startswith((self.folder, *self.helpers)) or is_own(filename):
             return False
         return not is_library(filename) or f"-packages{os.sep}" in filename
 
@@ -355,7 +357,7 @@ def _caller_of(location: Location, step: DraftStep | None) -> Location | None:
         return None
     inlined = (each.location for each in step.outwards()) if step else ()
     line = next(filter(is_users, inlined), None) or users_running_line()
-    return line and replace(line, function=wording.function_name(line.function))
+    return line and replace(line, function=function_name(line.function))
 
 
 def _fits(cause: Cause, location: Location, step: DraftStep | None) -> bool:

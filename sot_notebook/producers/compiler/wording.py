@@ -8,6 +8,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any
 
 from sot_notebook.support.layers import accessor
+from sot_notebook.support.resumed_code import function_name
 
 _WIDTH = 60
 _ITEMS = 4
@@ -16,8 +17,6 @@ _BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")")}
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _SUBLAYER = re.compile(r"\._(?:modules|sub_layers|parameters|buffers)\['([^']+)'\]")
-DYNAMO_RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
-SOT_GENERATED = re.compile(r"^[#$]+(?:\$?resume_\d+@)*(.*?)(?:_[0-9a-f]{5})?$")
 _STACK_SLOT = re.compile(r"(?:___stack|\bresume_\d+_stack_)(\d+)")
 
 
@@ -70,11 +69,6 @@ def sentence(message: str) -> str:
     """A framework's message as one line with no addresses."""
     text = shorten(" ".join(_ADDRESS.sub("", message).split()), 300)
     return text if text.endswith((".", "?", "!")) else f"{text}."
-
-
-def function_name(name: str) -> str:
-    """The user's name for a function that a compiler generated to resume it after a break."""
-    return SOT_GENERATED.sub(r"\1", DYNAMO_RESUMED.sub(r"\1", name))
 
 
 def qualified_name(code: CodeType) -> str:

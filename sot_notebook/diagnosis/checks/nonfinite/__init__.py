@@ -181,11 +181,14 @@ class NonFiniteValues(Check):
         # If two graphs of a region each have a fault, nothing shows which of them did the harm.
         if len(found) == 1:
             call, first = found[0]
+            has_line = len(first.stack) > len(call.stack)
             self._notes.append(
-                f"The line inside the compiled region called at {place(origin.stack)} was found "
-                "by running its graph again, op by op, on copies of its inputs."
+                f"The {'line' if has_line else 'op'} inside the compiled region called at "
+                f"{place(origin.stack)} was found by running its graph again, op by op, on copies "
+                "of its inputs."
             )
-            origin.move_to(first, next((n for n in call.nodes if n.op == COMPILED_REGION), None))
+            region = next((it for it in call.nodes if it.op == COMPILED_REGION), None)
+            origin.move_to(first, region, has_line)
 
 
 def _origins_in(call: events.CompiledCall, backward: bool) -> list[Origin]:

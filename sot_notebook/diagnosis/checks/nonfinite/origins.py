@@ -123,14 +123,14 @@ class Origin:
         summary = NodeSummary(node.name, node.layer, node.compiled, ref(node)) if node else None
         return cls(kind, phase, op, stack, summary, elements)
 
-    def move_to(self, inner: "Origin", region: GraphNode | None) -> None:
+    def move_to(self, inner: "Origin", region: GraphNode | None, has_line: bool) -> None:
         """Become `inner`, an op inside compiled code. `region` is that code's only node, if any."""
         for name in "kind", "phase", "op", "stack", "elements", "hint", "singularity", "discarded":
             setattr(self, name, getattr(inner, name))
         if self.node and (node := inner.node or self.node):
             name = f"{node.name} in {region.name}" if region and inner.node else node.name
             reference = ref(region) if region else self.node.reference
-            self.node = NodeSummary(name, node.layer, False, reference)
+            self.node = NodeSummary(name, node.layer, not has_line, reference)
         # A mask that came from outside the graph is unknown to `inner`, so ours is kept.
         if not (self.cause and inner.cause and inner.cause.kind == "earlier"):
             self.cause = inner.cause

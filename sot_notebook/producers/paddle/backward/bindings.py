@@ -1,11 +1,14 @@
-"""Lists every place from which Paddle's Python code calls an op that is written in C++."""
+"""Lists every place from which Python code calls an op that is written in C++."""
 
-import inspect
 import sys
-from types import BuiltinFunctionType, FunctionType
-from typing import NamedTuple
+from collections.abc import Iterable
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import paddle
+
+from sot_notebook.support.frames import is_own, running_frames
+from sot_notebook.support.patches import Globals
 
 _OPERATORS = (
     "add radd sub rsub mul rmul div rdiv truediv rtruediv floordiv rfloordiv pow rpow mod rmod "
@@ -30,7 +33,6 @@ _SKIPPED = ("empty", "run_program", "assign_value_")
 _UNCALLED = ("paddle.base.libpaddle", "paddle._pir_ops")
 """The modules that `_C_ops` is filled from."""
 _FUNCTIONS = BuiltinFunctionType, FunctionType
-"""Under an outer block, each op is already wrapped."""
 
 
 class Binding(NamedTuple):
@@ -42,18 +44,17 @@ class Binding(NamedTuple):
 
 
 def bindings() -> list[Binding]:
-    """Many of Paddle's modules import ops from `_C_ops`, and so hold references of their own."""
+    """A module that imports an op, Paddle's or the user's, holds a reference of its own."""
     ops = {
-        id(inspect.unwrap(function)): name
+        id(_unwatched(function)): name
         for name, function in vars(paddle._C_ops).items()
         if callable(function) and not name.startswith(_SKIPPED)
     }
     functions = [
-        Binding(module, name, op)
-        for path, module in list(sys.modules.items())
-        if path.startswith("paddle.") and not path.startswith(_UNCALLED)
-        for name, value in list(vars(module).items())
-        if type(value) in _FUNCTIONS and (op := ops.get(id(inspect.unwrap(value))))
+        Binding(Globals(scope), name, op)
+        for scope in _scopes()
+        for name, value in list(scope.items())
+        if type(value) in _FUNCTIONS and (op := ops.get(id(_unwatched(value))))
     ]
     methods = _METHODS.keys() & vars(paddle.Tensor)
     legacy = _LEGACY_ACTIVATIONS & vars(paddle._legacy_C_ops).keys()
@@ -62,3 +63,25 @@ def bindings() -> list[Binding]:
         *(Binding(paddle.Tensor, name, _METHODS[name]) for name in methods),
         *(Binding(paddle._legacy_C_ops, name, name) for name in legacy),
     ]
+
+
+def _scopes() -> Iterable[dict[str, Any]]:
+    """The globals of every module, and of running code that belongs to none."""
+    modules = (
+        module
+        for path, module in list(sys.modules.items())
+        if issubclass(type(module), ModuleType) and not path.startswith(_UNCALLED)
+    )
+    # vars() would make a lazy module load.
+    scopes = [ModuleType.__getattribute__(module, "__dict__") for module in modules]
+    scopes += (frame.f_globals for frame in running_frames())
+    return {id(scope): scope for scope in scopes}.values()
+
+
+def _unwatched(function: Any) -> object:
+    """An outer block has wrapped each op, and an import during an earlier one kept its wrapper."""
+    while type(function) is FunctionType and is_own(function.__code__.co_filename):
+        if not hasattr(function, "__wrapped__"):
+            break
+        function = function.__wrapped__
+    return function

@@ -10,7 +10,6 @@ import paddle
 from sot_notebook.diagnosis.check import place
 from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Port, Tensor, reachable
 from sot_notebook.producers.autograd.arguments import tensors_in
-from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import UNREADABLE, ForwardReporter
 from sot_notebook.producers.autograd.passes import PassStack, RunningPass
 from sot_notebook.producers.autograd.reader import CallSite
@@ -20,7 +19,7 @@ from sot_notebook.producers.paddle.backward.reader import PaddleReader, followin
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.frames import calling_stack, traceback_stack
 from sot_notebook.support.graphs import breadth_first
-from sot_notebook.support.patches import Function, Watching
+from sot_notebook.support.patches import Function, Patches, Watching
 
 CAPABILITY = "Gradients"
 # A post hook on a node that takes or gives a list of tensors crashes Paddle. These have none,
@@ -36,7 +35,7 @@ class PaddleGradients:
 
     def __init__(
         self,
-        attachment: Attachment,
+        attachment: Patches,
         reader: PaddleReader,
         forward: ForwardReporter,
         passes: PassStack,

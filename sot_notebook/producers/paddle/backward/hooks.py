@@ -1,24 +1,22 @@
 """Attaches the diagnosis to Paddle: lists every patch, and takes them off at the end."""
 
-import os
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import paddle
 
 from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import CutKind, ParametersUpdated, Tensor
-from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.autograd.watchers import Watchers
-from sot_notebook.producers.paddle import FOLDER, frame_hook
-from sot_notebook.producers.paddle.backward import error_text
+from sot_notebook.producers.paddle import frame_hook
+from sot_notebook.producers.paddle.backward import error_text, program_lines
 from sot_notebook.producers.paddle.backward.bindings import bindings
+from sot_notebook.producers.paddle.backward.compiled_programs import CompiledPrograms
 from sot_notebook.producers.paddle.backward.element_sources import (
     MOVES,
     ElementSources,
@@ -26,8 +24,9 @@ from sot_notebook.producers.paddle.backward.element_sources import (
 )
 from sot_notebook.producers.paddle.backward.gradients import CAPABILITY, PaddleGradients
 from sot_notebook.producers.paddle.backward.reader import OPS, PaddleReader
+from sot_notebook.producers.paddle.versions import tensor_constructor
 from sot_notebook.producers.post_mortem import diagnose, remembered
-from sot_notebook.support.frames import calling_frame, calling_stack, running_frames
+from sot_notebook.support.frames import calling_stack
 from sot_notebook.support.patches import Function, Watching
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.backward import Diagnosis
@@ -66,6 +65,7 @@ class _PaddleHooks(Watchers):
         self._gradients = PaddleGradients(
             self.attachment, reader, self._forward, self._passes, diagnoser.remark
         )
+        self._programs = CompiledPrograms(self.attachment, reader, self._forward)
         self._assigned: WeakIdentityMap[Tensor] = WeakIdentityMap()
         """By parameter, a non-finite `grad` that was set. Paddle returns it as a new object."""
 
@@ -80,15 +80,21 @@ class _PaddleHooks(Watchers):
             self._watch_cuts()
             self._watch_training()
             self._watch_loop()
+        self._programs.attach()
+
+    def _raised(self, error: Exception) -> None:
+        if event := self._programs.failed_call(error):
+            self._monitor.emit(event)
+        else:
+            super()._raised(error)
 
     def _watch_ops(self) -> None:
         watch, replace_in = self.attachment.watch, self.attachment.replace_in
         for owner, name, op in bindings():
             replace_in(owner, name, partial(self._wrap_op, op))
-        watch("paddle._C_ops:run_program", "Compiled regions", self._region)
         watch("paddle.autograd:PyLayer.apply", "PyLayers", self._custom)
         watch("paddle.tensor.creation:_to_tensor_non_static", _CALLS, self._constructing)
-        watch("paddle:Tensor.__init__", _CALLS, self._filling)
+        self.attachment.replace("paddle:Tensor.__init__", _CALLS, self._wrap_constructor)
         watch("paddle._C_ops:assign_value_", _CALLS, self._filling)
 
     def _watch_cuts(self) -> None:
@@ -108,7 +114,7 @@ class _PaddleHooks(Watchers):
 
     def _watch_training(self) -> None:
         watch, gradients = self.attachment.watch, self._gradients
-        watch(f"{_CORE}:eager.run_backward", CAPABILITY, gradients.backward)
+        watch(f"{_CORE}:eager.run_backward", CAPABILITY, self._backward)
         watch(f"{_CORE}:eager.run_partial_grad", CAPABILITY, gradients.grad)
         watch(
             "paddle.autograd.py_layer:PyLayerBackward.backward",
@@ -140,6 +146,9 @@ class _PaddleHooks(Watchers):
         watcher = partial(self._op, traits_of(name, OPS), function)
         return self.attachment.watched(function, _CALLS, watcher)
 
+    def _wrap_constructor(self, original: Function) -> Any:
+        return self.attachment.watched(tensor_constructor(original), _CALLS, self._filling)
+
     def _wrap_setter(self, watcher: Function, attribute: Any) -> property:
         return property(
             attribute.__get__, self.attachment.watched(attribute.__set__, _CUTS, watcher)
@@ -150,9 +159,11 @@ class _PaddleHooks(Watchers):
         getter = watched(attribute.__get__, _CUTS, self._detaching)
         return property(getter, watched(attribute.__set__, _CUTS, self._overwriting))
 
-    def _translating(self, *args: object, **kwargs: object) -> Watching:
+    def _translating(self, frame: Any, **options: object) -> Watching:
         with self.attachment.lifted():
-            yield
+            answer, error = yield
+        if error is None and answer.code is not None:
+            program_lines.note_translation(answer.code, frame)
 
     def _op(
         self, traits: FunctionTraits, function: Function, /, *args: Any, **kwargs: Any
@@ -169,11 +180,9 @@ class _PaddleHooks(Watchers):
                 for entry in filter(None, map(self._reader.entries.of, nodes)):
                     entry.sources = sources
 
-    def _region(self, inputs: object, parameters: object, *rest: object) -> Watching:
-        result, _ = yield
-        site = self._reader.call_site(_outside_translation())
-        for node in self._forward.region(site, [inputs, parameters], result):
-            node.op = COMPILED_REGION
+    def _backward(self, roots: Any, seeds: Any, retain: bool, *rest: object) -> Watching:
+        yield from self._gradients.backward(roots, seeds, retain)
+        self._programs.pass_finished(retain)
 
     def _constructing(self, data: object, *args: object, **kwargs: object) -> Watching:
         with self._forward.hidden():
@@ -250,13 +259,6 @@ class _PaddleHooks(Watchers):
         _, error = yield
         if error is None and scaler._enable:
             self._scaler_decided(_parameters(optimizer), bool(scaler._cache_found_inf))
-
-
-def _outside_translation() -> FrameType:
-    """The frame that called `to_static` code. Those inside it are generated, with no true line."""
-    entry = os.path.join("sot", "translate.py")
-    inside = (frame for frame in running_frames() if frame.f_code.co_filename.endswith(entry))
-    return calling_frame(next(inside, None), FOLDER)
 
 
 def _parameters(optimizer: Any) -> list[Tensor]:

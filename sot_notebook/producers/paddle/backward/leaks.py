@@ -14,8 +14,7 @@ import numpy as np
 import paddle
 
 from sot_notebook.diagnosis.events import Tensor
-
-MEASURED_VERSIONS = ("3.3.",)
+from sot_notebook.producers.paddle.versions import is_supported
 
 
 def grad_fn(tensor: Tensor) -> Any:
@@ -30,7 +29,7 @@ def grad_fn(tensor: Tensor) -> Any:
 def _grad_fn_leaks() -> bool:
     """Measured on a node that no other thread can reach, so that none can disturb its count."""
     # Releasing a reference that we do not own would crash, so an untested version is left to leak.
-    if not paddle.__version__.startswith(MEASURED_VERSIONS):
+    if not is_supported():
         return False
     # With a name, it does not use up one of the numbered ones.
     probe = paddle.Tensor(

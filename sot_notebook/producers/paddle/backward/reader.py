@@ -60,6 +60,10 @@ class PaddleReader(FrameworkReader):
     tensor_type, layer_type = paddle.Tensor, paddle.nn.Layer
     plumbing = ("generated_tensor_methods_patch.py", "tensor_patch_methods.py")
     optimizer_folder = os.path.dirname(paddle.optimizer.__file__) + os.sep
+    other_gaps = (
+        " If it did run here, an op from paddle.tensor that an attribute or a closure holds is not "
+        "seen either: use the one in paddle itself."
+    )
     how_to_disable_compiler = "paddle.jit.enable_to_static(False)"
     grad_enabled, no_grad = staticmethod(paddle.is_grad_enabled), staticmethod(paddle.no_grad)
 

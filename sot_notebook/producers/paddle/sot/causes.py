@@ -9,7 +9,8 @@ from sot_notebook.producers.compiler.stops import Cause
 from sot_notebook.producers.paddle.sot.values import OPTIMIZER
 
 _TENSOR_READ = re.compile(
-    r"\b(numpy|item|tolist)\b|function: <class '(float|int|bool)'> with .*Tensor"
+    r"\b(numpy|item|tolist|break_graph_tensor_method)\b"
+    r"|function: <class '(float|int|bool)'> with .*Tensor"
 )
 _WITH = re.compile(r"opcode: (BEFORE_WITH|SETUP_WITH|LOAD_SPECIAL)")
 _IN_TRY = re.compile(r"block.stack", re.IGNORECASE)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-from sot_notebook.producers.compiler import wording
 from sot_notebook.producers.compiler.listing import CodeListing, Protected, Row
 from sot_notebook.support.bytecode import exception_table, read_instructions
+from sot_notebook.support.resumed_code import SOT_GENERATED, function_name
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
@@ -36,13 +36,13 @@ def real_offsets(code: CodeType, instructions: Sequence[Any]) -> list[int]:
 
 
 def has_true_lines(code: CodeType) -> bool:
-    return not wording.SOT_GENERATED.match(code.co_name) or _originals.get(code) is not None
+    return not SOT_GENERATED.match(code.co_name) or _originals.get(code) is not None
 
 
 def start_of(code: CodeType) -> Location:
     linenos = (row.lineno for row in (_originals.get(code) or {}).values())
     lineno = next(filter(None, linenos), code.co_firstlineno)
-    return locate_line(code.co_filename, lineno, wording.function_name(code.co_name))
+    return locate_line(code.co_filename, lineno, function_name(code.co_name))
 
 
 def listing_of(code: CodeType) -> CodeListing:

@@ -24,13 +24,19 @@ from sot_notebook.producers.compiler.recorder import (
 from sot_notebook.producers.compiler.stops import Cause
 from sot_notebook.producers.compiler.wording import qualified_name
 from sot_notebook.producers.compiler.wrapping import code_of, drops_result, result_dropped
-from sot_notebook.producers.paddle import FOLDER, LAYERS
+from sot_notebook.producers.paddle import FOLDER, JIT_FOLDER, LAYERS
 from sot_notebook.producers.paddle.frame_hook import pass_over_own_frames
 from sot_notebook.producers.paddle.sot import causes, codes, graphs, programs
 from sot_notebook.producers.paddle.sot.causes import SotError
 from sot_notebook.producers.paddle.sot.codes import listing_of, start_of
 from sot_notebook.producers.paddle.sot.guards import SotGuard
 from sot_notebook.producers.paddle.sot.reader import SotReader
+from sot_notebook.producers.paddle.versions import (
+    WRAPPER_FILES,
+    cache_entries,
+    frame_of,
+    translates_exceptions,
+)
 from sot_notebook.support.frames import Site, calling_frame, is_library, is_own, running_frames
 from sot_notebook.support.layers import descendants
 from sot_notebook.support.patches import Outcome, Watching
@@ -50,7 +56,13 @@ entries: WeakIdentityMap[CacheEntry] = WeakIdentityMap()
 
 
 PADDLE = Compiler(
-    "paddle.jit.to_static", "paddle", FOLDER, f"{CACHE}.__call__", "_perform_call", LAYERS.path
+    "paddle.jit.to_static",
+    "paddle",
+    FOLDER,
+    f"{CACHE}.__call__",
+    "_perform_call",
+    LAYERS.path,
+    WRAPPER_FILES,
 )
 
 
@@ -106,7 +118,10 @@ class _SotHooks:
         watch(f"{EXECUTOR}.opcode_executor:need_fallback", "Graphs", self._graph)
         watch(f"{_ERRORS}:BreakGraphError.__init__", "Reasons for breaks", self._break_error)
         watch(f"{_ERRORS}:FallbackError.__init__", "Reasons for fallbacks", self._fallback_error)
-        watch(f"{_ERRORS}:SotCapturedException.__init__", "Uncaught exceptions", self._user_error)
+        if translates_exceptions():
+            watch(
+                f"{_ERRORS}:SotCapturedException.__init__", "Uncaught exceptions", self._user_error
+            )
         watch(f"{RESUME_FUNCTIONS}.generate", "The lines after a break", self._copy)
 
     def finish(self) -> None:
@@ -126,7 +141,8 @@ class _SotHooks:
 
     def _wrap(self, original_func: Any, **_: Any) -> Watching:
         code = code_of(original_func)
-        if code and not self._open and (line := users_running_line()):
+        is_users_call = code and not self._open and not code.co_filename.startswith(JIT_FOLDER)
+        if code and is_users_call and (line := users_running_line()):
             self._recorder.log.rewrapping.wrapped(code, line, "to_static")
             # A layer is changed in place, through its bound `forward`.
             caller = calling_frame(skip=FOLDER)
@@ -156,7 +172,7 @@ class _SotHooks:
         outcome = yield
         if self._translated or outcome.error:
             return
-        for custom, guard in _cached(cache, code):
+        for custom, guard in cache_entries(cache, code):
             if custom is outcome.result:
                 entry = self._entry(frame, custom, guard)
                 self._recorder.hit(entry)
@@ -171,7 +187,7 @@ class _SotHooks:
 
     def _limit(self, cache: Any, frame: Any) -> Cause:
         function = qualified_name(frame.f_code)
-        if len(_cached(cache, frame.f_code)) < cache.MAX_CACHE_SIZE:
+        if len(cache_entries(cache, frame.f_code)) < cache.MAX_CACHE_SIZE:
             return causes.of_time_limit(function)
         attempts = self._patches.attempt("Failed guards", self._attempts, cache, frame) or []
         consequence = "every call runs uncompiled, even one that has a graph"
@@ -195,7 +211,7 @@ class _SotHooks:
 
     def _attempts(self, cache: Any, frame: Any) -> list[Attempt]:
         attempts = []
-        for custom, guard in reversed(_cached(cache, frame.f_code)):
+        for custom, guard in reversed(cache_entries(cache, frame.f_code)):
             entry = self._entry(frame, custom, guard)
             answers = SotGuard(guard, frame).answers(entry.chain.conditions)
             attempts.append(self._recorder.attempt(entry, answers))
@@ -246,12 +262,13 @@ class _SotHooks:
         translation = self._open[-1]
         capture, errors = translation.capture, translation.errors
         errors.clear()
+        frame = frame_of(executor)
         offsets = self._offsets.get_or_make(
-            executor.vframe.code, lambda code: codes.real_offsets(code, executor._instructions)
+            frame.code, lambda code: codes.real_offsets(code, executor._instructions)
         )
-        capture.begin_step(executor, offsets[executor.vframe.lasti - 1])
+        capture.begin_step(executor, offsets[frame.lasti - 1])
         step = capture.current
-        if step and step.offset == 0 and not codes.has_true_lines(executor.vframe.code):
+        if step and step.offset == 0 and not codes.has_true_lines(frame.code):
             self._recorder.log.note(
                 "Lines after a break or in a loop may be off, where Paddle reused code that it "
                 f"generated before any recording. {FRESH}"
@@ -337,16 +354,14 @@ class _SotHooks:
 def _is_incidental(frame: Any) -> bool:
     """SOT also translates whatever uncompiled code calls: an import, a notebook's `print`."""
     filename = frame.f_code.co_filename
+    if filename in WRAPPER_FILES:
+        return True
     if not is_library(filename) and filename != "<string>":
         return False
     kinds = set()
     for value in frame.f_locals.values():
         kinds |= set(map(type, value if type(value) in (list, tuple) else [value]))
     return not any(issubclass(kind, (paddle.Tensor, paddle.nn.Layer)) for kind in kinds)
-
-
-def _cached(cache: Any, code: CodeType) -> list[tuple[Any, Any]]:
-    return list(cache.cache[code][0]) if code in cache.cache else []
 
 
 def _owner(code: CodeType, guard: Any) -> object:

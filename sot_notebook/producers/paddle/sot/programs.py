@@ -1,6 +1,5 @@
 """Records `to_static(full_graph=True)`, which builds a whole program for each kind of input."""
 
-import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from sot_notebook.producers.compiler.guards import Answers, Condition, Differenc
 from sot_notebook.producers.compiler.recorder import CacheEntry, CompileRecorder
 from sot_notebook.producers.compiler.wording import qualified_name
 from sot_notebook.producers.compiler.wrapping import code_of
-from sot_notebook.producers.paddle import FOLDER
+from sot_notebook.producers.paddle import JIT_FOLDER
 from sot_notebook.producers.paddle.sot.codes import start_of
 from sot_notebook.producers.paddle.sot.values import describe
 from sot_notebook.support.frames import parse_traceback
@@ -23,7 +22,6 @@ from sot_notebook.trace.differences import differing_parts
 from sot_notebook.trace.stacks import resolve, user_line
 from sot_notebook.trace.translation import Attempt, GraphOp
 
-_JIT_FOLDER = os.path.join(FOLDER, "jit", "")
 _PLUMBING = ("builtin.", "cf.", "pd_op.data")
 _BY_VALUE = (bool, int, float, str, bytes, type(None))
 
@@ -49,7 +47,7 @@ _programs: WeakIdentityMap[_Program] = WeakIdentityMap()
 def watch_lookup(recorder: CompileRecorder, cache: Any, key: Any) -> Watching:
     """Watch `ProgramCache.__getitem__`. A program's guards are the parts of its key."""
     code = code_of(key.function_spec.dygraph_function)
-    if code is None or code.co_filename.startswith(_JIT_FOLDER):  # SOT builds its graphs so too.
+    if code is None or code.co_filename.startswith(JIT_FOLDER):  # SOT builds its graphs so too.
         return
     older, started = [runner for _, runner in cache._caches.values()], time.perf_counter()
     outcome = yield

@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 
 from sot_notebook.producers.compiler import wording
+from sot_notebook.producers.paddle.versions import tensor_meta
 from sot_notebook.trace.translation import Value
 
 OPTIMIZER = " optimizer>"
@@ -33,9 +34,9 @@ def describe(value: object) -> str:
 
 def array(meta: Any) -> str:
     """Like `float32[?, 3]`, for what SOT knows of a tensor."""
-    if meta.is_null():
+    known = tensor_meta(meta)
+    if known is None:
         return "unallocated"
-    known = meta.unwrap_unsafe()
     return wording.array(known.dtype, (size if type(size) is int else "?" for size in known.shape))
 
 

@@ -20,7 +20,7 @@ from sot_notebook.producers.torch.backward.reader import ENGINE, OPS, TorchReade
 from sot_notebook.producers.torch.backward.rerun import GraphCall
 from sot_notebook.producers.torch.backward.values import is_distributed
 from sot_notebook.support.errors import describe_error
-from sot_notebook.support.patches import Watching
+from sot_notebook.support.patches import Globals, Watching
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap, WeakValueMap
 
 _CAPABILITY = "Lines inside compiled regions"
@@ -97,7 +97,7 @@ class CompiledGraphs:
         if name.startswith("__compiled_fn") and (graph := _graph_of(scope.get(name))):
             watcher = partial(self._calling, graph)
             wrap = partial(self._attachment.watched, capability=_CAPABILITY, watcher=watcher)
-            self._attachment.replace_in(_Globals(scope), name, wrap)
+            self._attachment.replace_in(Globals(scope), name, wrap)
 
     def _calling(self, graph: Any, *args: object) -> Watching:
         reader, region = self._reader, self._regions.current
@@ -156,13 +156,6 @@ class CompiledGraphs:
                 keep = partial(_keep, call, position, output.output_nr)
                 hook = partial(self._attachment.attempt, _CAPABILITY, keep)
                 call.hooks.append(native.register_prehook(hook))
-
-
-class _Globals:
-    """A function's globals as attributes, which can be patched."""
-
-    def __init__(self, scope: dict[str, Any]) -> None:
-        self.__dict__ = scope
 
 
 def _version(tensor: Tensor) -> int | None:

@@ -11,12 +11,13 @@ from sot_notebook.producers.compiler import wording
 from sot_notebook.producers.compiler.listing import CodeListing, Protected, Row
 from sot_notebook.producers.torch.dynamo import graphs, values
 from sot_notebook.producers.torch.versions import handled_exceptions
+from sot_notebook.support.resumed_code import DYNAMO_RESUMED, function_name
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import ExceptionEntry, Local, Value
 
-RESUMED = wording.DYNAMO_RESUMED
+RESUMED = DYNAMO_RESUMED
 
 
 def is_resumed(code: CodeType) -> bool:
@@ -24,7 +25,7 @@ def is_resumed(code: CodeType) -> bool:
 
 
 def start_of(code: CodeType) -> Location:
-    return locate_line(code.co_filename, code.co_firstlineno, wording.function_name(code.co_name))
+    return locate_line(code.co_filename, code.co_firstlineno, function_name(code.co_name))
 
 
 class DynamoReader:
