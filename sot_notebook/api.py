@@ -57,7 +57,10 @@ def record(
 
 
 def backward_debug(
-    *, on: ProducerName | None = None, detailed_passes: int = DEFAULT_DETAILED_PASSES
+    *,
+    on: ProducerName | None = None,
+    detailed_passes: int = DEFAULT_DETAILED_PASSES,
+    ignore: str | Iterable[str] = (),
 ) -> AbstractContextManager[Report]:
     """Diagnose each backward pass in a `with` block.
 
@@ -67,8 +70,10 @@ def backward_debug(
         on: "engine", "paddle" or "torch". By default, the framework that the calling code uses.
         detailed_passes: For how many passes to keep full gradient statistics. Later ones are
             checked just as closely, and keep the norm only.
+        ignore: Kinds of warning to leave out, such as `["mode"]`.
     """
-    observation = _observe(sys._getframe(1), on, None, Diagnosing(detailed_passes))
+    kinds = (ignore,) if isinstance(ignore, str) else tuple(ignore)
+    observation = _observe(sys._getframe(1), on, None, Diagnosing(detailed_passes, ignore=kinds))
     return _Giving(observation.report, observation)
 
 

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from sot_notebook.api import compare, load
 from sot_notebook.observing.choice import named
-from sot_notebook.observing.observation import Translating
+from sot_notebook.observing.observation import Diagnosing, Translating
 from sot_notebook.observing.scripts import Keepers, Rank, launcher_rank, output_path, run_script
 from sot_notebook.observing.tracebacks import hide_own_frames
 from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.results import Fingerprint, ScriptRun
+from sot_notebook.trace.backward import WARNING_KINDS
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 from sot_notebook.trace.script import Script
 
@@ -40,6 +41,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--on", choices=[*PRODUCERS], help="what to observe (default: its imports)")
     run.add_argument("-q", "--quiet", action="store_true", help="print no report")
     run.add_argument("--strict", action="store_true", help="raise at a break or a fallback")
+    run.add_argument(
+        "--ignore",
+        metavar="KIND",
+        action="append",
+        choices=WARNING_KINDS,
+        help="leave out one kind of warning, such as mode; may be given more than once",
+    )
     run.add_argument(
         "--max-steps",
         metavar="N",
@@ -96,8 +104,18 @@ def _run(options: argparse.Namespace) -> int:
             return keepers_of(worker, f"process{rank.number}.spawn{spawn}")
         return keepers_of(worker, f"spawn{spawn}" if spawn > 1 else "")
 
+    diagnosing = Diagnosing(ignore=tuple(options.ignore or ()))
     try:
-        run_script(script, arguments, options.on, translating, rank, keepers_of(rank), of_worker)
+        run_script(
+            script,
+            arguments,
+            options.on,
+            translating,
+            diagnosing,
+            rank,
+            keepers_of(rank),
+            of_worker,
+        )
     except SystemExit:
         raise
     except BaseException as error:

@@ -28,7 +28,7 @@ _Run = TypeVar("_Run", Translation, Diagnosis, Numerics, FingerprintRecord, Comp
 def saw_any(run: Translation | Diagnosis) -> bool:
     """Whether anything was translated, or any backward pass ran."""
     if isinstance(run, Diagnosis):
-        return bool(run.pass_count or run.findings)
+        return bool(run.pass_count or run.findings or run.warnings)
     return bool(run.steps or run.graphs or run.breaks or run.fallbacks or run.cache_hits)
 
 
@@ -99,7 +99,7 @@ class Trace(_Result[Translation]):
 
 
 class Report(_Result[Diagnosis]):
-    """What was seen of the backward passes: `findings`, root cause first, and `passes`."""
+    """What was seen of the backward passes: `findings`, `warnings`, `timeline`, `passes`."""
 
     _record = Diagnosis
 
@@ -174,7 +174,7 @@ class ScriptRun:
     def _parts(self) -> list[Trace | Report]:
         """The halves that saw something, findings first. An eager script has no translation."""
         parts: list[Trace | Report] = [self.trace, self.report]
-        if self.report.findings:
+        if self.report.findings or self.report.warnings:
             parts.reverse()
         seen = [part for part in parts if saw_any(part._run)]
         return seen or [self.report if self.report.error else self.trace]

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, TypeAlias
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.frames import RawStack
+from sot_notebook.trace.backward import Kind
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import resolve, user_line
 
@@ -16,7 +17,7 @@ from sot_notebook.trace.stacks import resolve, user_line
 class Verdict:
     """A check's conclusion. It becomes a `Finding`, whose fields of these names say more."""
 
-    kind: Literal["raises", "nonfinite", "nograd"]
+    kind: Kind
     message: str
     stack: tuple[Location, ...]
     """The user's innermost line in it is the one blamed."""
@@ -32,6 +33,11 @@ class Verdict:
     path: Sequence[events.GraphNode | None] = ()
     without_gradient: Iterable[events.GraphNode] = ()
     """Parameters to list in the report, although no pass got to them."""
+    about: frozenset[events.GraphNode] = frozenset()
+    explains: frozenset[events.GraphNode] = frozenset()
+    """A warning is left out if earlier ones explain all the parameters that it is `about`."""
+    pass_number: int | None = None
+    """The pass that it names, if that was not observed in full."""
     in_compiled_code: bool = False
     """Whether `stack` ends at a call of compiled code, short of the line at fault."""
     passes_before: int | None = None

@@ -1,17 +1,28 @@
 """Diagnoses one run: sets up the checks, and gathers their verdicts into a `Diagnosis`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Literal
 
+from sot_notebook.diagnosis.causes import without_symptoms
 from sot_notebook.diagnosis.check import Check, CheckFactory, Verdict
-from sot_notebook.diagnosis.checks import CHECKS
+from sot_notebook.diagnosis.checks import CHECKS, TRAINING_CHECKS
+from sot_notebook.diagnosis.checks.missing_gradient import MissingGradient
 from sot_notebook.diagnosis.events import TensorReader
 from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.diagnosis.report import ReportBuilder
 from sot_notebook.diagnosis.timeline import TimelineRecorder
+from sot_notebook.diagnosis.training.check import sharing_history
+from sot_notebook.diagnosis.training.history import TrainingHistory
+from sot_notebook.diagnosis.training.records import ENOUGH_STEPS
 from sot_notebook.support.faults import FaultGuard
-from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
+from sot_notebook.support.words import listed
+from sot_notebook.trace.backward import (
+    DEFAULT_DETAILED_PASSES,
+    TRAINING_FAULT,
+    WARNING_KINDS,
+    Diagnosis,
+)
 from sot_notebook.trace.log import PYTHON
 from sot_notebook.trace.stacks import user_line
 
@@ -24,11 +35,15 @@ class Diagnoser:
         producer: Literal["engine", "paddle", "torch"],
         environment: str = PYTHON,
         detailed_passes: int = DEFAULT_DETAILED_PASSES,
+        ignore: Collection[str] = (),
     ) -> None:
         if detailed_passes < 0:
             raise ValueError(f"detailed_passes must be 0 or more, not {detailed_passes}")
         self.producer = producer
-        self.checks: list[CheckFactory] = [*CHECKS, TimelineRecorder]
+        self.checks: list[CheckFactory] = [
+            *CHECKS,
+            *sharing_history([*TRAINING_CHECKS, TimelineRecorder], detailed_passes),
+        ]
         """It may be changed until a producer is attached."""
         self.raised: Callable[[Exception], object] = lambda _: None
         """Takes the exception that has stopped the user's code. The producer sets this."""
@@ -37,6 +52,9 @@ class Diagnoser:
         self._gaps: dict[str, None] = {}
         self._remarks: dict[str, None] = {}
         self._monitor: Monitor | None = None
+        self._ignore = ignore
+        if ignore:
+            self.remark(f"As asked, {listed([*ignore])} warnings are not shown.")
 
     def monitor(self, reader: TensorReader) -> Monitor:
         """What the producer reports to, given its way of reading tensors."""
@@ -58,10 +76,18 @@ class Diagnoser:
             return Diagnosis(*run, notes=tuple(self._gaps), error=error, has_gaps=bool(self._gaps))
         ranked = [(_rank(check, it), it) for check in monitor.checks for it in check.verdicts()]
         verdicts = [verdict for _, verdict in sorted(ranked, key=lambda pair: pair[0])]
-        builder = ReportBuilder(verdicts, monitor.last_pass, monitor.names)
+        findings = [it for it in verdicts if it.kind not in WARNING_KINDS]
+        warnings = without_symptoms(findings, (it for it in verdicts if it.kind in WARNING_KINDS))
+        verdicts = [*findings, *(it for it in warnings if it.kind not in self._ignore)]
+        history = next((it for it in monitor.checks if isinstance(it, TrainingHistory)), None)
+        held, steps = ([it.node for it in history.held()], history.steps) if history else ([], 0)
+        builder = ReportBuilder(verdicts, monitor.last_pass, monitor.names, held)
         gaps = [*self._gaps, *(gap for check in monitor.checks for gap in check.gaps())]
         recorder = next((it for it in monitor.checks if isinstance(it, TimelineRecorder)), None)
         ruled_out = dict.fromkeys(check.looks_for for check in monitor.checks)
+        if steps >= ENOUGH_STEPS:  # A missing gradient is one of the faults of training.
+            ruled_out.pop(MissingGradient.looks_for, None)
+            ruled_out[TRAINING_FAULT] = None
         return Diagnosis(
             *run,
             builder.findings,
@@ -72,6 +98,8 @@ class Diagnoser:
             recorder.timeline(filter(None, (it.backward for it in verdicts))) if recorder else None,
             tuple(it for it in ruled_out if it and not (error and it == "error")),
             bool(gaps),
+            warnings=builder.warnings,
+            step_count=steps,
         )
 
     def _stop(self, fault: str) -> None:

@@ -47,6 +47,15 @@ class ParameterNames:
         """A parameter's name, or nothing if neither a variable nor a model holds it."""
         return self._names.get(node) or ""
 
+    def layer_of(self, node: GraphNode) -> str:
+        """The layer that a parameter belongs to. One that no layer holds stands for itself."""
+        name = self.of(node)
+        return re.sub(r"\.\w+$", "", name)
+
+    def rename(self, node: GraphNode, name: str) -> None:
+        self._names[node] = name
+        self._holders.discard(node)
+
     def without_unnamed(self, nodes: Sequence[GraphNode]) -> Sequence[GraphNode]:
         """Beside a model's parameters, a leaf that nothing holds is a library's own business."""
         return [node for node in nodes if self.known(node)] or nodes

@@ -19,15 +19,22 @@ class ReportBuilder:
     """Makes `findings` and `passes`. Nodes are numbered from the roots, the same in every run."""
 
     def __init__(
-        self, verdicts: Sequence[Verdict], last_pass: PassRecord | None, names: ParameterNames
+        self,
+        verdicts: Sequence[Verdict],
+        last_pass: PassRecord | None,
+        names: ParameterNames,
+        held: Sequence[GraphNode] = (),
     ) -> None:
+        """The parameters that optimizers have `held` are listed in every pass."""
         self._names = names
         self._ids = cache(_number_nodes)
         self._stacks: dict[object, tuple[Location, ...]] = {}
         missing = {node for verdict in verdicts for node in verdict.without_gradient}
-        self._without_gradient = sorted(missing, key=names.of)
+        self._without_gradient = [*sorted(missing, key=names.of), *held]
         kept = filter(None, {last_pass, *(verdict.backward for verdict in verdicts)})
-        self.findings = tuple(map(self._finding, verdicts))
+        found = [*map(self._finding, verdicts)]
+        self.findings = tuple(it for it in found if it.kind not in records.WARNING_KINDS)
+        self.warnings = tuple(it for it in found if it.kind in records.WARNING_KINDS)
         self.passes = tuple(map(self._pass, sorted(kept, key=lambda record: record.number)))
 
     def _finding(self, verdict: Verdict) -> records.Finding:
@@ -36,7 +43,7 @@ class ReportBuilder:
             **{name: getattr(verdict, name) for name in _COPIED.split()},
             node=verdict.node_name,
             origin=user_line(verdict.stack),
-            pass_number=verdict.backward.number if verdict.backward else None,
+            pass_number=verdict.backward.number if verdict.backward else verdict.pass_number,
             node_id=ids.get(verdict.node),
             path=tuple(ids[node] for node in dict.fromkeys(verdict.path) if node in ids),
         )

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from types import CodeType
@@ -18,7 +18,7 @@ from sot_notebook.results import Report, Trace, saw_any
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.imports import after_import
-from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
+from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, WARNING_KINDS, Diagnosis
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
 from sot_notebook.trace.translation import Translation
 
@@ -49,6 +49,14 @@ class Diagnosing:
     """How to observe backward passes."""
 
     detailed_passes: int = DEFAULT_DETAILED_PASSES
+    ignore: tuple[str, ...] = field(default=(), kw_only=True)
+    """The kinds of warning to leave out."""
+
+    def __post_init__(self) -> None:
+        if unknown := [kind for kind in self.ignore if kind not in WARNING_KINDS]:
+            raise ValueError(
+                f"{unknown[0]!r} is not a kind of warning. They are {', '.join(WARNING_KINDS)}."
+            )
 
 
 class Observation:
@@ -224,4 +232,6 @@ def _new_diagnoser(producer: Producer, options: Diagnosing) -> "Diagnoser":
     # Not earlier: it loads NumPy, which reads OMP_NUM_THREADS and the like as it does.
     from sot_notebook.diagnosis.diagnoser import Diagnoser
 
-    return Diagnoser(producer.name, producer.environment, options.detailed_passes)
+    return Diagnoser(
+        producer.name, producer.environment, options.detailed_passes, ignore=options.ignore
+    )

@@ -69,6 +69,7 @@ def run_script(
     arguments: Sequence[str],
     on: str | None,
     translating: Translating,
+    diagnosing: Diagnosing,
     rank: Rank | None,
     keepers: Keepers,
     keepers_of_worker: Callable[[int, Rank], Keepers],
@@ -94,9 +95,9 @@ def run_script(
                 f"This process started {counted(count, 'worker')}, whose passes are not in this "
                 f"report. For theirs, run: python -m sot_notebook show {shlex.quote(folder)}"
             )
-        return partial(_work, function, path.name, translating, each)
+        return partial(_work, function, path.name, translating, diagnosing, each)
 
-    ending = _observe(on, [code], path.name, translating, rank, keepers, notes)
+    ending = _observe(on, [code], path.name, translating, diagnosing, rank, keepers, notes)
     with ending, wrapping_workers(wrap, notes.append):
         exec(code, vars(main))
 
@@ -105,6 +106,7 @@ def _work(
     function: Function,
     name: str,
     translating: Translating,
+    diagnosing: Diagnosing,
     keepers: Sequence[Keepers],
     number: int,
     *args: object,
@@ -112,7 +114,7 @@ def _work(
     """What a worker of `torch.multiprocessing.spawn` runs in place of the user's `function`."""
     rank = Rank(number, len(keepers))
     try:
-        with _observe("torch", [], name, translating, rank, keepers[number], []):
+        with _observe("torch", [], name, translating, diagnosing, rank, keepers[number], []):
             _as_module(function, number, *args)
     except BaseException as error:
         hide_own_frames(error)
@@ -132,13 +134,14 @@ def _observe(
     codes: Sequence[CodeType],
     name: str,
     translating: Translating,
+    diagnosing: Diagnosing,
     rank: Rank | None,
     keepers: Keepers,
     notes: Sequence[str],
 ) -> "_Ending":
     """Start to observe this process. `notes` may grow until the end."""
     title = name if rank is None else f"{name}, rank {rank.number}"
-    observation = Observation(choose(on, codes, {}), title, translating, Diagnosing())
+    observation = Observation(choose(on, codes, {}), title, translating, diagnosing)
     fingerprinting = observation.fingerprinting = (
         Fingerprinting(title, on) if keepers.fingerprint else None
     )

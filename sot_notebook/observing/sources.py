@@ -44,7 +44,9 @@ def doubts_about_lines(run: Translation | Diagnosis) -> Iterator[str]:
 
 def _locations(run: Translation | Diagnosis) -> list[Location]:
     if isinstance(run, Diagnosis):
-        return [location for finding in run.findings for location in finding.stack]
+        return [
+            location for finding in (*run.findings, *run.warnings) for location in finding.stack
+        ]
     stops = *run.breaks, *run.fallbacks
     return [code.location for code in run.codes] + [stop.location for stop in stops]
 

@@ -11,7 +11,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic_arguments import argument, magic_arguments
 
 from sot_notebook.producers.table import PRODUCERS
-from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES
+from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, WARNING_KINDS
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 
 _Magic = TypeVar("_Magic", bound=Callable[..., Any])
@@ -55,6 +55,13 @@ _OPTIONS = {
     ],
     "backward_debug": [
         *_SHARED,
+        argument(
+            "--ignore",
+            metavar="KIND",
+            action="append",
+            choices=WARNING_KINDS,
+            help="Leave out one kind of warning, such as mode. It may be given more than once.",
+        ),
         _limit(
             "--detailed-passes",
             DEFAULT_DETAILED_PASSES,
@@ -72,7 +79,7 @@ _TAKES_VALUE = {
     name
     for options in _OPTIONS.values()
     for option in options
-    if "action" not in option.kwds
+    if option.kwds.get("action", "append") == "append"
     for name in option.args
 }
 _CELL_MAGIC = re.compile(r"\s*(%%\w+)")

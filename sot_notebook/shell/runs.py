@@ -45,7 +45,7 @@ class MagicRun:
             if choice.producer == "engine":
                 self._cell = compiler.reuse(self._cell, position)
         if (options := request.magics.get("backward_debug")) is not None:
-            diagnosing = Diagnosing(options.detailed_passes)
+            diagnosing = Diagnosing(options.detailed_passes, ignore=tuple(options.ignore or ()))
         title = f"In [{position.cell}]"
         self._observation = Observation(choice, title, translating, diagnosing, request.caveats)
         if options is not None and options.fingerprint:

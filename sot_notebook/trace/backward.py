@@ -1,12 +1,22 @@
 """What was seen of the backward passes in one run. `None` means not observed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
 from sot_notebook.trace.location import Location
 
 DEFAULT_DETAILED_PASSES = 20
 """For how many passes of a run gradients are measured in full, and not by norm alone."""
+
+WarningKind: TypeAlias = Literal[
+    "no-gradient", "zero-gradient", "not-updated", "not-cleared", "diverging", "vanishing",
+    "loss-input", "broadcast", "mode", "ranks-differ",
+]  # fmt: skip
+"""The faults that raise nothing and make no NaN."""
+WARNING_KINDS: tuple[WarningKind, ...] = get_args(WarningKind)
+Kind: TypeAlias = Literal["raises", "nonfinite", "nograd", WarningKind]
+TRAINING_FAULT = "training fault"
+"""In `looked_for`, it stands for all kinds of warning."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +86,7 @@ class Pass:
 class Finding:
     """A verdict on one line of the user's source."""
 
-    kind: Literal["raises", "nonfinite", "nograd"]
+    kind: Kind
     node: str
     """The GradNode's name."""
     message: str
@@ -103,6 +113,17 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
+class LayerTimeline:
+    """The course of one layer's own parameters, taken together, to four digits."""
+
+    name: str
+    gradient_norm: tuple[float | None, ...] = ()
+    """For each of the timeline's `layer_steps`. `None` where the pass did not reach the layer."""
+    update_size: tuple[float | None, ...] = ()
+    """For each of its `update_steps`: the norm of the change over the norm of the values."""
+
+
+@dataclass(frozen=True, slots=True)
 class Timeline:
     """The course of a run, with one entry for each backward pass. A long one is thinned.
 
@@ -115,6 +136,14 @@ class Timeline:
     """The value that `backward()` was called on, if that was one number."""
     gradient_norm: tuple[float | None, ...] = ()
     """The norm of the gradients that had accumulated in the parameters which the pass reached."""
+    learning_rate: tuple[float | None, ...] = ()
+    """The largest rate of the optimizer step that followed the pass."""
+    layers: tuple[LayerTimeline, ...] = ()
+    """In the order of the forward pass."""
+    layer_steps: tuple[int, ...] = ()
+    """The same as `steps`, but thinned further if there are many layers."""
+    update_steps: tuple[int, ...] = ()
+    """The passes after which the update was measured."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,3 +165,7 @@ class Diagnosis:
     """What a run with no finding is free of, such as "NaN"."""
     has_gaps: bool = False
     """Whether part of the run could not be observed. The notes say which."""
+    warnings: tuple[Finding, ...] = ()
+    """Faults that raise nothing and make no NaN: one for each cause, root cause first."""
+    step_count: int | None = None
+    """How many steps the busiest optimizer took."""

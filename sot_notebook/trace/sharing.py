@@ -27,6 +27,18 @@ _PLAIN_FINDINGS = {
     "nonfinite": "produced NaN or Inf",
     "nograd": "got no gradient",
 }
+_PLAIN_WARNINGS = {
+    "no-gradient": "An optimizer holds parameters that never get a gradient.",
+    "zero-gradient": "A gradient is exactly zero in every step.",
+    "not-updated": "Parameters get gradients and do not change.",
+    "not-cleared": "Gradients carry over from one optimizer step into the next.",
+    "diverging": "The loss or the gradient norm grew by orders of magnitude.",
+    "vanishing": "Early layers get gradients many orders of magnitude below late ones.",
+    "loss-input": "A loss that takes logits or log-probabilities is given probabilities.",
+    "broadcast": "A prediction and its target broadcast to a table of all pairs.",
+    "mode": "Training runs in eval mode, or validation with dropout on.",
+    "ranks-differ": "The replicas of a parameter drift apart.",
+}
 
 
 def _without_folder(location: Location) -> Location:
@@ -61,7 +73,9 @@ def _failed_guard(guard: translation.FailedGuard) -> Any:
 
 def _finding(finding: backward.Finding) -> Any:
     # The message may quote an exception, whose text has no form that marks the values in it.
-    message = f"{finding.node} {_PLAIN_FINDINGS[finding.kind]}."
+    message = (
+        _PLAIN_WARNINGS.get(finding.kind) or f"{finding.node} {_PLAIN_FINDINGS[finding.kind]}."
+    )
     return replace(finding, message=message, hint=_LITERAL.sub(_unless_mathematical, finding.hint))
 
 

@@ -74,6 +74,8 @@ def _smaller(run: Run) -> Iterator[Run]:
     elif isinstance(run, Diagnosis):
         yield replace(run, passes=tuple(replace(each, nodes=()) for each in run.passes))
         yield replace(run, passes=())
+        if run.timeline:
+            yield replace(run, passes=(), timeline=replace(run.timeline, layers=()))
     elif isinstance(run, FingerprintRecord):
         yield replace(run, entries=(), totals=(), source=(), numerics=None)
     elif isinstance(run, ComparisonRecord):

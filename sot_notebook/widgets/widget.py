@@ -22,7 +22,7 @@ from sot_notebook.widgets.text import render
 _STATIC = Path(__file__).with_name("static")
 _VIEWS = {
     Translation: ("summary", "steps", "guards", "graph"),
-    Diagnosis: ("summary", "backward", "gradients"),
+    Diagnosis: ("summary", "backward", "gradients", "timeline"),
     Numerics: ("summary", "operators", "checker", "comparison"),
     FingerprintRecord: ("summary", "tensors", "operators", "checker"),
     ComparisonRecord: ("summary", "compare"),

@@ -127,7 +127,7 @@ def test_a_locals_dictionary_that_the_user_holds_is_left_alone():
 def test_ten_thousand_steps_keep_memory_flat(monkeypatch):
     """With a mask, a detached target, logging and a metric that stays NaN: all that is tracked."""
     monkeypatch.setattr("sot_notebook.diagnosis.timeline.MOST_ENTRIES", 20)
-    monkeypatch.setattr("sot_notebook.diagnosis.timeline._STRETCHES", 4)
+    monkeypatch.setattr("sot_notebook.diagnosis.timeline._MOST_UPDATES", 4)
     online, target = (paddle.create_parameter([2], "float32") for _ in range(2))
     optimizer = paddle.optimizer.SGD(0.01, parameters=[online])
     mask, metric = paddle.to_tensor([0.0, float("-inf")]), paddle.zeros([])

@@ -188,7 +188,7 @@ export interface Translation {
 }
 
 export interface Finding {
-  readonly kind: "raises" | "nonfinite" | "nograd";
+  readonly kind: "raises" | "nonfinite" | "nograd" | "no-gradient" | "zero-gradient" | "not-updated" | "not-cleared" | "diverging" | "vanishing" | "loss-input" | "broadcast" | "mode" | "ranks-differ";
   readonly node: string;
   readonly message: string;
   readonly origin: Location | null;
@@ -247,10 +247,20 @@ export interface Pass {
   readonly parameters: ReadonlyArray<ParameterGradient>;
 }
 
+export interface LayerTimeline {
+  readonly name: string;
+  readonly gradient_norm: ReadonlyArray<number | null>;
+  readonly update_size: ReadonlyArray<number | null>;
+}
+
 export interface Timeline {
   readonly steps: ReadonlyArray<number>;
   readonly loss: ReadonlyArray<number | null>;
   readonly gradient_norm: ReadonlyArray<number | null>;
+  readonly learning_rate: ReadonlyArray<number | null>;
+  readonly layers: ReadonlyArray<LayerTimeline>;
+  readonly layer_steps: ReadonlyArray<number>;
+  readonly update_steps: ReadonlyArray<number>;
 }
 
 export interface Diagnosis {
@@ -265,6 +275,8 @@ export interface Diagnosis {
   readonly timeline: Timeline | null;
   readonly looked_for: ReadonlyArray<string>;
   readonly has_gaps: boolean;
+  readonly warnings: ReadonlyArray<Finding>;
+  readonly step_count: number | null;
 }
 
 export interface OperatorCount {

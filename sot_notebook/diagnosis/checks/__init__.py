@@ -3,11 +3,21 @@
 from sot_notebook.diagnosis.check import Check
 from sot_notebook.diagnosis.checks import (
     backward_error,
+    broadcast,
+    diverging,
     forward_error,
+    loss_input,
     missing_gradient,
+    mode,
+    no_gradient,
     no_graph,
     nonfinite,
+    not_cleared,
+    not_updated,
+    vanishing,
+    zero_gradient,
 )
+from sot_notebook.diagnosis.training.check import TrainingCheck
 
 CHECKS: list[type[Check]] = [
     backward_error.BackwardError,
@@ -16,3 +26,17 @@ CHECKS: list[type[Check]] = [
     no_graph.LossWithoutGraph,
     missing_gradient.MissingGradient,
 ]
+
+TRAINING_CHECKS: list[type[TrainingCheck]] = [
+    loss_input.ProbabilitiesAsLogits,
+    broadcast.ColumnMeetsRow,
+    not_cleared.GradientsNotCleared,
+    not_updated.ParametersNotUpdated,
+    no_gradient.HeldWithoutGradient,
+    diverging.Divergence,
+    vanishing.GradientsVanish,
+    zero_gradient.GradientAlwaysZero,
+    mode.LeftInEvalMode,
+    mode.DropoutInValidation,
+]
+"""Those that give warnings. One whose fault can be another's symptom comes after it."""

@@ -1,12 +1,13 @@
 """The text form of a diagnosis: each finding, with the forward lines behind it."""
 
+import math
 import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
 
 from sot_notebook.support.words import counted, listed
-from sot_notebook.trace.backward import Diagnosis, Finding, Timeline
+from sot_notebook.trace.backward import TRAINING_FAULT, WARNING_KINDS, Diagnosis, Finding, Timeline
 from sot_notebook.trace.location import Location
 from sot_notebook.widgets.text.layout import (
     WIDTH,
@@ -18,6 +19,7 @@ from sot_notebook.widgets.text.layout import (
     place,
     wrapped,
 )
+from sot_notebook.widgets.text.timeline import timeline_lines
 
 _MAX_NAMES = 5
 _GAPS = ", but part of the run was not observed"
@@ -25,10 +27,16 @@ _GAPS = ", but part of the run was not observed"
 
 def diagnosis_lines(run: Diagnosis) -> Iterator[str]:
     passes = counted(run.pass_count, "backward pass", "backward passes")
-    if run.findings:
+    if run.findings or run.warnings:
         lines = partial(_finding, pass_count=run.pass_count, producer=run.producer)
+        leading = [it for it in run.warnings if _led_to_nan(it, run)]
+        yield from limited(leading, lines, "warnings")
         yield from limited(run.findings, lines, "findings")
-        verdict = counted(len(run.findings), "finding") + f" in {passes}" * bool(run.pass_count)
+        yield from limited([it for it in run.warnings if it not in leading], lines, "warnings")
+        yield from _diverging_course(run)
+        counts = [(len(run.findings), "finding"), (len(run.warnings), "warning")]
+        verdict = listed([counted(*count) for count in counts if count[0]])
+        verdict += f" in {passes}" * bool(run.pass_count)
     elif not run.pass_count:
         verdict = "no backward pass was seen" + _GAPS * run.has_gaps
     else:
@@ -43,7 +51,23 @@ def ruled_out(run: Diagnosis) -> str:
     passes = counted(run.pass_count, "backward pass", "backward passes")
     if run.has_gaps:
         return f"no finding in {passes}{_GAPS}"
+    if TRAINING_FAULT in run.looked_for and run.step_count:
+        passes = counted(run.step_count, "step")
     return f"no {listed(run.looked_for, 'or') or 'finding'} in {passes}"
+
+
+def _led_to_nan(warning: Finding, run: Diagnosis) -> bool:
+    """A divergence is the cause of the overflow that ends it."""
+    later = (
+        it for it in run.findings if (it.pass_number or math.inf) >= (warning.pass_number or 0)
+    )
+    return warning.kind == "diverging" and any(it.kind != "nograd" for it in later)
+
+
+def _diverging_course(run: Diagnosis) -> Iterator[str]:
+    steps = [it.pass_number for it in run.warnings if it.kind == "diverging" and it.pass_number]
+    if steps and run.timeline:
+        yield from timeline_lines(run.timeline, steps[0])
 
 
 def _course(timeline: Timeline | None) -> str:
@@ -58,6 +82,12 @@ def _course(timeline: Timeline | None) -> str:
 
 
 def _finding(finding: Finding, pass_count: int, producer: str) -> Iterator[str]:
+    if finding.kind in WARNING_KINDS:
+        # Its message names the parameters, the layer and the step.
+        yield from wrapped(f"{finding.kind}: {finding.message}", 0)
+        yield from _stack(finding, producer)
+        yield from wrapped(finding.hint, 2)
+        return
     yield from wrapped(finding.message, 0)
     yield from _stack(finding, producer)
     if finding.write:

@@ -1,24 +1,48 @@
 /** The verdicts of a diagnosis, root cause first. */
+import { useMemo } from "preact/hooks";
 import type { Diagnosis, Finding, Location, Timeline } from "../../run/records";
 import { counted, figure, listed, whole } from "../format";
 import { Frame, Message, Stack } from "../parts/Code";
 import { type Tone, usePaged } from "../parts/Pane";
 import { Footnotes, Verdict } from "../parts/Verdict";
 
-const KINDS: Record<Finding["kind"], [string, Tone]> = {
+export const KINDS: Record<Finding["kind"], [string, Tone]> = {
   raises: ["raises", "bad"],
   nonfinite: ["NaN or Inf", "bad"],
   nograd: ["no gradient", "warn"],
+  "no-gradient": ["no gradient", "warn"],
+  "zero-gradient": ["zero gradient", "warn"],
+  "not-updated": ["not updated", "warn"],
+  "not-cleared": ["not cleared", "warn"],
+  diverging: ["diverging", "warn"],
+  vanishing: ["vanishing", "warn"],
+  "loss-input": ["loss input", "warn"],
+  broadcast: ["broadcast", "warn"],
+  mode: ["mode", "warn"],
+  "ranks-differ": ["ranks differ", "warn"],
 };
 const MOST_NAMES = 5;
 const GAPS = ", but part of the run was not observed";
 
+/** Findings and then warnings, but a divergence comes before the overflow that ends it. */
+export function verdictsOf({ findings, warnings }: Diagnosis): Finding[] {
+  const leads = ({ kind, pass_number: onset }: Finding) =>
+    kind === "diverging" &&
+    findings.some((it) => it.kind !== "nograd" && (it.pass_number ?? Infinity) >= (onset ?? 0));
+  return [...warnings.filter(leads), ...findings, ...warnings.filter((it) => !leads(it))];
+}
+
 export function Findings({ run }: { run: Diagnosis }) {
-  const [findings, more] = usePaged(run.findings, 12);
+  const [findings, more] = usePaged(
+    useMemo(() => verdictsOf(run), [run]),
+    12,
+  );
   const explained = run.findings.some(({ kind }) => kind === "raises");
   return (
     <>
-      {findings.map((finding) => verdictOf(finding, run.pass_count))}
+      {findings.map((finding) =>
+        run.warnings.includes(finding) ? warningOf(finding) : verdictOf(finding, run.pass_count),
+      )}
       {more}
       {!findings.length && run.pass_count > 0 && (
         <Verdict
@@ -41,10 +65,12 @@ export function Findings({ run }: { run: Diagnosis }) {
 }
 
 /** What a run with no finding shows, and no more. */
-function ruledOut({ has_gaps, looked_for, pass_count }: Diagnosis) {
+function ruledOut({ has_gaps, looked_for, pass_count, step_count }: Diagnosis) {
   const passes = counted(pass_count, "backward pass", "backward passes");
   if (has_gaps) return `No finding in ${passes}${GAPS}.`;
-  return `No ${listed(looked_for, "or") || "finding"} in ${passes}.`;
+  const span =
+    looked_for.includes("training fault") && step_count ? counted(step_count, "step") : passes;
+  return `No ${listed(looked_for, "or") || "finding"} in ${span}.`;
 }
 
 function course({ loss, gradient_norm }: Timeline) {
@@ -85,6 +111,36 @@ function verdictOf(finding: Finding, passes: number) {
       {finding.hint && (
         <p class="sot-hint">
           <Message text={finding.hint} />
+        </p>
+      )}
+    </Verdict>
+  );
+}
+
+/** Its message names the parameters, the layer and the step. */
+function warningOf(warning: Finding) {
+  const { kind, origin, stack, hint, pass_number: pass, node_id: node } = warning;
+  const [tag, tone] = KINDS[kind];
+  const opens =
+    node !== null
+      ? { label: "Node", selection: { view: "backward", pass, node } }
+      : pass !== null
+        ? { label: "Timeline", selection: { view: "timeline", pass } }
+        : warning.reached.length > 0
+          ? { label: "Gradients", selection: { view: "gradients" } }
+          : undefined;
+  return (
+    <Verdict tag={tag} tone={tone} opens={opens}>
+      <p>
+        <strong>
+          <Message text={warning.message} />
+        </strong>
+      </p>
+      {stack.length > 0 && <Stack frames={stack} />}
+      {!(origin && stack.includes(origin)) && <Frame at={origin} culprit />}
+      {hint && (
+        <p class="sot-hint">
+          <Message text={hint} />
         </p>
       )}
     </Verdict>

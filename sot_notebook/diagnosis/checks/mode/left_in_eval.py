@@ -1,0 +1,145 @@
+"""Finds a model that is put in eval mode for validation, and trained on in that mode."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from sot_notebook.diagnosis import events
+from sot_notebook.diagnosis.check import Verdict
+from sot_notebook.diagnosis.training.check import TrainingCheck
+from sot_notebook.support.frames import RawStack
+from sot_notebook.support.weak import OwnReference, WeakIdentityMap
+from sot_notebook.support.words import counted, listed
+
+_EFFECTS = {"dropout": "dropout is off", "batch norm": "batch norm does not update its statistics"}
+_MOST_CALLS = 64
+
+
+@dataclass(slots=True)
+class _EvalCall:
+    """A call of `eval()` that no `train()` has undone."""
+
+    model: Callable[[], object]
+    stack: RawStack
+    passes_before: int
+    was_trained: bool
+    """Whether a pass had reached the model in training mode."""
+    checked_steps: int = 0
+
+
+@dataclass(slots=True)
+class _Lapse:
+    """The steps that were taken in eval mode after the calls from one line."""
+
+    name: str
+    stack: RawStack
+    callees: set[str]
+    kinds: list[str]
+    first_pass: int
+    steps: int = 0
+
+
+class LeftInEvalMode(TrainingCheck):
+    """A part of a model, or a model that is never validated, is in eval mode on purpose."""
+
+    kind = "mode"
+
+    def start(self) -> None:
+        self._calls: dict[int, _EvalCall] = {}
+        self._lapses: dict[int, _Lapse] = {}
+        self._eval_since: WeakIdentityMap[int] = WeakIdentityMap()
+        self._validated: set[str] = set()
+        """The classes of the models that have run with gradients off after some `eval()`."""
+        self._with_dropout: set[str] = set()
+        self._has_seen_eval = False
+
+    def mode_changed(self, event: events.ModeChanged) -> None:
+        layer, passes = event.layer, self.history.passes
+        if event.is_training:
+            self._calls.pop(id(layer), None)
+            self._eval_since.discard(layer)
+            return
+        self._has_seen_eval = True
+        if (earlier := self._calls.get(id(layer))) and earlier.model() is layer:
+            if not earlier.checked_steps:
+                earlier.stack = event.stack
+            return
+        if len(self._calls) >= _MOST_CALLS:
+            del self._calls[next(iter(self._calls))]
+        members = filter(None, map(self.history.get, self.reader.tensors_of(layer)))
+        was_trained = layer not in self._eval_since and any(it.passes for it in members)
+        self._eval_since[layer] = passes
+        self._calls[id(layer)] = _EvalCall(OwnReference(layer), event.stack, passes, was_trained)
+
+    def op_ran(self, event: events.OpRan) -> None:
+        if not event.layer:
+            return
+        if event.no_grad_at is not None and self._has_seen_eval:
+            self._validated.add(_root(event.layer))
+        elif "dropout" in event.op.name:
+            self._with_dropout.add(_root(event.layer))
+
+    def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
+        if not self._calls or self.history.stepping is None:
+            return
+        for key, call in list(self._calls.items()):
+            model = call.model()
+            if model is None or self.reader.is_training(model):
+                del self._calls[key]
+            elif call.checked_steps and key in self._lapses:
+                self._lapses[key].steps += 1
+            elif self.history.passes > call.passes_before:
+                call.checked_steps += 1
+                if lapse := self._lapse(model, call):
+                    if key not in self._lapses and len(self._lapses) < _MOST_CALLS:
+                        self._lapses[key], self.history.marked_pass = lapse, lapse.first_pass
+                    self._lapses.get(key, lapse).steps += 1
+                elif call.checked_steps > 2:  # With two optimizers, the other may be its own.
+                    del self._calls[key]
+
+    def verdicts(self) -> Iterator[Verdict]:
+        lines = set()
+        for lapse in self._lapses.values():
+            line = self.reader.ops.caller(lapse.stack)
+            if lapse.steps > 1 and lapse.callees & self._validated and line not in lines:
+                lines.add(line)
+                effects = listed([_EFFECTS[kind] for kind in lapse.kinds])
+                yield self.warning(
+                    f"This call puts {lapse.name} in eval mode for validation, and training goes "
+                    f"on in that mode from step {lapse.first_pass:,}, for "
+                    f"{counted(lapse.steps, 'step')}: {effects}.",
+                    lapse.stack,
+                    "Call train() after validation, or at the start of each epoch.",
+                    pass_number=lapse.first_pass,
+                )
+
+    def _lapse(self, model: object, call: _EvalCall) -> _Lapse | None:
+        reader, optimizer = self.reader, self.history.stepping
+        members = filter(None, map(self.history.get, reader.tensors_of(model)))
+        learning = (it for it in members if it.last_pass > call.passes_before)
+        if optimizer is None or not any(it.optimizer is optimizer for it in learning):
+            return None
+        # Before any training, only an `eval()` that outlives its function can be an oversight.
+        caller = reader.ops.caller(call.stack)
+        is_in_helper = caller is not None and all(
+            caller[0] is not code for code, _ in optimizer.stack
+        )
+        if not call.was_trained and not (is_in_helper and _is_a_function(caller)):
+            return None
+        layers, name = [*reader.layers_in(model)], type(model).__name__
+        called = set(map(id, reader.models()))
+        callees = {type(layer).__name__ for layer in layers if id(layer) in called}
+        sensitive = [layer for layer in layers if reader.depends_on_mode(layer)]
+        kinds = {*map(reader.depends_on_mode, sensitive)}
+        kinds |= {"dropout"} if callees & self._with_dropout else set()
+        if not kinds or any(map(reader.is_training, sensitive)):
+            return None
+        return _Lapse(name, call.stack, callees, sorted(kinds, reverse=True), self.history.passes)
+
+
+def _is_a_function(site: tuple[object, int] | None) -> bool:
+    return site is not None and getattr(site[0], "co_name", "") != "<module>"
+
+
+def _root(path: str) -> str:
+    """The class of the outermost layer in a path such as `Net.blocks[1]`."""
+    return path.partition(".")[0].partition("[")[0].partition(" ")[0]

@@ -1,0 +1,1 @@
+"""What the checks on training share: the history of each parameter and each optimizer."""

@@ -1,0 +1,19 @@
+# case: column_given_to_a_loss
+loss = F.mse_loss(model(x), x.sum(1))  # <- origin
+loss.backward()
+# says: [16, mse_loss
+
+# case: target_is_the_column
+error = y - model(x).reshape([-1])  # <- origin
+(error.abs().mean() + 0.1 * model[0].weight.abs().sum()).backward()
+
+# case: likelihood_written_by_hand
+wins = paddle.ones([16])
+likelihood = wins * F.sigmoid(model(x)).log()  # <- origin
+(-likelihood.mean()).backward()
+
+# case: nearest_target_healthy
+(model(x) - x.sum(1)).abs().logsumexp(1).mean().backward()
+
+# case: masked_pairs_healthy
+((model(x) - x.sum(1)) ** 2 * (1 - paddle.eye(16))).mean().backward()

@@ -1,0 +1,68 @@
+# case: layers_in_a_plain_dict
+class Net(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.parts = {"body": nn.Linear(4, 4)}  # <- origin
+        self.head = nn.Linear(4, 1)
+    def forward(self, h):
+        return self.head(self.parts["body"](h))
+net = Net()
+fit(net, sgd(net))
+# says: net.parts['body'].weight ModuleList
+
+# case: head_replaced_after_the_optimizer
+optimizer = sgd(model)
+model[2] = nn.Linear(8, 1)  # <- origin
+fit(model, optimizer)
+# says: model[2].weight longer
+
+# case: decoder_forgotten
+encoder, decoder = nn.Linear(4, 2), nn.Linear(2, 1)
+optimizer = paddle.optimizer.SGD(0.05, parameters=encoder.parameters())  # <- origin
+fit(lambda h: decoder(encoder(h)), optimizer)
+# says: decoder.weight
+
+# case: cleared_before_the_step
+optimizer = sgd(model)
+for _ in range(8):
+    F.mse_loss(model(x), y).backward()
+    optimizer.clear_grad()  # <- origin
+    optimizer.step()
+# says: cleared
+
+# case: rate_of_zero
+optimizer = paddle.optimizer.SGD(0.0, parameters=model.parameters())  # <- origin
+fit(model, optimizer)
+# says: rate
+
+# case: update_rounds_away
+optimizer = paddle.optimizer.SGD(0.000000000001, parameters=model.parameters())
+for _ in range(8):
+    F.mse_loss(model(x), y).backward()
+    optimizer.step()  # <- origin
+    optimizer.clear_grad()
+# says: float32 1e-12
+
+# case: step_never_called
+optimizer = paddle.optimizer.SGD(0.05, parameters=model.parameters())  # <- origin
+for _ in range(8):
+    F.mse_loss(model(x), y).backward()
+    optimizer.step
+    optimizer.clear_grad()
+# says: step()
+
+# case: only_the_head_is_handed_over_healthy
+fit(model, sgd(model[2]))
+
+# case: fixed_critic_after_the_model_healthy
+critic = nn.Linear(1, 1)
+critic.eval()
+fit(lambda h: critic(model(h)), sgd(model))
+
+# case: updates_by_hand_healthy
+for _ in range(8):
+    F.mse_loss(model(x), y).backward()
+    with paddle.no_grad():
+        for parameter in model.parameters():
+            parameter.set_value(parameter - 0.05 * parameter.grad)
+    model.clear_gradients()
