@@ -213,7 +213,8 @@ class Observation:
 
     def _diagnosis(self, blank: Diagnosis) -> Diagnosis:
         run = self._diagnoser.finish(blank.title, blank.error) if self._diagnoser else blank
-        return replace(run, has_gaps=True) if self._notes or self._choice.threads else run
+        misses_threads = self._choice.threads and run.producer != "torch"
+        return replace(run, has_gaps=True) if self._notes or misses_threads else run
 
 
 def post_mortem(error: BaseException | None, on: ProducerName | None) -> Diagnosis | None:

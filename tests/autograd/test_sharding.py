@@ -1,5 +1,6 @@
 """DTensor and FSDP2, in a process group of one. test_jobs.py has two ranks."""
 
+import gc
 from importlib import import_module
 
 import pytest
@@ -82,6 +83,16 @@ def test_healthy_sharded_training_is_quiet_named_and_unchanged(cell):
     named = {it.name for it in report.passes[-1].parameters if it.gradient}
     assert named == {f"model[{n}].{name}" for n in (0, 3) for name in ("weight", "bias")}
     assert weights(observed) == weights(plain)
+
+
+def test_a_sharded_model_can_be_converted_straight_after_the_run(cell):
+    observed = cell(sharded())
+    gc.disable()
+    try:
+        observed.diagnose()
+        assert observed.names["model"].double()[0].weight.dtype == observed.module.float64
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(

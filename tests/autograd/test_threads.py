@@ -45,6 +45,15 @@ def test_a_pass_in_another_thread_gets_its_verdict(start):
     assert report.findings[0].reached == ("weight.grad",)
 
 
+def test_a_block_that_starts_a_thread_claims_no_gap():
+    torch = import_module("torch")
+    with sot_notebook.backward_debug(on="torch") as report:
+        thread = threading.Thread(target=torch.ones(2, requires_grad=True).sum().backward)
+        thread.start()
+        thread.join()
+    assert (report.pass_count, report.notes, report.has_gaps) == (1, (), False)
+
+
 def test_a_pool_that_outlives_the_run_keeps_nothing_of_it():
     with ThreadPoolExecutor(1) as pool:
         with sot_notebook.backward_debug(on="torch"):

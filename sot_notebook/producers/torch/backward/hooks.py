@@ -91,6 +91,9 @@ class _TorchHooks(Watchers):
 
     def attach(self) -> None:
         attachment, functions = self.attachment, "torch.autograd.function"
+        attachment.defer(
+            lambda: weak_references.outlast(self._reader, self._reader.has_distributed)
+        )
         attachment.defer(self._gradients.close)
         attachment.defer(partial(self._mode.switch, False))
         attachment.defer(self._regions.close)

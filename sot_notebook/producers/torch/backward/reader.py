@@ -78,6 +78,8 @@ class TorchReader(FrameworkReader):
         self._key = object()
         self._steps_key = object()
         self.writes = Writes()
+        self.has_distributed = False
+        """Whether any parameter of the run is a distributed tensor."""
         self.applied_at: WeakIdentityMap[CallSite] = WeakIdentityMap()
         """By node, the call of a custom function whose result may not be reported."""
         self._thread = _ThreadState()
@@ -229,6 +231,7 @@ class TorchReader(FrameworkReader):
                 "AccumulateGrad", NO_OP, [], parameter=OwnReference(tensor), label=label
             )
             self._leaves[tensor] = node
+            self.has_distributed |= values.is_distributed(type(tensor))
         return node
 
     def _mirror(self, start: Native, site: CallSite, first: int | None) -> list[GraphNode]:
