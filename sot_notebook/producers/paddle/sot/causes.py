@@ -33,8 +33,11 @@ def of_break(error: SotError | None) -> Cause:
     if error is None or error.kind == "DataDependencyControlFlowBreak":
         return stops.tensor_branch("paddle")
     message = error.message
-    if error.step and _is_in_optimizer(error.step):
+    operands = _operands_of_users_call(error.step) if error.step else []
+    if any(text.endswith(OPTIMIZER) for text in operands):
         return stops.OPTIMIZER
+    if any(text.partition(" of Tensor(")[0] == "backward" for text in operands):
+        return stops.BACKWARD
     if error.kind == "fallback":
         return _unsupported(message)
     if re.search(r"\bprint\b", message):
@@ -126,7 +129,7 @@ def _unsupported(message: str) -> Cause:
     return Cause("unsupported", wording.sentence(message))
 
 
-def _is_in_optimizer(step: DraftStep) -> bool:
-    """Decorators hide an optimizer's methods, so look for it among the operands of the call."""
+def _operands_of_users_call(step: DraftStep) -> list[str]:
+    """If the step is in a library. Decorators hide its methods, but the call still shows them."""
     call = next((it for it in step.outwards() if not it.location.library), step)
-    return call is not step and any(it.text.endswith(OPTIMIZER) for it in call.stack or ())
+    return [] if call is step else [it.text for it in call.stack or ()]
