@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests import older_paddle
 from tests.needs import NEEDS, missing
 
 # A job that a script puts in the background starts with SIGINT ignored.
@@ -37,3 +38,5 @@ def pytest_runtest_setup(item):
             if os.environ.get("SOT_NOTEBOOK_REQUIRE_ALL") == "1":
                 pytest.fail(f"{reason}, and SOT_NOTEBOOK_REQUIRE_ALL is set", pytrace=False)
             pytest.skip(reason)
+    if item.get_closest_marker("paddle") and (reason := older_paddle.reason_to_skip(item.nodeid)):
+        pytest.skip(reason)

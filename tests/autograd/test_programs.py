@@ -73,6 +73,4 @@ def test_every_listed_op_is_run_again():
     functions = [*map(runnable, functional_table.ROWS)]
     for table, rows in (op_table, op_table.ROWS), (functional_table, functions):
         ran |= repeated_ops(table, [row for row in rows if not any(it in row for it in LEFT_OUT)])
-    missing = SETTINGS.keys() - ran - {"rnn"}  # test_to_static.py runs that one.
-    # An older version makes do without some of the ops.
-    assert not missing or import_module("paddle").__version__ < "3.3"
+    assert SETTINGS.keys() - ran == {"rnn"}  # test_to_static.py runs that one.

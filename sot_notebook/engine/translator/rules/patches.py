@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,8 @@ from sot_notebook.support.frames import is_own
 
 if TYPE_CHECKING:
     from sot_notebook.engine.translator.recorder import Recorder
+
+_UNWATCHED = contextlib.nullcontext()
 
 
 class _PatchReached(BaseException):
@@ -41,7 +43,7 @@ def guard_patches(rec: Recorder) -> None:
 def is_patched(rec: Recorder, *names: str) -> bool:
     """Whether any of these attributes of Tensor or Parameter is not the engine's own."""
     guard_patches(rec)
-    return any(key.partition(".")[2] in names for key in patched_methods)
+    return bool(patched_methods) and any(key.partition(".")[2] in names for key in patched_methods)
 
 
 def guard_not_shadowed(rec: Recorder, tensor: Variable, name: str) -> None:
@@ -54,15 +56,15 @@ def guard_not_shadowed(rec: Recorder, tensor: Variable, name: str) -> None:
         guard.loose, guard.protects = True, False
 
 
-@contextlib.contextmanager
-def stopping_at_patches(rec: Recorder, op: str) -> Iterator[None]:
+def stopping_at_patches(rec: Recorder, op: str) -> contextlib.AbstractContextManager[None]:
     """Break, instead of letting the op call a patched method, as `layer_norm` calls `-`."""
     guard_patches(rec)
-    codes = [code for code in map(_first_code, patched_methods.values()) if code]
-    if not codes:
-        yield
-        return
-    stop = Break(Reason.PATCHED_METHOD, op)
+    codes = patched_methods and [*filter(None, map(_first_code, patched_methods.values()))]
+    return _stopping_at(codes, Break(Reason.PATCHED_METHOD, op)) if codes else _UNWATCHED
+
+
+@contextlib.contextmanager
+def _stopping_at(codes: Collection[object], stop: Break) -> Iterator[None]:
     if sys.getprofile() is not None:
         raise stop  # A profiler has the only hook that could tell.
 

@@ -203,7 +203,7 @@ class _PaddleHooks(Watchers):
     def _exporting(self, how: CutKind, tensor: Tensor, *args: object, **kwargs: object) -> Watching:
         yield
         through = {code.co_name for code, _ in calling_stack() if OPS.owns(code.co_filename)}
-        # Older versions copy through NumPy in `set_value`, which is reported as the copy that it is.
+        # On 3.0 `set_value` goes through NumPy. It is reported as the copy that it is.
         if through.isdisjoint(_ONLY_SHOWN) and "set_value" not in through:
             self._forward.cut(tensor, "item" if through & {"_float_", "tolist"} else how)
 
