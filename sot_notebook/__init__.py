@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
     from sot_notebook.api import backward_debug, compare, fingerprint, load, record
     from sot_notebook.engine.aliasing import use_engine_as_paddle
-    from sot_notebook.results import Comparison, Fingerprint, Report, Trace
+    from sot_notebook.results import BadStep, Comparison, Fingerprint, Report, Trace
     from sot_notebook.trace.strict import StrictError
 
 __all__ = [
+    "BadStep",
     "Comparison",
     "Fingerprint",
     "Report",
@@ -34,6 +35,7 @@ __all__ = [
 _HOMES = {
     "Comparison": "results",
     "Fingerprint": "results",
+    "BadStep": "results",
     "Report": "results",
     "Trace": "results",
     "StrictError": "trace.strict",

@@ -61,6 +61,7 @@ def backward_debug(
     on: ProducerName | None = None,
     detailed_passes: int = DEFAULT_DETAILED_PASSES,
     ignore: str | Iterable[str] = (),
+    stop: bool = False,
 ) -> AbstractContextManager[Report]:
     """Diagnose each backward pass in a `with` block.
 
@@ -68,12 +69,14 @@ def backward_debug(
 
     Args:
         on: "engine", "paddle" or "torch". By default, the framework that the calling code uses.
-        detailed_passes: For how many passes to keep full gradient statistics. Later ones are
-            checked just as closely, and keep the norm only.
+        detailed_passes: For how many healthy passes to observe every op. Later passes cost
+            little, and one that goes bad gets the same verdict.
         ignore: Kinds of warning to leave out, such as `["mode"]`.
+        stop: Raise `BadStep` at the first NaN or infinity, before an optimizer can apply it.
     """
     kinds = (ignore,) if isinstance(ignore, str) else tuple(ignore)
-    observation = _observe(sys._getframe(1), on, None, Diagnosing(detailed_passes, ignore=kinds))
+    diagnosing = Diagnosing(detailed_passes, stop=stop, ignore=kinds)
+    observation = _observe(sys._getframe(1), on, None, diagnosing)
     return _Giving(observation.report, observation)
 
 

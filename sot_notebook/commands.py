@@ -41,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--on", choices=[*PRODUCERS], help="what to observe (default: its imports)")
     run.add_argument("-q", "--quiet", action="store_true", help="print no report")
     run.add_argument("--strict", action="store_true", help="raise at a break or a fallback")
+    run.add_argument("--stop", action="store_true", help="raise at a NaN, before it is applied")
     run.add_argument(
         "--ignore",
         metavar="KIND",
@@ -104,18 +105,10 @@ def _run(options: argparse.Namespace) -> int:
             return keepers_of(worker, f"process{rank.number}.spawn{spawn}")
         return keepers_of(worker, f"spawn{spawn}" if spawn > 1 else "")
 
-    diagnosing = Diagnosing(ignore=tuple(options.ignore or ()))
+    diagnosing = Diagnosing(stop=options.stop, ignore=tuple(options.ignore or ()))
     try:
-        run_script(
-            script,
-            arguments,
-            options.on,
-            translating,
-            diagnosing,
-            rank,
-            keepers_of(rank),
-            of_worker,
-        )
+        observing = options.on, translating, diagnosing
+        run_script(script, arguments, *observing, rank, keepers_of(rank), of_worker)
     except SystemExit:
         raise
     except BaseException as error:

@@ -2,6 +2,7 @@
 
 import ast
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from IPython.core.magic import (
@@ -15,9 +16,10 @@ from IPython.core.magic import (
 from sot_notebook import widgets
 from sot_notebook.shell.cells import CellCompiler
 from sot_notebook.shell.last_failure import LastFailure
-from sot_notebook.shell.requests import read_request, with_options
+from sot_notebook.shell.requests import Request, read_request, with_options
 from sot_notebook.shell.runs import MagicRun, explain_last_failure
 from sot_notebook.shell.tracebacks import users_frames_only
+from sot_notebook.shell.watching import handle_watch_options, showing_error, watch_of
 
 _NAMES = ("sot", "backward_debug")
 _CELL_CALLS = tuple(f"get_ipython().run_cell_magic({name!r}, " for name in _NAMES)
@@ -55,20 +57,30 @@ class SotMagics(Magics):
         `%%backward_debug [OPTIONS]` runs the rest of the cell once, and
         `%backward_debug [OPTIONS] STATEMENT` one statement. With no statement, it explains the
         last backward failure and runs nothing.
+
+        `%backward_debug --watch` observes every later cell, until `--no-watch`. Meanwhile
+        `%backward_debug` with no statement gives the report so far.
         """
         return self._run("backward_debug", line, cell, local_ns)
 
     def _run(self, name: str, line: str, text: str | None, local_names: Any) -> object:
         request = read_request(self, name, line, text)
+        if handle_watch_options(self.shell, request):
+            return None
         if request.is_post_mortem:
             explain_last_failure(self.shell, request, self.last_failure)
             return None
-        return MagicRun(self.shell, self._compiler, request, local_names).run()
+        return self._prepared(request, local_names).run()
+
+    def _prepared(self, request: Request, local_names: Any = None) -> MagicRun:
+        if "backward_debug" in request.magics and (watch := watch_of(self.shell)):
+            watch.is_cell_reported = True
+        return MagicRun(self.shell, self._compiler, request, local_names)
 
     async def run_awaiting(self, name: str, line: str, text: str) -> object:
         """The cell magics for a body with top-level await. `allow_await` directs them here."""
         request = read_request(self, name, line, text)
-        return await MagicRun(self.shell, self._compiler, request).run_awaiting()
+        return await self._prepared(request).run_awaiting()
 
     def allow_await(self, lines: list[str]) -> list[str]:
         """An input transformer. A magic cannot await, but the cell that calls it can."""
@@ -92,7 +104,7 @@ def register(shell: Any) -> None:
     shell.register_magics(magics)
     shell.input_transformers_post.append(magics.allow_await)
     magics.installed.callback(shell.input_transformers_post.remove, magics.allow_await)
-    magics.installed.enter_context(users_frames_only(shell))
+    magics.installed.enter_context(users_frames_only(shell, partial(showing_error, shell)))
     shell.events.register("post_run_cell", magics.last_failure.cell_ended)
     magics.installed.callback(
         shell.events.unregister, "post_run_cell", magics.last_failure.cell_ended

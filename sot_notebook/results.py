@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from sot_notebook import widgets
+from sot_notebook.support.faults import Interruption
 from sot_notebook.trace import files
 from sot_notebook.trace.backward import Diagnosis
 from sot_notebook.trace.comparison import ComparisonRecord
@@ -16,7 +17,7 @@ from sot_notebook.trace.translation import Translation
 from sot_notebook.widgets.html import to_html
 from sot_notebook.widgets.text import render
 from sot_notebook.widgets.text.comparison import entry_line
-from sot_notebook.widgets.text.layout import printable
+from sot_notebook.widgets.text.layout import place, printable
 
 if TYPE_CHECKING:
     from sot_notebook.widgets import RunWidget
@@ -102,6 +103,25 @@ class Report(_Result[Diagnosis]):
     """What was seen of the backward passes: `findings`, `warnings`, `timeline`, `passes`."""
 
     _record = Diagnosis
+
+
+class BadStep(Interruption):
+    """A training step had a NaN or an infinity, and was stopped before it changed the weights.
+
+    `report` has the finding. `inputs` holds the tensors that entered the step, parameters aside.
+    """
+
+    def __init__(self, report: Report, inputs: tuple[Any, ...]) -> None:
+        found = [it for it in report.findings if it.kind == "nonfinite"][:1]
+        causes = [f"{place(it.origin)}\n{it.message}\n" for it in found]
+        super().__init__(
+            f"{''.join(causes)}The step was not applied, and its gradients were discarded. "
+            "This error's .report has the finding, and its .inputs the batch."
+        )
+        self.report, self.inputs = report, inputs
+
+    def __reduce__(self) -> tuple[type["BadStep"], tuple[Report, tuple[Any, ...]]]:
+        return BadStep, (self.report, ())
 
 
 class Measurements(_Result[Numerics]):

@@ -43,6 +43,7 @@ class Verdict:
     passes_before: int | None = None
     """If it belongs to no backward pass: how many had started when it happened."""
     reached_summary: str = ""
+    samples: tuple[int, ...] = ()
 
 
 class Check:
@@ -77,6 +78,13 @@ class Check:
         """Sentences on what it could not see."""
         return ()
 
+    def must_stop(self) -> bool:
+        """Whether it has a verdict on a value that the next optimizer step would apply."""
+        return False
+
+    def forget(self) -> None:
+        """Drop its verdicts on single events: they have been shown, and the program goes on."""
+
     def needs_op(self, op: OpKind, inputs: Sequence[events.Tensor], output: events.Tensor) -> bool:
         """Whether `op_ran` must hear of this op, which made a node. Saying no saves time."""
         return True
@@ -86,6 +94,9 @@ class Check:
     def tensor_created(self, event: events.TensorCreated) -> None: ...
     def graph_cut(self, event: events.GraphCut) -> None: ...
     def tensor_written(self, event: events.TensorWritten) -> None: ...
+    def tensor_copied(self, event: events.TensorCopied) -> None: ...
+    def batch_loaded(self, event: events.BatchLoaded) -> None: ...
+    def step_threatened(self, event: events.StepThreatened) -> None: ...
     def tensor_frozen(self, event: events.TensorFrozen) -> None: ...
     def call_raised(self, event: events.CallRaised) -> None: ...
     def loss_scaled(self, event: events.LossScaled) -> None: ...

@@ -93,6 +93,12 @@ class TensorReader(Protocol):
     def gradient(self, parameter: Tensor) -> Tensor | None:
         """What has accumulated in the parameter's `grad`, if that can be read."""
 
+    def discard_gradient(self, parameter: Tensor) -> None:
+        """Empty the parameter's `grad`. It is only for a run that was asked to stop."""
+
+    def original(self, tensor: Tensor) -> Tensor:
+        """The program's own tensor that a replay's copy stands for. Any other stands for itself."""
+
     def is_readable(self, tensor: Tensor) -> bool:
         """Whether it is an ordinary dense tensor with values."""
 
@@ -256,6 +262,28 @@ class TensorWritten(NamedTuple):
 
     target: Tensor
     sources: Sequence[Tensor] = ()
+
+
+class TensorCopied(NamedTuple):
+    """For a replay, `copy` stands for `original`. What is known of the one holds for the other."""
+
+    copy: Tensor
+    original: Tensor
+
+
+class BatchLoaded(NamedTuple):
+    """A data loader gave these tensors. `indices` are those of its samples in the dataset."""
+
+    tensors: Sequence[Tensor]
+    indices: Sequence[int] | None
+    stack: RawStack
+
+
+class StepThreatened(NamedTuple):
+    """In a run that stops at a bad step, an optimizer is about to apply these bad gradients."""
+
+    gradients: Sequence[Tensor]
+    stack: RawStack
 
 
 class TensorFrozen(NamedTuple):

@@ -41,6 +41,15 @@ class Monitor:
         self.detailed_passes = detailed_passes
         self.pass_count = 0
         self.last_pass: PassRecord | None = None
+        self.last_measures: Measures | None = None
+        self._last_stack: RawStack = []
+        self.event_count = 0
+        self.is_paused = False
+        """Whether the producer is keeping a tape instead of reporting ops and nodes."""
+        self.why_full = ""
+        """A sentence on what keeps the producer from pausing, if anything does."""
+        self.stop: Callable[[], None] | None = None
+        """In a run that is to stop at a bad step, what raises the exception."""
         self._listeners: dict[type, list[Callable[[Any], None]]] = {
             event: [getattr(check, name) for check in self._overriding(name)]
             for event, name in _METHODS.items()
@@ -55,6 +64,8 @@ class Monitor:
     @property
     def follows_ops(self) -> bool:
         """Whether any check wants to hear of ops and gradients just now."""
+        if self.is_paused:
+            return False
         for check in self.checks:  # noqa: SIM110 (Every op pays for this; `any` is slower.)
             if check.follows_ops:
                 return True
@@ -62,6 +73,7 @@ class Monitor:
 
     def emit(self, event: object) -> None:
         """Give an event to the checks, unless one has failed: half a record could blame wrongly."""
+        self.event_count += 1
         for listener in self._listeners[type(event)]:
             if not self.guard.has_failed:
                 self.guard.call(listener, event)
@@ -91,9 +103,40 @@ class Monitor:
         """End a pass with its figures. One that was not observed in full is counted here."""
         self.pass_count += backward is None
         self.measurer.pass_ended()
+        self.last_measures, self._last_stack = found, stack
         number = backward.number if backward else self.pass_count
         figures = found.loss, found.gradient_norms, found.is_scaled
         self.emit(events.PassMeasured(number, stack, *figures, backward))
+
+    def latest_pass(self) -> PassRecord | None:
+        """Of a pass that was observed cheaply, only the parameters' norms are known.
+
+        It is given the graph of the last full one, if that reached the same parameters.
+        """
+        full, measures = self.last_pass, self.last_measures
+        if full is None or measures is None or full.number == self.pass_count:
+            return full
+        norms = measures.gradient_norms
+        is_alike = norms.keys() == {node for node in full.gradients if node.parameter}
+        record = PassRecord(self.pass_count, self._last_stack, full.roots if is_alike else ())
+        record.gradients = dict.fromkeys(full.gradients if is_alike else ())
+        for node, norm in norms.items():
+            if node.parameter and (parameter := node.parameter()) is not None:
+                record.gradients[node] = Figures(self.reader.layout(parameter), norm, None)
+        return record
+
+    def stop_if_bad(self) -> None:
+        """Call this after a pass and after a loss scaler's decision. It may raise."""
+        if self.stop and not self.guard.has_failed and any(it.must_stop() for it in self.checks):
+            self.stop()
+
+    def guard_step(self, gradients: Sequence[Tensor], stack: RawStack) -> None:
+        """Call this before an optimizer's step, if the gradients may have changed. It may raise."""
+        if self.stop and not (self.last_measures and self.last_measures.is_scaled):
+            norms = zip(gradients, self.reader.read_together((), gradients), strict=True)
+            if bad := [gradient for gradient, norm in norms if not math.isfinite(norm)]:
+                self.emit(events.StepThreatened(bad, stack))
+                self.stop_if_bad()
 
     def _overriding(self, name: str) -> list[Check]:
         return [each for each in self.checks if getattr(type(each), name) is not vars(Check)[name]]

@@ -12,7 +12,7 @@ from sot_notebook.trace.stacks import expand
 Role: TypeAlias = Literal[
     "elementwise", "view", "product", "additive", "scaling", "linear", "bounded slope", "rounding",
     "logarithm", "softmax", "magnitude", "choice", "shape only", "loss", "class loss",
-    "finiteness test", "checkpoint",
+    "finiteness test", "checkpoint", "row by row", "along an axis",
 ]  # fmt: skip
 
 _VIEWS = "t transpose permute reshape view squeeze unsqueeze expand flatten"
@@ -37,6 +37,12 @@ _ROLES: dict[Role, str] = {
     "shape only": "zeros_like ones_like full_like empty_like rand_like randn_like",
     "loss": "dist cdist pairwise_distance kl_div cosine_similarity square_error_cost",
     "class loss": "cross_entropy nll_loss",  # It takes a score for each class.
+    # Where the first axis keeps its length, each row of the result comes from that of the input.
+    "row by row": "linear matmul conv1d conv2d conv3d embedding layer_norm rms_norm group_norm "
+    "instance_norm batch_norm dropout softmax log_softmax normalize pad interpolate reshape view "
+    "flatten squeeze unsqueeze contiguous pin_memory one_hot",
+    "along an axis": "sum mean norm var std max min amax amin prod cumsum logsumexp concat split "
+    "chunk unbind slice getitem transpose permute",
     "finiteness test": "isnan isinf isfinite",
     "checkpoint": "checkpoint_function recompute_function",  # It is reentrant.
 }

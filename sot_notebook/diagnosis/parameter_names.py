@@ -84,12 +84,9 @@ class ParameterNames:
                     wanted[id(tensor)] = node
         if not wanted:
             return
-        caller = sys._getframe(1)
-        running = list(running_frames(caller))[: len(capture(caller))]
-        variables = _variables([*reversed(running), *self.finished_frames])
         holders = [
             (name, list(self._reader.parameters(value)), direct)
-            for name, value, direct in _candidates(variables)
+            for name, value, direct in self._in_scope()
         ]
         # The whole model comes before a loop's `layer`, and any layer before a loop's `p`.
         holders.sort(key=lambda holder: (-sum(bool(path) for path, _ in holder[1]), not holder[2]))
@@ -97,6 +94,16 @@ class ParameterNames:
             self._name(wanted, name, parameters)
         for model in self._reader.models() if wanted else ():
             self._name(wanted, type(model).__name__, list(self._reader.parameters(model)))
+
+    def variable_of(self, tensor: Tensor | None) -> str:
+        """What the user's code that is running calls a tensor, if anything."""
+        found = (it for it in self._in_scope() if tensor is not None and it[1] is tensor)
+        return max(found, key=lambda it: it[2], default=("",))[0]
+
+    def _in_scope(self) -> Iterator[tuple[str, object, bool]]:
+        caller = sys._getframe(1)
+        running = list(running_frames(caller))[: len(capture(caller))]
+        return _candidates(_variables([*reversed(running), *self.finished_frames]))
 
     def _name(
         self, wanted: dict[int, GraphNode], name: str, parameters: list[tuple[str, Tensor]]

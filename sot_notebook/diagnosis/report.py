@@ -12,7 +12,7 @@ from sot_notebook.trace import backward as records
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import resolve, user_line
 
-_COPIED = "kind message stack hint write freed phase layer reached reached_summary"
+_COPIED = "kind message stack hint write freed phase layer reached reached_summary samples"
 
 
 class ReportBuilder:

@@ -14,7 +14,7 @@ from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.sources import doubts_about_lines, forget_edited_files
 from sot_notebook.producers.table import PRODUCERS, Producer, ProducerName
-from sot_notebook.results import Report, Trace, saw_any
+from sot_notebook.results import BadStep, Report, Trace, saw_any
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.imports import after_import
@@ -49,6 +49,8 @@ class Diagnosing:
     """How to observe backward passes."""
 
     detailed_passes: int = DEFAULT_DETAILED_PASSES
+    stop: bool = field(default=False, kw_only=True)
+    """Whether to raise `BadStep` before an optimizer can apply a NaN or an infinity."""
     ignore: tuple[str, ...] = field(default=(), kw_only=True)
     """The kinds of warning to leave out."""
 
@@ -84,7 +86,7 @@ class Observation:
         self._attachments = ExitStack()
         self._attached: ProducerName | None = None
         self._log = self._new_log(choice.producer, PYTHON)
-        self._diagnoser: Diagnoser | None = None
+        self.diagnoser: Diagnoser | None = None
         self._is_open = False
         self._notes = [*notes] + [
             f"This code also uses {other}. To observe that instead, choose it with --on {other} "
@@ -108,10 +110,19 @@ class Observation:
                 return
             self._is_open = False
             try:
-                if isinstance(error, Exception) and self._diagnoser is not None:
-                    self._diagnoser.raised(error)
+                if self.diagnoser is not None:
+                    self.diagnoser.code_ended(error)
             finally:
                 self._detach(error)
+
+    def so_far(self, title: str, error: BaseException | None, whole: bool = True) -> Diagnosis:
+        """The diagnosis of a run that goes on. Unless `whole`, without verdicts shown before."""
+        ended_with = None if error is None else describe_error(error)
+        blank = Diagnosis(self._choice.producer, PYTHON, title, error=ended_with)
+        return self._completed(blank, partial(self._diagnosis, whole=whole))
+
+    def _bad_step(self, inputs: tuple[Any, ...]) -> BadStep:
+        return BadStep(Report(self.so_far(self._title, None, whole=False)), inputs)
 
     def _detach(self, error: BaseException | None) -> None:
         try:
@@ -163,8 +174,10 @@ class Observation:
             strict = self._translating.strict
             self._attachments.enter_context(producer.translating(self._log, strict))
         if self._diagnosing is not None:
-            self._diagnoser = _new_diagnoser(producer, self._diagnosing)
-            self._attachments.enter_context(producer.training(self._diagnoser))
+            self.diagnoser = _new_diagnoser(producer, self._diagnosing)
+            if self._diagnosing.stop:
+                self.diagnoser.stop_at_bad_step(self._bad_step)
+            self._attachments.enter_context(producer.training(self.diagnoser))
 
     def _imported(self, name: ProducerName) -> None:
         if self._choice.settled and name != self._choice.producer:
@@ -211,10 +224,10 @@ class Observation:
             return replace(run, notes=(_NOTHING_TRANSLATED,))
         return run
 
-    def _diagnosis(self, blank: Diagnosis) -> Diagnosis:
-        run = self._diagnoser.finish(blank.title, blank.error) if self._diagnoser else blank
-        misses_threads = self._choice.threads and run.producer != "torch"
-        return replace(run, has_gaps=True) if self._notes or misses_threads else run
+    def _diagnosis(self, blank: Diagnosis, whole: bool = True) -> Diagnosis:
+        run = self.diagnoser.finish(blank.title, blank.error, whole) if self.diagnoser else blank
+        has_gaps = self._notes or (self._choice.threads and run.producer != "torch")
+        return replace(run, has_gaps=True) if has_gaps else run
 
 
 def post_mortem(error: BaseException | None, on: ProducerName | None) -> Diagnosis | None:

@@ -12,6 +12,7 @@ from sot_notebook.diagnosis.events import Array, CompiledCall, GraphNode, Port, 
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.layers import LayerPaths, descendants, plain_members
+from sot_notebook.support.weak import WeakIdentityMap
 
 _Native = TypeVar("_Native")
 _SAMPLED = 256
@@ -28,6 +29,8 @@ class BaseReader(TensorReader):
     def __init__(self) -> None:
         self.layer_paths = LayerPaths(self.sublayers)
         self.compiled_calls: Callable[[], Sequence[CompiledCall]] = tuple
+        self.originals: WeakIdentityMap[Callable[[], Tensor | None]] = WeakIdentityMap()
+        """By each copy in a replay, a weak reference to the tensor that it stands for."""
         self._calls: Counter[str] = Counter()
 
     @abc.abstractmethod
@@ -87,6 +90,11 @@ class BaseReader(TensorReader):
 
     def is_readable(self, tensor: Tensor) -> bool:
         return True
+
+    def original(self, tensor: Tensor) -> Tensor:
+        reference = self.originals.get(tensor)
+        found = reference() if reference else None
+        return tensor if found is None else found
 
     def read_together(self, scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
         return [*(float(self.array(it).item()) for it in scalars), *map(self.norm, others)]

@@ -65,7 +65,7 @@ _OPTIONS = {
         _limit(
             "--detailed-passes",
             DEFAULT_DETAILED_PASSES,
-            "For how many passes to keep full gradient statistics, and not the norm alone.",
+            "For how many healthy passes to observe every op. Later ones cost little.",
         ),
         argument(
             "--fingerprint",
@@ -73,6 +73,9 @@ _OPTIONS = {
             type=_name,
             help="Also take a fingerprint for compare(), and bind it to NAME.",
         ),
+        argument("--stop", action="store_true", help="Raise BadStep before a NaN is applied."),
+        argument("--watch", action="store_true", help="Observe every later cell as one run."),
+        argument("--no-watch", action="store_true", help="End that."),
     ],
 }
 _TAKES_VALUE = {

@@ -45,7 +45,7 @@ class MagicRun:
             if choice.producer == "engine":
                 self._cell = compiler.reuse(self._cell, position)
         if (options := request.magics.get("backward_debug")) is not None:
-            diagnosing = Diagnosing(options.detailed_passes, ignore=tuple(options.ignore or ()))
+            diagnosing = diagnosing_of(options)
         title = f"In [{position.cell}]"
         self._observation = Observation(choice, title, translating, diagnosing, request.caveats)
         if options is not None and options.fingerprint:
@@ -104,7 +104,13 @@ class MagicRun:
                     self._shell.user_ns[name] = observation.fingerprinting.result
                 for name, options in self._request.magics.items():
                     result = observation.trace if name == "sot" else observation.report
-                    _present(self._shell, result, options)
+                    present(self._shell, result, options)
+
+
+def diagnosing_of(options: argparse.Namespace) -> Diagnosing:
+    """What the options of `%backward_debug` ask for."""
+    ignore = tuple(options.ignore or ())
+    return Diagnosing(options.detailed_passes, stop=options.stop, ignore=ignore)
 
 
 def explain_last_failure(shell: Any, request: Request, last: LastFailure) -> None:
@@ -117,7 +123,7 @@ def explain_last_failure(shell: Any, request: Request, last: LastFailure) -> Non
             "No backward pass has failed, so there is nothing to explain. To look for a NaN or "
             "a missing gradient, run the forward and backward pass under %%backward_debug."
         )
-    _present(shell, Report(diagnosis), request.magics["backward_debug"])
+    present(shell, Report(diagnosis), request.magics["backward_debug"])
 
 
 def _choose(shell: Any, request: Request, codes: tuple[CodeType, ...], local_names: Any) -> Choice:
@@ -128,7 +134,8 @@ def _choose(shell: Any, request: Request, codes: tuple[CodeType, ...], local_nam
         raise UsageError(f"--on: {error}.") from None
 
 
-def _present(shell: Any, result: Trace | Report, options: argparse.Namespace) -> None:
+def present(shell: Any, result: Trace | Report, options: argparse.Namespace) -> None:
+    """Bind and show a result as a magic's options ask."""
     if options.output:
         shell.user_ns[options.output] = result
     with FaultGuard(_complain):

@@ -5,7 +5,7 @@ They can only be removed once it has arrived, which is when the shell is asked t
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType, TracebackType
 from typing import Any
@@ -15,13 +15,20 @@ from sot_notebook.support.frames import is_library
 
 
 @contextmanager
-def users_frames_only(shell: Any) -> Iterator[None]:
+def users_frames_only(
+    shell: Any, on_plain_error: Callable[[BaseException], None]
+) -> Iterator[None]:
+    """`on_plain_error` is given an error that passed through no magic, before it is shown."""
     previous, show = vars(shell).get("showtraceback"), shell.showtraceback
 
     def showtraceback(exc_tuple: Any = None, *args: Any, **options: Any) -> Any:
         _, error, traceback = exc_tuple or sys.exc_info()
-        if isinstance(error, BaseException) and not _trim(error, list(entries(traceback))):
-            options.pop("running_compiled_code", None)
+        if isinstance(error, BaseException):
+            chain = list(entries(traceback))
+            if not any(map(_is_magic, chain)):
+                on_plain_error(error)
+            elif not _trim(error, chain):
+                options.pop("running_compiled_code", None)
         return show(exc_tuple, *args, **options)
 
     shell.showtraceback = showtraceback
@@ -45,8 +52,6 @@ def _trim(error: BaseException, chain: list[TracebackType]) -> bool:
     An error that none of the user's code was part of is left whole, and the answer is False: it
     is a syntax error, a misuse of the magic, or a fault of ours that its frames help to report.
     """
-    if not any(_is_magic(entry) for entry in chain):
-        return True
     kept: list[TracebackType] = []
     for entry in chain:
         if _is_magic(entry) and not (kept and _is_magic(kept[-1])):

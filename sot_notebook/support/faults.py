@@ -10,6 +10,10 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
+class Interruption(Exception):
+    """An exception that we raise into the user's program because they asked for it."""
+
+
 class FaultGuard:
     """Catches exceptions in our own code, as a `with` block or through `call`.
 
@@ -46,6 +50,8 @@ class FaultGuard:
         return None
 
     def _absorb(self, fault: Exception) -> bool:
+        if isinstance(fault, Interruption):
+            return False
         if os.environ.get("SOT_NOTEBOOK_RAISE_FAULTS") and not isinstance(fault, self._expected):
             return False
         if not self.has_failed:

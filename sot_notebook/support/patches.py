@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
-from sot_notebook.support.faults import FaultGuard
+from sot_notebook.support.faults import FaultGuard, Interruption
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -168,7 +168,8 @@ class Patches:
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
-                self.attempt(capability, _resume, watching, None, error)
+                failure = None if isinstance(error, Interruption) else error
+                self.attempt(capability, _resume, watching, None, failure)
                 raise
             self.attempt(capability, _resume, watching, result, None)
             return result

@@ -110,6 +110,8 @@ class Finding:
     """The nodes of that pass which carried the bad value."""
     reached_summary: str = ""
     """`reached` in a few words, if it is long: "all 12 LoRA parameters of model"."""
+    samples: tuple[int, ...] = ()
+    """If it came from data, the indices of the samples behind it in the loader's dataset."""
 
 
 @dataclass(frozen=True, slots=True)

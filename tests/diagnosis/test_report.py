@@ -14,6 +14,7 @@ from sot_notebook.engine.core import observers
 from sot_notebook.engine.optimizer import events
 from sot_notebook.producers.engine import reader
 from sot_notebook.producers.engine.hooks import observing
+from tests.memory import allocated_blocks
 
 TWO_LAYERS = """
     model = paddle.nn.Sequential(paddle.nn.Linear(2, 3), paddle.nn.Tanh(), paddle.nn.Linear(3, 1))
@@ -141,8 +142,7 @@ def test_ten_thousand_steps_keep_memory_flat(monkeypatch):
                 optimizer.step()
                 metric = metric + paddle.zeros([]) / 0.0 + target.sum().item()
             if step in (1_000, 9_999):
-                gc.collect()
-                blocks.append(sys.getallocatedblocks())
+                blocks.append(allocated_blocks())
     report = diagnoser.finish()
     assert (report.findings, report.pass_count, len(report.passes)) == ((), 10_400, 1)
     assert blocks[1] - blocks[0] < 360  # Under one block for each of the rarer steps.

@@ -21,7 +21,7 @@ _GIVEN = (results.Measurements, results.ScriptRun, jobs.Job)
 _NOT_CONSTRUCTED = (
     *_GIVEN,
     *(sot_notebook.Report, sot_notebook.StrictError, sot_notebook.Trace),
-    *(sot_notebook.Comparison, sot_notebook.Fingerprint),
+    *(sot_notebook.BadStep, sot_notebook.Comparison, sot_notebook.Fingerprint),
     *(engine.Tensor, engine.autograd.PyLayerContext, engine.dtype),
 )
 # The engine's own modules share these, so they have no underscore.

@@ -203,6 +203,7 @@ export interface Finding {
   readonly node_id: number | null;
   readonly path: ReadonlyArray<number>;
   readonly reached_summary: string;
+  readonly samples: ReadonlyArray<number>;
 }
 
 export interface SavedTensor {

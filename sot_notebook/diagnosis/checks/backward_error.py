@@ -54,6 +54,9 @@ class BackwardError(Check):
                 in_compiled_code=failure.node.compiled,
             )
 
+    def forget(self) -> None:
+        self._first_at_place.clear()
+
     def notes(self) -> Iterator[str]:
         if self._dropped:
             passes = counted(self._dropped, "pass", "passes")

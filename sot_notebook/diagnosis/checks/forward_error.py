@@ -1,6 +1,7 @@
 """The `raises` verdict for a forward call that refused its inputs' shapes, dtypes or indices."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, Verdict, line_of
@@ -15,13 +16,21 @@ from sot_notebook.trace.stacks import resolve
 _MOST_INPUTS = 4
 
 
+class _Source(NamedTuple):
+    """Where a tensor was made."""
+
+    layer: str
+    stack: RawStack
+    shaping_layer: str = ""
+
+
 class ForwardError(Check):
     """Adds what a traceback lacks: the layer that raised, and the layers that made its inputs."""
 
     def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
-        self._made_at: WeakIdentityMap[tuple[str, RawStack]] = WeakIdentityMap()
-        """The layer and stack that made each tensor with no node. A node knows its own."""
+        self._made_at: WeakIdentityMap[_Source] = WeakIdentityMap()
+        """For the tensors that have no node to say where they were made."""
         self._passes = 0
         self._in_backward: str | None = None
         """The error that the last pass failed with, which is a verdict on its node."""
@@ -33,13 +42,16 @@ class ForwardError(Check):
     def op_ran(self, event: events.OpRan) -> None:
         for output in () if event.nodes else event.outputs:
             if not any(output is given for given in event.inputs.values()):
-                self._made_at[output] = event.layer, event.stack
+                self._made_at[output] = _Source(event.layer, event.stack)
 
     def tensor_created(self, event: events.TensorCreated) -> None:
-        self._made_at[event.tensor] = "", event.stack
+        self._made_at[event.tensor] = _Source("", event.stack)
 
-    def backward_started(self, event: events.BackwardStarted) -> None:
-        self._passes = event.backward.number
+    def tensor_copied(self, event: events.TensorCopied) -> None:
+        self._made_at[event.copy] = self._source(event.original)
+
+    def pass_measured(self, event: events.PassMeasured) -> None:
+        self._passes = event.number
 
     def backward_finished(self, event: events.BackwardFinished) -> None:
         self._in_backward = event.backward.failure and event.backward.failure.error
@@ -70,18 +82,25 @@ class ForwardError(Check):
     def verdicts(self) -> Iterator[Verdict]:
         return iter(self._found)
 
+    def forget(self) -> None:
+        self._found.clear()
+
     def _describe(self, tensor: Tensor, inside: str) -> str:
         """A tensor's type and its source, as in "float32[4, 16] from Net.encoder"."""
         shape, dtype = self.reader.layout(tensor)
         kind, node = f"{dtype}{list(shape)}", self.reader.node(tensor)
         if node is not None and node.parameter is not None:
             return f"{name} ({kind})" if (name := self.names.known(node)) else kind
-        layer, stack = (node.layer, node.stack) if node else self._made_at.get(tensor) or ("", [])
+        layer, stack, shaping = self._source(tensor)
         if layer == inside or layer.isidentifier() or not layer:  # A bare class name says little.
             return f"{kind} from {line}" if (line := line_of(stack)) else kind
-        shaping = _last_to_set_shape(node).layer if node else ""
         shaped = f" (shaped by {shaping})" if shaping not in ("", layer) else ""
         return f"{kind} from {layer}{shaped}"
+
+    def _source(self, tensor: Tensor) -> _Source:
+        if (node := self.reader.node(tensor)) is not None and node.stack:
+            return _Source(node.layer, node.stack, _last_to_set_shape(node).layer)
+        return self._made_at.get(tensor) or _Source("", [])
 
 
 def _last_to_set_shape(node: GraphNode) -> GraphNode:

@@ -85,11 +85,15 @@ class LossWithoutGraph(Check):
         elif reason := self._reasons.get(event.tensor):
             self._reasons[event.result] = reason
 
+    def tensor_copied(self, event: events.TensorCopied) -> None:
+        if reason := self._reasons.get(event.original):
+            self._reasons[event.copy] = reason
+
     def tensor_frozen(self, event: events.TensorFrozen) -> None:
         self._reasons[event.tensor] = _Reason(_Cause.FROZEN, event.stack)
 
-    def backward_started(self, event: events.BackwardStarted) -> None:
-        self._passes = event.backward.number
+    def pass_measured(self, event: events.PassMeasured) -> None:
+        self._passes = event.number
 
     def call_raised(self, event: events.CallRaised) -> None:
         if not event.lacks_graph:
@@ -112,6 +116,9 @@ class LossWithoutGraph(Check):
 
     def verdicts(self) -> Iterator[Verdict]:
         return iter(self._found)
+
+    def forget(self) -> None:
+        self._found.clear()
 
     def _strongest(self, tensors: Sequence[Tensor]) -> _Reason | None:
         reasons = filter(None, map(self._reasons.get, reversed(tensors)))

@@ -64,6 +64,9 @@ class Observer:
     def mode_changed(self, layer: Any) -> None:
         """`train()` or `eval()` was called on a layer."""
 
+    def batch_loaded(self, batch: object, indices: object) -> None:
+        """A `DataLoader` is about to give `batch`. `indices` are what its sampler drew, if any."""
+
     def backward_started(self, backward: Backward) -> None:
         """`backward()` or `grad()` was called."""
 

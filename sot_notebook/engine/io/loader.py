@@ -1,12 +1,14 @@
 """`DataLoader`: reads samples, and stacks each batch of them into tensors."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 import sot_notebook.engine as paddle
 from sot_notebook.engine.core.devices import Device
+from sot_notebook.engine.core.events import installed, notify
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.io.datasets import IterableDataset
 from sot_notebook.engine.io.samplers import BatchSampler, batches
@@ -56,22 +58,25 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         collate = self.collate_fn or (None if self.batch_size is None else _stacked)
-        for samples in self._samples():
-            yield _as_tensors(collate(samples) if collate else samples, self._place)
+        for indices, samples in self._samples():
+            batch = [_as_tensors(collate(samples) if collate else samples, self._place)]
+            if installed:
+                notify("batch_loaded", batch[0], indices)
+            yield batch.pop()  # So that this frame does not keep it alive.
 
     def __call__(self) -> Iterator[Any]:
         return iter(self)
 
-    def _samples(self) -> Iterable[Any]:
-        """Lists of samples, or single ones if there is no batch size."""
+    def _samples(self) -> Iterable[tuple[Any, Any]]:
+        """Any sampler's indices, and lists of samples, or single ones if there is no batch size."""
         dataset = self.dataset
         if self.batch_sampler is not None:
-            return ([dataset[index] for index in indices] for indices in self.batch_sampler)
+            return ((drawn, [dataset[index] for index in drawn]) for drawn in self.batch_sampler)
         if self.batch_size is not None:
-            return batches(dataset, self.batch_size, self.drop_last)
+            return zip(repeat(None), batches(dataset, self.batch_size, self.drop_last))
         if isinstance(dataset, IterableDataset):
-            return dataset
-        return (dataset[index] for index in range(len(dataset)))
+            return zip(repeat(None), dataset)
+        return ((None, dataset[index]) for index in range(len(dataset)))
 
 
 def get_worker_info() -> None:

@@ -38,6 +38,8 @@ class _ThreadState(threading.local):
     """Whether this thread is in a watcher now, whose own tensor ops must not be reported."""
 
     busy = False
+    only: "Attachment | None" = None
+    """The diagnosis that is replaying a step, which no other must see."""
 
 
 _thread = _ThreadState()
@@ -66,7 +68,7 @@ class Attachment(Patches):
     def attempt(
         self, capability: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
     ) -> T | None:
-        if self._ended or _thread.busy:
+        if self._ended or _thread.busy or _thread.only not in (None, self):
             return None
         compiler = self._set_compiler(None)
         try:
@@ -79,6 +81,16 @@ class Attachment(Patches):
             _thread.busy = False
             self._set_compiler(compiler)
 
+    def attempt_quickly(self, function: Callable[..., T], *args: object) -> T | None:
+        """For code that every cheap op runs, which computes nothing and reports to no check."""
+        if self._ended or _thread.busy or _thread.only is not None:
+            return None
+        try:
+            _thread.busy = True
+            return self._guard.call(function, *args)
+        finally:
+            _thread.busy = False
+
     def watched(self, original: Function, capability: str, watcher: Callable[..., Watching]) -> Any:
         """Also takes a class method that is written in C. The watcher is given the class first."""
         watched = self._isolation.exempt(super().watched(original, capability, watcher))
@@ -89,6 +101,17 @@ class Attachment(Patches):
         if self._collecting:
             self._liftable.append(patch)
         return patch
+
+    @contextmanager
+    def observing_own_calls(self) -> Iterator[None]:
+        """Inside a watcher, have the patches report its calls as they would the program's."""
+        _thread.busy, _thread.only = False, self
+        _one_at_a_time.release()  # A device's thread will need it.
+        try:
+            yield
+        finally:
+            _one_at_a_time.acquire()
+            _thread.busy, _thread.only = True, None
 
     @contextmanager
     def including_this_thread(self) -> Iterator[None]:

@@ -5,16 +5,19 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from sot_notebook.diagnosis import events
+from sot_notebook.diagnosis.check import place
 from sot_notebook.diagnosis.events import Array, CutKind, GraphNode, Operands, Tensor
 from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.producers.autograd import arguments
 from sot_notebook.producers.autograd.arguments import OpCall, tensors_in
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
-from sot_notebook.support.frames import RawStack, calling_frame, calling_stack
+from sot_notebook.producers.autograd.tape import Tape
+from sot_notebook.support.frames import RawStack, calling_frame
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
 
@@ -38,6 +41,8 @@ class ForwardReporter:
         self.thread = _ThreadState()
         self.thread.switch = None if reader.grad_enabled() else []
         self.monitor = monitor
+        self.tape: Tape | None = None
+        """The tape that is being kept, if any."""
         self._emit = monitor.emit
         self._tensors = partial(tensors_in, kind=reader.tensor_type)
         self._parameter_of_alias: WeakIdentityMap[Callable[[], Tensor | None]] = WeakIdentityMap()
@@ -55,7 +60,7 @@ class ForwardReporter:
     def switching(self, enabled: bool) -> None:
         """Gradients are about to be switched on or off."""
         if not self.thread.hidden and (enabled or self.reader.grad_enabled()):
-            self.thread.switch = None if enabled else calling_stack()
+            self.thread.switch = None if enabled else self.reader.calling_stack()
 
     def op(self, call: OpCall, result: Any, site: CallSite | None = None) -> list[GraphNode]:
         """Report an op and its in-place writes. Return the nodes that it made."""
@@ -113,10 +118,30 @@ class ForwardReporter:
         return nodes
 
     def created(self, tensor: Tensor, data: object = None) -> None:
-        """A constructor or a data loader made `tensor` from numbers, arrays or other tensors."""
-        if not self._ignoring and self.reader.is_readable(tensor):
-            self.copied(data, tensor)
-            self._emit(events.TensorCreated(tensor, calling_stack()))
+        """A constructor made `tensor` from numbers, arrays or other tensors."""
+        if tape := self.recording_tape:
+            tape.enter(tensor)
+            tape.note(self._created, tensor)
+        self._created(tensor, data)
+
+    def loaded(
+        self, tensors: list[Tensor], indices: list[int] | None, tables: Sequence[Tensor] = ()
+    ) -> None:
+        """A data loader gave a batch. Its tensors may be known to hold rows of these `tables`."""
+        if tape := self.recording_tape:
+            tape.note(self.loaded, tensors, indices, list(tables))
+        stack, readable = self.reader.calling_stack(), [*filter(self.reader.is_readable, tensors)]
+        for tensor, table in zip_longest(tensors, tables[: len(tensors)]):
+            if table is not None and not self._ignoring and self.is_nonfinite(tensor):
+                self.opaque("DataLoader", CallSite(stack), table, tensor)
+            else:
+                self._created(tensor)
+        self._emit(events.BatchLoaded(readable, indices, stack))
+
+    def cannot_replay(self, what: str) -> None:
+        """The program is about to run something of which a tape can make no record."""
+        if (tape := self.recording_tape) and self.reader.grad_enabled():
+            tape.refuse(f"{what} at {place(self.reader.calling_stack())}")
 
     def copied(self, data: object, target: Tensor) -> None:
         """The tensors in `data` were copied to `target`, without their history."""
@@ -125,34 +150,63 @@ class ForwardReporter:
 
     def cut(self, tensor: Tensor, how: CutKind, result: Tensor | None = None) -> None:
         """Values left the graph. If `tensor` itself is losing its node, report that beforehand."""
+        if result is None and (tape := self.recording_tape) and tensor in tape:
+            tape.note(self.cut, tensor, how)
         if self._ignoring or not self.reader.is_readable(tensor):
             return
         if how == "detach" and self._parameter(tensor) is tensor:
             self._parameter_of_alias[result] = OwnReference(tensor)
         if "float" in self.reader.layout(tensor)[1]:
-            self._emit(events.GraphCut(tensor, how, calling_stack(), result))
+            self._emit(events.GraphCut(tensor, how, self.reader.calling_stack(), result))
 
     def freezing(self, tensor: Tensor) -> None:
         """A leaf is about to stop asking for a gradient."""
         if not self.thread.hidden and self.reader.is_trainable(tensor):
-            self._emit(events.TensorFrozen(tensor, calling_stack()))
+            self._emit(events.TensorFrozen(tensor, self.reader.calling_stack()))
+
+    def gradient_assigned(self, gradient: Tensor) -> None:
+        """The program sets a parameter's `grad`."""
+        if (tape := self.recording_tape) and self.reader.is_readable(gradient):
+            tape.gradients_changed = True
+            if self.monitor.is_paused:
+                self.reader.note_write(gradient, self.reader.calling_stack())
+
+    def overwriting(self, target: Tensor) -> None:
+        """Call this before what `overwritten` reports."""
+        if tape := self.recording_tape:
+            tape.writing(target)
 
     def overwritten(self, target: Tensor, source: object) -> None:
         """`target` took the values of `source`, by a route that autograd does not follow."""
+        if (tape := self.recording_tape) and not self.reader.is_trainable(target):
+            tape.enter(target)
+            tape.note(self.overwritten, target, [*self._tensors(source)])
         if self.reader.is_readable(target):
-            self.reader.note_write(target, calling_stack())
+            self.reader.note_write(target, self.reader.calling_stack())
         if self.reader.is_readable(target) and not self._ignoring:
             parameter = self._parameter(target)
             self._emit(events.TensorWritten(target if parameter is None else parameter))
-            self.created(target, source) if parameter is None else self.copied(source, parameter)
+            self._created(target, source) if parameter is None else self.copied(source, parameter)
 
     def is_nonfinite(self, tensor: Tensor) -> bool:
         return self.reader.is_readable(tensor) and not math.isfinite(self.reader.norm(tensor))
 
     @property
+    def recording_tape(self) -> Tape | None:
+        """The tape, if it is to have the calls that this thread is making."""
+        tape = self.tape
+        return tape if tape is not None and tape.is_recording and not self.thread.hidden else None
+
+    def _created(self, tensor: Tensor, data: object = None) -> None:
+        if not self._ignoring and self.reader.is_readable(tensor):
+            self.copied(data, tensor)
+            self._emit(events.TensorCreated(tensor, self.reader.calling_stack()))
+
+    @property
     def _ignoring(self) -> bool:
         thread = self.thread
-        return bool(thread.hidden) or (thread.switch is None and not self.reader.grad_enabled())
+        is_hidden = thread.hidden > 0 or self.monitor.is_paused
+        return is_hidden or (thread.switch is None and not self.reader.grad_enabled())
 
     def _new_nodes(self, outputs: list[Tensor], inputs: Operands, at: CallSite) -> list[GraphNode]:
         return self.reader.new_nodes(outputs, inputs, at) if self.reader.grad_enabled() else []

@@ -10,7 +10,7 @@ from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Tensor, reacha
 from sot_notebook.diagnosis.monitor import Monitor, PassMonitor
 from sot_notebook.producers import post_mortem
 from sot_notebook.producers.autograd.reader import FrameworkReader
-from sot_notebook.support.frames import RawStack, calling_stack
+from sot_notebook.support.frames import RawStack
 from sot_notebook.support.patches import Watching
 
 _UNOBSERVED = (
@@ -62,6 +62,8 @@ class PassStack:
 
     def __init__(self, reader: FrameworkReader, monitor: Monitor, note: Callable[[str], None]):
         self.note = note
+        self.is_half_observed = False
+        """Whether observation became full again after the next pass's graph was begun."""
         self._open: list[RunningPass] = []
         self._reader = reader
         self._monitor = monitor
@@ -78,7 +80,11 @@ class PassStack:
         return self._open[-1] if self._open else None
 
     def start(self, tensors: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> RunningPass:
-        stack, outer, is_readable = calling_stack(), self.running, self._reader.is_readable
+        stack, outer, is_readable = (
+            self._reader.calling_stack(),
+            self.running,
+            self._reader.is_readable,
+        )
         pairs = itertools.zip_longest(map(self._reader.node, tensors), gradients)
         seeds = [(node, gradient) for node, gradient in pairs if node is not None]
         roots = [node for node, _ in seeds]
@@ -100,10 +106,10 @@ class PassStack:
 
     def unfollowed(self, tensors: Sequence[Tensor]) -> Watching:
         """Watches a pass while no check follows ops: only its start and its end are reported."""
-        if self._is_unfollowed:
+        if self._is_unfollowed or self._monitor.is_paused:
             return
         roots = [*filter(self._reader.is_readable, tensors)]
-        monitor = self._monitor.start_pass(calling_stack(), [], roots)
+        monitor = self._monitor.start_pass(self._reader.calling_stack(), [], roots)
         try:
             self._is_unfollowed = True
             yield
@@ -122,8 +128,9 @@ class PassStack:
         self.leave(running)
         nodes = reachable(running.roots)
         has_gaps = any(not node.stack and not node.parameter for node in nodes)
-        if has_gaps and not self._monitor.guard.has_failed:
+        if has_gaps and not (self._monitor.guard.has_failed or self.is_half_observed):
             self.note(_UNOBSERVED + self._reader.other_gaps)
+        self.is_half_observed &= running.outer is not None
         for node in nodes if error is None and not results else running.entered:
             if node.parameter is None:
                 running.monitor.ran(node)

@@ -3,14 +3,13 @@
 import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from itertools import islice
 from types import FrameType
 from typing import Any, ClassVar, NamedTuple
 
 from sot_notebook.diagnosis.events import Array, GraphNode, Operands, Tensor
 from sot_notebook.producers.layers import LayerClass, unwrapped
 from sot_notebook.producers.reader import BaseReader
-from sot_notebook.support.frames import RawStack, capture, running_frames
+from sot_notebook.support.frames import RawStack, calling_stack
 from sot_notebook.support.patches import Function
 from sot_notebook.support.weak import WeakIdentityMap
 
@@ -36,6 +35,8 @@ class FrameworkReader(BaseReader):
 
     def __init__(self) -> None:
         super().__init__()
+        self.replayed_site: CallSite | None = None
+        """During a replay, where the program made the call that is being repeated."""
         self._paths: WeakIdentityMap[dict[int, str]] = WeakIdentityMap()
 
     @abc.abstractmethod
@@ -69,17 +70,30 @@ class FrameworkReader(BaseReader):
     def called_layer(self, frame: FrameType) -> object:
         return unwrapped(super().called_layer(frame))
 
+    def calling_stack(self) -> RawStack:
+        """The stack of the program's call that is being reported."""
+        return self.replayed_site.stack if self.replayed_site else calling_stack()
+
     def call_site(self, frame: FrameType) -> CallSite:
         """The stack from `frame` outwards, and the layer that it is in."""
+        if self.replayed_site:
+            return self.replayed_site
         while frame.f_back is not None and frame.f_code.co_filename.endswith(self.plumbing):
             frame = frame.f_back
-        stack = capture(frame)
-        calls = [depth for depth, (code, _) in enumerate(stack) if code is self.layers.call]
-        if not calls:
+        # As `capture` does, but every op pays for this, so the layers are counted on the way.
+        stack, layer_call, innermost, depth = [], self.layers.call, frame, 0
+        outer: FrameType | None = frame
+        while outer is not None:
+            code = outer.f_code
+            stack.append((code, outer.f_lasti))
+            if code is layer_call:
+                innermost, depth = innermost if depth else outer, depth + 1
+            outer = None if code.co_name == "<module>" else outer.f_back
+        if not depth:
             return CallSite(stack)
-        layer = next(islice(running_frames(frame), calls[0], None)).f_locals["self"]
+        layer = innermost.f_locals["self"]
         # A layer has another path when it is called from outside its model.
-        by_depth = self._paths.get_or_make(layer, lambda _: {})
-        if len(calls) not in by_depth:
-            by_depth[len(calls)] = self.layer_paths.path(self.layers.running())
-        return CallSite(stack, by_depth[len(calls)])
+        by_depth = self._paths.get(layer) or self._paths.get_or_make(layer, lambda _: {})
+        if depth not in by_depth:
+            by_depth[depth] = self.layer_paths.path(self.layers.running())
+        return CallSite(stack, by_depth[depth])

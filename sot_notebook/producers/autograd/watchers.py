@@ -11,6 +11,7 @@ from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Attachment, Isolation
 from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.pacing import Pacer
 from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.reader import FrameworkReader
 from sot_notebook.producers.failed_calls import failed_call
@@ -22,13 +23,14 @@ class Watchers(abc.ABC):
     """The base of a framework's hooks, which put their patches on through `attachment`."""
 
     pass_stack: ClassVar[type[PassStack]] = PassStack
+    _pacer: Pacer
 
     def __init__(self, diagnoser: Diagnoser, reader: FrameworkReader, isolation: Isolation) -> None:
         self._monitor = monitor = diagnoser.monitor(reader)
         self.attachment = Attachment(diagnoser.note, monitor.guard, isolation)
         self._forward = ForwardReporter(reader, monitor)
         self._passes = self.pass_stack(reader, monitor, diagnoser.note)
-        diagnoser.raised = lambda error: self.attachment.attempt("Errors", self._raised, error)
+        diagnoser.catch_up = lambda error: self.attachment.attempt("Errors", self._catch_up, error)
 
     @abc.abstractmethod
     def attach(self) -> None: ...
@@ -41,20 +43,27 @@ class Watchers(abc.ABC):
 
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         """An op whose derivative the user wrote."""
+        self._forward.cannot_replay(f"{function.__name__} has a derivative of its own")
         with self._forward.hidden():
             result, _ = yield
         site = self._forward.reader.call_site(calling_frame())
         self._forward.opaque(function.__name__, site, [args, kwargs], result)
 
-    def _raised(self, error: Exception) -> None:
-        if event := failed_call(error, self._forward.reader):
+    def _catch_up(self, error: Exception | None) -> None:
+        self._pacer.catch_up(has_raised=error is not None)
+        if error is not None and (event := failed_call(error, self._forward.reader)):
             self._monitor.emit(event)
 
     def _scaling(self, scaler: object, *args: object, **kwargs: object) -> Watching:
         result, _ = yield
         scale = vars(scaler).get("_scale")  # A scaler that is switched off has none.
         for scaled in () if scale is None else tensors_in(result, self._forward.reader.tensor_type):
-            self._monitor.emit(events.LossScaled(scaled, scale))
+            self._loss_scaled(scaled, scale)
+
+    def _loss_scaled(self, scaled: Tensor, scale: Tensor | float) -> None:
+        if tape := self._forward.recording_tape:
+            tape.note(self._loss_scaled, scaled, scale)
+        self._monitor.emit(events.LossScaled(scaled, scale))
 
     def _stepped(
         self,
@@ -70,3 +79,4 @@ class Watchers(abc.ABC):
 
     def _scaler_decided(self, parameters: Sequence[Tensor], skipped: bool) -> None:
         self._monitor.emit(events.ScalerDecided(self._monitor.nodes(parameters), skipped))
+        self._monitor.stop_if_bad()

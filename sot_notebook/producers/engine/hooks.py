@@ -26,9 +26,11 @@ from sot_notebook.engine.optimizer.events import (
     step_listeners,
     update_listeners,
 )
+from sot_notebook.producers.batches import dataset_indices
 from sot_notebook.producers.engine.reader import EngineReader, as_written
 from sot_notebook.producers.failed_calls import failed_call
 from sot_notebook.producers.post_mortem import diagnose
+from sot_notebook.support.containers import tensors_in
 from sot_notebook.support.frames import RawStack, capture
 from sot_notebook.trace.backward import Diagnosis
 
@@ -44,7 +46,7 @@ _CUTS: dict[str, CutKind] = {
 @contextmanager
 def observing(diagnoser: Diagnoser) -> Iterator[None]:
     observer = _EngineObserver(diagnoser)
-    diagnoser.raised = observer.raised
+    diagnoser.catch_up = observer.code_ended
     with ExitStack() as stack:
         stack.callback(observer.reader.close)
         stack.enter_context(observers.observing(observer))
@@ -146,6 +148,7 @@ class _EngineObserver(observers.Observer):
             parameters, groups = optimizer._parameter_list, optimizer._param_groups
             epsilon = min((it["epsilon"] for it in groups if "epsilon" in it), default=None)
             gradients = [parameter._grad for parameter in parameters]
+            self._monitor.guard_step([it for it in gradients if it is not None], _stack())
             details = _stack(), epsilon, optimizer, _rates(optimizer)
             self._emit(events.OptimizerStepped(parameters, gradients, *details))
 
@@ -164,9 +167,13 @@ class _EngineObserver(observers.Observer):
     def mode_changed(self, layer: Any) -> None:
         self._emit(events.ModeChanged(layer, self.reader.is_training(layer), _stack()))
 
-    def raised(self, error: Exception) -> None:
-        if event := failed_call(error, self.reader):
+    def code_ended(self, error: Exception | None) -> None:
+        if error is not None and (event := failed_call(error, self.reader)):
             self._emit(event)
+
+    def batch_loaded(self, batch: object, indices: object) -> None:
+        tensors = [*tensors_in(batch, Tensor)]
+        self._emit(events.BatchLoaded(tensors, dataset_indices(indices), _stack()))
 
     def updated(self, parameters: Sequence[Tensor]) -> None:
         if threading.get_ident() == self._thread:
@@ -179,6 +186,7 @@ class _EngineObserver(observers.Observer):
                 self._emit(events.LossScaled(event.loss, event.scale))
             else:
                 self._emit(events.ScalerDecided(nodes, skipped))
+                self._monitor.stop_if_bad()
 
     def backward_started(self, backward: Backward) -> None:
         is_followed = self._monitor.follows_ops
@@ -219,6 +227,8 @@ class _EngineObserver(observers.Observer):
             running = self._passes.pop()
             results = [self.reader.mirrored(node) for node, _ in backward.targets or ()]
             running.monitor.finish(running.failure, results)
+            if running.failure is None and not self._passes:
+                self._monitor.stop_if_bad()
 
     def _report_cheaply(
         self, running: _EnginePass, node: GradNode, gradient: Any, produced: Gradients

@@ -81,6 +81,9 @@ class EngineReader(BaseReader):
     def gradient(self, parameter: Tensor) -> Tensor | None:
         return parameter._grad
 
+    def discard_gradient(self, parameter: Tensor) -> None:
+        parameter.clear_gradient(False)
+
     def is_trainable(self, tensor: Tensor) -> bool:
         return not tensor.stop_gradient
 

@@ -27,9 +27,10 @@ class NonFiniteValues(Check):
     def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._forward = ForwardTracer(reader)
-        self._abandoned = AbandonedLosses(self._forward)
-        self._refused: list[tuple[events.CallRaised, list[Origin], int]] = []
-        """Each call that raised for a NaN, its origins, and how many passes came before."""
+        self._abandoned = AbandonedLosses(self._forward, names)
+        self._stopped: list[Verdict] = []
+        """On the calls that refused a NaN, and the steps that were kept from applying one."""
+        self._is_threatened = self._awaits_scaler = False
         self._passes = 0
         self._running: dict[events.PassRecord, BackwardTracer] = {}
         self._first_bad: BackwardTracer | None = None
@@ -41,8 +42,10 @@ class NonFiniteValues(Check):
         self._step_start, self._step_has_ended = 1, False
 
     def needs_op(self, op: OpKind, inputs: Sequence[events.Tensor], output: events.Tensor) -> bool:
-        is_followed = self._forward.taints.has_any(inputs) or self._abandoned.just_tested
-        return bool(is_followed) or not math.isfinite(self.reader.norm(output))
+        forward = self._forward
+        if forward.taints.has_any(inputs) or forward.rows.batches.has_any(inputs):
+            return True
+        return bool(self._abandoned.just_tested) or not math.isfinite(self.reader.norm(output))
 
     def op_ran(self, event: events.OpRan) -> None:
         if self._first_bad is None:
@@ -57,6 +60,8 @@ class NonFiniteValues(Check):
     def graph_cut(self, event: events.GraphCut) -> None:
         if event.result is not None:
             self._forward.inherit(event.result, [event.tensor, event.result])
+            if event.how != "copy" and event.result is not event.tensor:
+                self._forward.rows.inherit(event.result, event.tensor)
         elif self._first_bad is None:
             self._abandoned.read(event.tensor, event.stack)
 
@@ -64,11 +69,29 @@ class NonFiniteValues(Check):
         if event.refused and self._first_bad is None:
             origins = [o for it in event.refused for o in self._forward.explain(it, event.stack)]
             origins = [it for it in origins if not it.deliberate] or origins
-            self._refused.append((event._replace(inputs=(), refused=()), origins, self._passes))
             self._explain_further(origins)
+            self._stopped += wording.of_refusal(event, origins, self._passes, self.names)
 
     def tensor_written(self, event: events.TensorWritten) -> None:
         self._forward.inherit(*event)
+        self._forward.rows.written(*event)
+
+    def tensor_copied(self, event: events.TensorCopied) -> None:
+        self._forward.inherit(event.copy, [event.original])
+        self._forward.rows.inherit(*event)
+
+    def batch_loaded(self, event: events.BatchLoaded) -> None:
+        if self._first_bad is None:
+            self._forward.loaded(event)
+
+    def step_threatened(self, event: events.StepThreatened) -> None:
+        origins = [o for it in event.gradients for o in self._forward.explain(it, event.stack)]
+        self._stopped += wording.of_step(origins, self._passes, self.names)
+        self._is_threatened = bool(origins)
+
+    def pass_measured(self, event: events.PassMeasured) -> None:
+        self._passes = self._abandoned.passes = event.number
+        self._awaits_scaler = event.is_scaled
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         if event.epsilon is not None:
@@ -135,18 +158,23 @@ class NonFiniteValues(Check):
             self._first_bad, self._later_bad = None, 0
 
     def verdicts(self) -> Iterator[Verdict]:
-        bad, skipped = self._first_bad, self._first_skipped
-        if bad is None and skipped and self._skipped_in_a_row >= _SKIPS_BEFORE_ALARM:
-            bad = skipped if any(map(_arises_at_any_scale, skipped.culprits())) else None
-        found = [*wording.of_pass(bad, self.names)] if bad else []
-        for refusal in self._refused:
-            found += wording.of_refusal(*refusal, self.names)
+        bad = self._first_bad or self._beyond_the_scaler()
+        found = [*(wording.of_pass(bad, self.names) if bad else ()), *self._stopped]
         if loss := self._abandoned.first():
-            self.names.find(filter(None, (origin.parameter for origin in loss.origins)))
             told = {user_line(verdict.stack) for verdict in found}
             given_up = wording.of_abandoned(loss, self.names)
             found += (verdict for verdict in given_up if user_line(verdict.stack) not in told)
         return iter(found)
+
+    def must_stop(self) -> bool:
+        is_applied = self._first_bad is not None and not self._awaits_scaler
+        return is_applied or self._is_threatened or self._beyond_the_scaler() is not None
+
+    def forget(self) -> None:
+        if self._beyond_the_scaler():
+            self._skipped_in_a_row = 0
+        self._first_bad, self._stopped, self._is_threatened = None, [], False
+        self._abandoned.forget()
 
     def notes(self) -> Iterator[str]:
         yield from self._notes
@@ -159,11 +187,19 @@ class NonFiniteValues(Check):
             steps = counted(self._skipped, "step")
             yield f"The loss scaler skipped {steps} because of non-finite gradients{source}."
 
+    def _beyond_the_scaler(self) -> BackwardTracer | None:
+        """The first of the steps being skipped, if they are several and no scale can cure them."""
+        skipped = self._first_skipped if self._skipped_in_a_row >= _SKIPS_BEFORE_ALARM else None
+        return skipped if skipped and any(map(_arises_at_any_scale, skipped.culprits())) else None
+
     def _explain_further(self, origins: Sequence[Origin]) -> None:
         """Find out what must be known while the user's variables and compiled calls exist."""
         self.names.find(filter(None, (origin.parameter for origin in origins)))
         for origin in origins:
             self._look_inside(origin)
+            for it in filter(None, (origin, origin.cause)):
+                if it.rows_of is not None and not it.samples:
+                    it.variable = self.names.variable_of(it.rows_of())
 
     def _look_inside(self, origin: Origin) -> None:
         """If the origin is a compiled graph, move it to the op in there that is at fault."""

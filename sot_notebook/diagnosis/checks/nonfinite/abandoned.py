@@ -7,6 +7,7 @@ from weakref import ref
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.events import GraphNode, Tensor
+from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.frames import RawStack, Site
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.weak import WeakIdentityMap
@@ -37,7 +38,8 @@ class AbandonedLosses:
     line that gives the root of other passes. In a run with no pass, so is one that was read.
     """
 
-    def __init__(self, forward: ForwardTracer) -> None:
+    def __init__(self, forward: ForwardTracer, names: ParameterNames) -> None:
+        self._names = names
         self.just_tested: Suspect | None = None
         """A tensor of any size that was tested, if the program has computed nothing since."""
         self._forward = forward
@@ -46,7 +48,7 @@ class AbandonedLosses:
         self._site_of: WeakIdentityMap[Site | None] = WeakIdentityMap()
         self._through_loss: WeakIdentityMap[bool] = WeakIdentityMap()
         self._root_sites: set[Site | None] = set()
-        self._passes = 0
+        self.passes = 0
 
     def op_ran(self, event: events.OpRan) -> None:
         if "finiteness test" in event.op.roles:
@@ -70,7 +72,7 @@ class AbandonedLosses:
 
     def backward_started(self, backward: events.PassRecord) -> None:
         """The pass will show what becomes of any value in its graph."""
-        self._passes, self.just_tested = backward.number, None
+        self.passes, self.just_tested = backward.number, None
         if any(it.node and it.node() for it in self._suspects.values()):
             graph = set(events.reachable(backward.roots))
             kept = self._suspects.items()
@@ -90,15 +92,18 @@ class AbandonedLosses:
         losses = (
             it
             for site, it in self._suspects.items()
-            if it.is_loss or site in self._root_sites or (it.was_read and not self._passes)
+            if it.is_loss or site in self._root_sites or (it.was_read and not self.passes)
         )
         return next(losses, self.just_tested)
+
+    def forget(self) -> None:
+        self._suspects, self.just_tested = {}, None
 
     def _tested(self, tensor: Tensor, stack: RawStack) -> None:
         if self._is_scalar(tensor):
             self._suspect(tensor, stack, is_loss=True)
         elif origins := [it for it in self._origins(tensor, stack) if not it.deliberate]:
-            self.just_tested = Suspect(origins, None, self._passes, is_scalar=False)
+            self.just_tested = Suspect(origins, None, self.passes, is_scalar=False)
 
     def _suspect(
         self, tensor: Tensor, stack: RawStack, is_loss: bool = False, was_read: bool = False
@@ -112,11 +117,13 @@ class AbandonedLosses:
             origins, node = self._origins(tensor, stack), self._reader.node(tensor)
             if origins:
                 reference = ref(node) if node else None
-                found = Suspect(origins, reference, self._passes, True, is_loss, was_read)
+                found = Suspect(origins, reference, self.passes, True, is_loss, was_read)
                 self._suspects[site] = found
 
     def _origins(self, tensor: Tensor, stack: RawStack) -> list[Origin]:
-        return sorted(self._forward.explain(tensor, stack), key=lambda origin: origin.order)
+        origins = sorted(self._forward.explain(tensor, stack), key=lambda origin: origin.order)
+        self._names.find(filter(None, (origin.parameter for origin in origins)))
+        return origins
 
     def _is_bad_in_graph(self, tensor: Tensor) -> bool:
         return tensor in self._forward.taints and self._reader.is_trainable(tensor)

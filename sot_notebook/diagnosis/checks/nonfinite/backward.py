@@ -90,6 +90,8 @@ class BackwardTracer:
         else:
             taints = blame_backward(step._replace(replay=event.replay))
         for origin, mask in taints.items():
+            if origin.stack is node.stack and origin.phase == "derivative":
+                self._forward.rows.place(origin, mask, node, None)
             add_taint(self._sent[event.target], origin, mask)
 
     def ran_nested_pass(self, event: events.NestedPassRan) -> None:

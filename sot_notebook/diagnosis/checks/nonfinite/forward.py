@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sot_notebook.diagnosis.events import Array, GraphNode, OpRan, Tensor, TensorReader
+from sot_notebook.diagnosis.events import Array, BatchLoaded, GraphNode, OpRan, Tensor, TensorReader
 from sot_notebook.diagnosis.ops import NO_OP, OpKind
 from sot_notebook.support.frames import RawStack, Site, stack_key
 from sot_notebook.support.weak import WeakIdentityMap
@@ -13,6 +13,7 @@ from sot_notebook.support.weak import WeakIdentityMap
 from . import hints
 from .blame import blame_forward, blame_input
 from .origins import Computation, Mask, Operand, Origin, Taints, Tally
+from .samples import BatchRows
 from .taints import add_taint, earliest, nonfinite, unexplained, union
 
 
@@ -22,6 +23,7 @@ class ForwardTracer:
     def __init__(self, reader: TensorReader) -> None:
         self.reader = reader
         self.taints: WeakIdentityMap[Taints] = WeakIdentityMap()
+        self.rows = BatchRows(reader)
         self.repeats: dict[object, Tally] = {}
         """By stack, for the forward pass that is running."""
         self.epsilons: dict[Site | None, float] = {}
@@ -32,7 +34,16 @@ class ForwardTracer:
     def created(self, tensor: Tensor, stack: RawStack) -> None:
         if tensor not in self.taints and (values := self._if_nonfinite(tensor)) is not None:
             step, bad = self.computation(NO_OP, stack, None, tensor, values), nonfinite(values)
-            self.taints[tensor] = {blame_input(step, "data", bad): bad}
+            origin = blame_input(step, "data", bad)
+            self.taints[tensor] = {origin: bad}
+            self.rows.place(origin, bad, tensor, tensor)
+
+    def loaded(self, event: BatchLoaded) -> None:
+        """What is not finite in a batch may have been made before its samples were gathered."""
+        self.rows.loaded(event)
+        for tensor in filter(self.rows.batches.__contains__, event.tensors):
+            for origin, mask in (self.taints.get(tensor) or {}).items():
+                self.rows.place(origin, mask, tensor, tensor)
 
     def inherit(self, target: Tensor, sources: Sequence[Tensor]) -> None:
         """Give `target` the taints of `sources` alone. They are checked when it is next used."""
@@ -44,6 +55,8 @@ class ForwardTracer:
             self.taints[target] = earliest(taints)
 
     def op_ran(self, event: OpRan) -> None:
+        if self.rows.batches:
+            self.rows.op_ran(event)
         seen = [*filter(None, map(self.taints.get, event.inputs.values()))] if self.taints else []
         for output in event.outputs:
             if (values := self._if_nonfinite(output)) is not None:
@@ -96,9 +109,14 @@ class ForwardTracer:
                 operands.append(self._operand(name, value, event.op, event.stack, node))
         step = self.computation(event.op, event.stack, node, output, values)
         taints = blame_forward(step._replace(operands=operands, replay=replay))
-        for origin in taints:
+        is_elementwise = "elementwise" in event.op.roles
+        alike = (it for it in event.tensors if self.reader.layout(it)[0] == values.shape)
+        for origin, mask in taints.items():
+            if origin.stack is not event.stack or origin.kind not in ("made", "unmasked"):
+                continue
+            self.rows.place(origin, mask, output, next(alike, None) if is_elementwise else None)
             # Without gradients there is no pass to end the count.
-            if origin.stack is event.stack and origin.kind == "made" and event.nodes:
+            if origin.kind == "made" and event.nodes:
                 origin.tally = self.repeats.setdefault(stack_key(event.stack), origin.tally)
                 origin.tally.count += 1
         return taints
@@ -134,7 +152,13 @@ class ForwardTracer:
         if isinstance(value, float):
             return blame_input(step, "data", mask)
         write, holder = self.reader.last_write(value), self.reader.node(value)
-        origin = blame_input(step, "earlier" if write is None else "written", mask)
+        if write is None and (batch := self.rows.batches.get(value)):
+            step = step._replace(op=NO_OP, stack=batch.stack, node=None)
+            origin = blame_input(step, "data", mask)
+        else:
+            origin = blame_input(step, "earlier" if write is None else "written", mask)
+        if holder is None:
+            self.rows.place(origin, mask, value, value, is_data=True)
         if holder is not None and holder.parameter is not None:
             origin.parameter, origin.deliberate = holder, False
         if write is not None:

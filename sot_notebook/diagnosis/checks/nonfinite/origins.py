@@ -3,7 +3,7 @@
 import enum
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 from weakref import ref
@@ -11,7 +11,7 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
-from sot_notebook.diagnosis.events import Array, GraphNode, Replay
+from sot_notebook.diagnosis.events import Array, GraphNode, Replay, Tensor
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.support.frames import RawStack
 
@@ -114,6 +114,14 @@ class Origin:
     """Where only a sum of gradients was seen: the nodes that may have sent the value."""
     ambiguous: bool = False
     """Whether it met another origin in an op that may have let only one of them through."""
+    samples: tuple[int, ...] = ()
+    """The indices in the dataset of the samples that it came from."""
+    rows: Sequence[int] = ()
+    is_in_batch: bool = False
+    rows_of: Callable[[], Tensor | None] | None = None
+    """A weak reference to the data in which it has those `rows`."""
+    variable: str = ""
+    """What the user calls that data."""
     tally: Tally = field(default_factory=Tally)
     order: int = field(default_factory=itertools.count().__next__)
 

@@ -1,6 +1,6 @@
 """Puts the origins of NaNs and infinities into words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -8,12 +8,15 @@ from sot_notebook.diagnosis.check import Verdict, line_of, place, sentence
 from sot_notebook.diagnosis.events import CallRaised
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.support.words import listed
 from sot_notebook.trace.stacks import resolve
 
 from . import hints
 from .abandoned import Suspect
 from .backward import BackwardTracer
 from .origins import BadElements, Origin
+
+_MOST_NUMBERS = 5
 
 
 def of_pass(bad: BackwardTracer, names: ParameterNames) -> Iterator[Verdict]:
@@ -52,6 +55,13 @@ def of_refusal(
         yield replace(verdict, kind="raises", node=None, passes_before=passes_before)
 
 
+def of_step(origins: list[Origin], passes_before: int, names: ParameterNames) -> Iterator[Verdict]:
+    """The same for gradients that the program made non-finite after their pass."""
+    outcome = ", and that reached a gradient which the optimizer was about to apply"
+    for _, verdict in _by_line(sorted(origins, key=attrgetter("order")), outcome, names):
+        yield replace(verdict, node=None, passes_before=passes_before)
+
+
 def _by_line(
     culprits: list[Origin], outcome: str, names: ParameterNames
 ) -> Iterator[tuple[list[Origin], Verdict]]:
@@ -67,9 +77,10 @@ def _by_line(
         message = f"{_event(origin, names)} ({_figures(origin.elements)}){outcome}."
         verdict = Verdict(
             "nonfinite",
-            sentence(message) + _repeats(origin) + _doubt(rivals),
+            sentence(message) + _samples(origin) + _repeats(origin) + _doubt(rivals),
             resolve(origin.stack),
             hint=origin.hint,
+            samples=(origin.samples or (origin.cause or origin).samples),
             phase=origin.phase,
             node_name=node.name if node else origin.op.name,
             layer=node.layer if node else "",
@@ -77,6 +88,19 @@ def _by_line(
             in_compiled_code=origin.op == COMPILED_REGION or bool(node and node.compiled),
         )
         yield origins, verdict
+
+
+def _samples(origin: Origin) -> str:
+    origin = origin if origin.rows else origin.cause or origin
+    if origin.samples:
+        return f" It came from {_numbered('sample', origin.samples)} of the dataset."
+    where = origin.variable or (origin.is_in_batch and "the batch")
+    return f" It came from {_numbered('row', origin.rows)} of {where}." if where else ""
+
+
+def _numbered(noun: str, numbers: Sequence[int]) -> str:
+    more = [f"{len(numbers) - _MOST_NUMBERS:,} more"] * (len(numbers) > _MOST_NUMBERS)
+    return f"{noun}{'s' * (len(numbers) > 1)} {listed([*map(str, numbers[:_MOST_NUMBERS]), *more])}"
 
 
 def _repeats(origin: Origin) -> str:

@@ -69,6 +69,7 @@ class CompiledPrograms:
         return refused_op(error, stack[entries[0] :])
 
     def _calling(self, runner: Any, inputs: Sequence[object]) -> Watching:
+        self._forward.cannot_replay("compiled code is called")
         reader, given = self._reader, paddle.utils.flatten(inputs)
         site = reader.call_site(_caller_of_program())
         call = ProgramCall(runner, program_lines.graph_of(calling_frame()), site, given)

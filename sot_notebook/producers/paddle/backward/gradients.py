@@ -94,6 +94,8 @@ class PaddleGradients:
         return registering
 
     def _hooking(self, tensor: Tensor) -> Port | None:
+        self._forward.cannot_replay("a hook is put on a tensor")
+        self._reader.hooked[tensor] = True
         if (port := self._reader.port(tensor)) is not None:
             port[0].hooked_at = calling_stack()
         return port

@@ -1,6 +1,6 @@
 """Attaches the diagnosis to Paddle: lists every patch, and takes them off at the end."""
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,8 @@ from sot_notebook.diagnosis.events import CutKind, ParametersUpdated, Tensor
 from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
-from sot_notebook.producers.autograd.reader import CallSite
+from sot_notebook.producers.autograd.pacing import Pacer
+from sot_notebook.producers.paddle.backward.taped_calls import TapedCalls
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.paddle import frame_hook
 from sot_notebook.producers.paddle.backward import error_text, program_lines
@@ -23,8 +24,10 @@ from sot_notebook.producers.paddle.backward.element_sources import (
     Unrepeatable,
 )
 from sot_notebook.producers.paddle.backward.gradients import CAPABILITY, PaddleGradients
+from sot_notebook.producers.paddle.backward.loaders import Loaders
 from sot_notebook.producers.paddle.backward.reader import OPS, PaddleReader
 from sot_notebook.producers.paddle.versions import tensor_constructor
+from sot_notebook.producers.paddle.backward.taping import PaddleTaping
 from sot_notebook.producers.post_mortem import diagnose, remembered
 from sot_notebook.support.frames import calling_stack
 from sot_notebook.support.patches import Function, Watching
@@ -32,7 +35,6 @@ from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.backward import Diagnosis
 
 _CORE = "paddle.base.core"
-_LOADERS = "paddle.io.dataloader.dataloader_iter:_DataLoaderIter"
 _CALLS, _CUTS = "Forward calls", "Cuts"
 _ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_", "_index_"})
 
@@ -66,6 +68,8 @@ class _PaddleHooks(Watchers):
             self.attachment, reader, self._forward, self._passes, diagnoser.remark
         )
         self._programs = CompiledPrograms(self.attachment, reader, self._forward)
+        self._taped = TapedCalls(self.attachment, self._forward)
+        self._pacer = Pacer(self.attachment, self._forward, self._passes, PaddleTaping(reader))
         self._assigned: WeakIdentityMap[Tensor] = WeakIdentityMap()
         """By parameter, a non-finite `grad` that was set. Paddle returns it as a new object."""
 
@@ -82,11 +86,11 @@ class _PaddleHooks(Watchers):
             self._watch_loop()
         self._programs.attach()
 
-    def _raised(self, error: Exception) -> None:
-        if event := self._programs.failed_call(error):
+    def _catch_up(self, error: Exception | None) -> None:
+        if error is not None and (event := self._programs.failed_call(error)):
             self._monitor.emit(event)
-        else:
-            super()._raised(error)
+            error = None
+        super()._catch_up(error)
 
     def _watch_ops(self) -> None:
         watch, replace_in = self.attachment.watch, self.attachment.replace_in
@@ -102,15 +106,15 @@ class _PaddleHooks(Watchers):
         watch(f"{_CORE}:_set_has_grad", _CUTS, self._switching)
         watch("paddle:Tensor.numpy", _CUTS, partial(self._exporting, "numpy"))
         watch("paddle:Tensor._getitem_from_offset", _CUTS, partial(self._exporting, "item"))
-        watch("paddle:Tensor.detach", _CUTS, self._detaching)
-        watch("paddle:Tensor.detach_", _CUTS, partial(self._stopping, "detach"))
+        replace("paddle:Tensor.detach", _CUTS, partial(self._wrap_cut, self._detaching))
+        detaching = partial(self._stopping, "detach")
+        replace("paddle:Tensor.detach_", _CUTS, partial(self._wrap_cut, detaching, is_flag=True))
         watch("paddle:Tensor.set_value", _CUTS, self._overwriting)
         watch("paddle:Tensor.copy_", _CUTS, self._overwriting)
-        stopping = partial(self._stopping, "stop_gradient")
-        replace("paddle:Tensor.stop_gradient", _CUTS, partial(self._wrap_setter, stopping))
+        replace("paddle:Tensor.stop_gradient", _CUTS, self._wrap_flag)
         watch("paddle:Tensor._set_impl", _CUTS, self._overwriting)
         replace("paddle:Tensor.data", _CUTS, self._wrap_data)
-        replace("paddle:Tensor.grad", _CUTS, partial(self._wrap_setter, self._assigning))
+        replace("paddle:Tensor.grad", _CUTS, self._wrap_grad)
 
     def _watch_training(self) -> None:
         watch, gradients = self.attachment.watch, self._gradients
@@ -124,8 +128,10 @@ class _PaddleHooks(Watchers):
         self.attachment.replace(
             "paddle:Tensor._register_grad_hook", "Hooks", gradients.wrap_registration
         )
-        for loader in ("SingleProcess", "MultiProcess"):
-            watch(f"{_LOADERS}{loader}.__next__", "Batches", self._loading)
+        replace = self.attachment.replace
+        replace(f"{_CORE}:eager.run_backward", CAPABILITY, partial(self._pacing, True))
+        replace(f"{_CORE}:eager.run_partial_grad", CAPABILITY, partial(self._pacing, False))
+        Loaders(self._forward).attach(self.attachment)
         watch("paddle.optimizer:Optimizer._apply_optimize", "Optimizer steps", self._stepping)
         watch("paddle.amp:AmpScaler.scale", "Loss scales", self._scaling)
         watch("paddle.amp:GradScaler.step", "Skipped steps", self._scaled)
@@ -143,20 +149,34 @@ class _PaddleHooks(Watchers):
         watch("paddle.nn:Layer.eval", loop.MODES, watchers.changing_mode)
 
     def _wrap_op(self, name: str, function: Function) -> Any:
-        watcher = partial(self._op, traits_of(name, OPS), function)
-        return self.attachment.watched(function, _CALLS, watcher)
+        traits = traits_of(name, OPS)
+        watched = self.attachment.watched(function, _CALLS, partial(self._op, traits, function))
+        return self._taped.op(traits, function, watched)
+
+    def _wrap_cut(self, watcher: Function, function: Function, is_flag: bool = False) -> Any:
+        return self._taped.cut(self.attachment.watched(function, _CUTS, watcher), is_flag)
+
+    def _wrap_flag(self, attribute: Any) -> property:
+        stopping = partial(self._stopping, "stop_gradient")
+        return property(attribute.__get__, self._wrap_cut(stopping, attribute.__set__, True))
+
+    def _wrap_grad(self, attribute: Any) -> property:
+        setter = self.attachment.watched(attribute.__set__, _CUTS, self._assigning)
+        return property(self._taped.gradient(attribute.__get__), setter)
+
+    def _pacing(self, is_plain: bool, run: Function) -> Any:
+        def watcher(roots: Any, *args: object) -> Watching:
+            call = OpCall(traits_of("backward", OPS), run, (roots, *args), {})
+            yield from self._pacer.backward(call, roots, is_plain)
+
+        return self.attachment.watched(run, CAPABILITY, watcher)
 
     def _wrap_constructor(self, original: Function) -> Any:
         return self.attachment.watched(tensor_constructor(original), _CALLS, self._filling)
 
-    def _wrap_setter(self, watcher: Function, attribute: Any) -> property:
-        return property(
-            attribute.__get__, self.attachment.watched(attribute.__set__, _CUTS, watcher)
-        )
-
     def _wrap_data(self, attribute: Any) -> property:
         watched = self.attachment.watched
-        getter = watched(attribute.__get__, _CUTS, self._detaching)
+        getter = self._wrap_cut(self._detaching, attribute.__get__)
         return property(getter, watched(attribute.__set__, _CUTS, self._overwriting))
 
     def _translating(self, frame: Any, **options: object) -> Watching:
@@ -177,8 +197,8 @@ class _PaddleHooks(Watchers):
         if nodes and moves and self._monitor.explains_faults:
             with suppress(Unrepeatable):
                 sources = ElementSources(call, result, self._reader.port)
-                for entry in filter(None, map(self._reader.entries.of, nodes)):
-                    entry.sources = sources
+                for made in filter(None, map(self._reader.entries.of, nodes)):
+                    made.sources = sources
 
     def _backward(self, roots: Any, seeds: Any, retain: bool, *rest: object) -> Watching:
         yield from self._gradients.backward(roots, seeds, retain)
@@ -221,39 +241,33 @@ class _PaddleHooks(Watchers):
         yield
 
     def _overwriting(self, target: Tensor, *args: object, **kwargs: object) -> Watching:
-        _, error = yield
+        self._forward.overwriting(target)
+        tape = self._forward.recording_tape
+        with tape.suspended() if tape else nullcontext():
+            _, error = yield
         if error is None:
             self._forward.overwritten(target, [args, kwargs])
 
     def _assigning(self, parameter: Tensor, gradient: Tensor | None) -> Watching:
         yield
         self._assigned.discard(parameter)
-        if isinstance(gradient, paddle.Tensor) and self._forward.is_nonfinite(gradient):
-            self._assigned[parameter] = gradient
-
-    def _loading(self, batches: Any) -> Watching:
-        """Another thread makes each batch. That of a `TensorDataset` is rows of its tensors."""
-        batch, _ = yield
-        is_table = type(batches._dataset) is paddle.io.TensorDataset
-        is_plain = (
-            is_table and batches._collate_fn is paddle.io.dataloader.collate.default_collate_fn
-        )
-        tables = iter(batches._dataset.tensors if is_plain else ())
-        for tensor in tensors_in(batch, paddle.Tensor):
-            table = next(tables, None)
-            if isinstance(table, paddle.Tensor) and self._forward.is_nonfinite(tensor):
-                self._forward.opaque("DataLoader", CallSite(calling_stack()), table, tensor)
-            else:
-                self._forward.created(tensor)
+        if isinstance(gradient, paddle.Tensor):
+            self._forward.gradient_assigned(parameter.grad)
+            if not self._monitor.is_paused and self._forward.is_nonfinite(gradient):
+                self._assigned[parameter] = gradient
 
     def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
         parameters, assigned = _parameters(optimizer), self._assigned
         gradients = [assigned.get(p) if p in assigned else p.grad for p in parameters]
+        assigned.clear()
+        self._pacer.stepping(parameters, gradients)
         epsilons = [vars(optimizer).get("_epsilon")]
         self._stepped(parameters, gradients, epsilons, optimizer, _rates(optimizer, parameters))
-        assigned.clear()
-        _, error = yield
+        tape = self._forward.recording_tape
+        with tape.suspended() if tape else nullcontext():
+            _, error = yield
         if error is None:
+            self._pacer.stepped(parameters, gradients)
             self._monitor.emit(ParametersUpdated(parameters))
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: object, **kwargs: object) -> Watching:

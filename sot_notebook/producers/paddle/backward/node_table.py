@@ -53,7 +53,10 @@ class NodeTable:
         return self._by_node.get(id(node))
 
     def add(self, native: Any, node: GraphNode) -> NodeEntry:
-        entry = NodeEntry(node)
-        self._by_address[native.node_ptr()] = entry
-        self._by_node[id(node)] = entry
+        entry = self._by_node[id(node)] = self.add_alias(native, node)
+        return entry
+
+    def add_alias(self, native: Any, node: GraphNode) -> NodeEntry:
+        """An entry that is found only from `native`, for a node that may have one already."""
+        entry = self._by_address[native.node_ptr()] = NodeEntry(node)
         return entry

@@ -15,6 +15,7 @@ from sot_notebook.diagnosis.ops import NO_OP, OpKind, OpTable
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.producers.paddle import FOLDER, LAYERS
 from sot_notebook.producers.paddle.backward.leaks import grad_fn
+from sot_notebook.producers.paddle.backward.modes import full_precision
 from sot_notebook.producers.paddle.backward.node_table import NodeEntry, NodeTable
 from sot_notebook.producers.paddle.frame_hook import DetachableHooks
 from sot_notebook.producers.reader import mirror
@@ -76,6 +77,10 @@ class PaddleReader(FrameworkReader):
         self._hooks: dict[int, tuple[weakref.ref[Tensor], NodeEntry, int]] = {}
         self._writes: dict[int, InPlaceWrite] = {}
         self._write_count = 0
+        self.hooked: WeakIdentityMap[bool] = WeakIdentityMap()
+        """The tensors that the user has put a hook on."""
+        self.may_run_ops = False
+        """Whether it is known that Paddle does not count or check the ops that we run."""
 
     def close(self) -> None:
         while self._hooks:
@@ -89,10 +94,31 @@ class PaddleReader(FrameworkReader):
 
     def norm(self, tensor: Tensor) -> float:
         # On the host, since an op of ours would be counted, cast and checked like the user's.
-        if not _is_float(tensor):
+        if not is_float(tensor):
             return 0.0
         flat = self.array(tensor).ravel("K")
         return math.sqrt(np.vdot(flat, flat))
+
+    def read_together(self, scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
+        tensors = [*scalars, *others]
+        places = {str(it.place) for it in tensors} if self.may_run_ops else ()
+        if len(places) != 1 or not all(map(is_float, tensors)):
+            return super().read_together(scalars, others)
+        ops, is_double = paddle._C_ops, any(it.dtype == paddle.float64 for it in tensors)
+        wide = paddle.float64 if is_double else paddle.float32
+        with full_precision():
+            widened = [
+                it.detach() if it.dtype == wide else it.detach().astype(wide) for it in tensors
+            ]
+            squares = map(ops.squared_l2_norm, widened[len(scalars) :])
+            parts = [*(ops.reshape(it, [1]) for it in widened[: len(scalars)]), *squares]
+            read = ops.concat(parts, 0).numpy().tolist()
+        return [*read[: len(scalars)], *map(math.sqrt, read[len(scalars) :])]
+
+    def stand_in(self, copy: Tensor, leaf: Tensor) -> None:
+        """Give a replay's copy of a leaf the node of that leaf."""
+        if (node := self.node(leaf)) is not None:
+            self._add_hook(copy, self.entries.add_alias(grad_fn(copy), node), 0)
 
     def array(self, tensor: Tensor) -> Array:
         values: Array = tensor.numpy()
@@ -127,6 +153,9 @@ class PaddleReader(FrameworkReader):
     def gradient(self, parameter: Tensor) -> Tensor | None:
         gradient = parameter._grad_ivar()
         return gradient if gradient is not None and self.is_readable(gradient) else None
+
+    def discard_gradient(self, parameter: Tensor) -> None:
+        parameter.clear_gradient(False)
 
     def is_trainable(self, tensor: Tensor) -> bool:
         return not tensor.stop_gradient and _is_differentiable(tensor)
@@ -212,7 +241,7 @@ class PaddleReader(FrameworkReader):
     def _add_hook(self, tensor: Tensor, entry: NodeEntry, output: int) -> None:
         entry.hooked_outputs.add(output)
         hook = tensor._register_grad_hook(self.detachable.make(self.on_gradient, entry, output))
-        if entry.node.name == LEAF:
+        if entry.node.name == LEAF and self.original(tensor) is tensor:
             reference = weakref.ref(tensor, partial(self._hooks.pop, id(entry)))
             self._hooks[id(entry)] = reference, entry, hook
             entry.node.parameter, entry.node.label = reference, self.label(tensor)
@@ -265,7 +294,7 @@ def _take(ports: list[Port], node: GraphNode) -> Port:
     return (node, 0) if found is None else ports.pop(found)
 
 
-def _is_float(tensor: Tensor) -> bool:
+def is_float(tensor: Tensor) -> bool:
     return tensor.dtype in _FLOATS
 
 

@@ -77,6 +77,7 @@ class CompiledRegions:
         if frame.f_code.co_name != "compile_wrapper":
             return
         if region is None and self._mode.is_on() and not _forced_eager():
+            self._forward.cannot_replay("compiled code is called")
             region = self._open[get_ident()] = OpenRegion(
                 id(frame), self._reader.call_site(calling_frame(frame, FOLDER))
             )

@@ -13,6 +13,7 @@ import torch
 
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.reader import CallSite
+from sot_notebook.producers.torch.backward.taped_calls import is_pure
 from sot_notebook.producers.torch.dynamo.reader import RESUMED
 from sot_notebook.producers.torch.dynamo.values import as_written
 from sot_notebook.support.frames import RawStack, parse_traceback
@@ -21,7 +22,6 @@ from sot_notebook.support.patches import Function
 _CHECKPOINT = "tag_activation_checkpoint"
 _SUBGRAPH_CALLS = (_CHECKPOINT, "autograd_function_apply")
 _INDEX = re.compile(r"\.(\d+)\b")
-_PURE_MODULES = ("_operator", "math", "builtins", "torch")
 
 
 class GraphRun(torch.fx.Interpreter):  # type: ignore[misc]
@@ -93,7 +93,4 @@ def is_repeatable(graph: Any) -> bool:
 def _is_pure(function: Any) -> bool:
     if isinstance(function, torch._ops.HigherOrderOperator):
         return function.name() in _SUBGRAPH_CALLS
-    module = getattr(function, "__module__", None) or ""
-    if module.startswith("torch._ops."):
-        return module in ("torch._ops.aten", "torch._ops.prims")
-    return module.partition(".")[0] in _PURE_MODULES and "distributed" not in module
+    return is_pure(function)

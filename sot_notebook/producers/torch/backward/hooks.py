@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any
@@ -13,19 +13,22 @@ import torch
 from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import ParameterMade, ParametersUpdated, Tensor
 from sot_notebook.producers.autograd import loop
-from sot_notebook.producers.autograd.arguments import tensors_in
+from sot_notebook.producers.autograd.arguments import OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
+from sot_notebook.producers.autograd.pacing import Pacer
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.torch import FOLDER, versions
 from sot_notebook.producers.torch.backward import compiled_regions as regions
 from sot_notebook.producers.torch.backward import saved_copies, warning_lines, weak_references
 from sot_notebook.producers.torch.backward.compiled_graphs import CompiledGraphs
 from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
+from sot_notebook.producers.torch.backward.loaders import Loaders
 from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
 from sot_notebook.producers.torch.backward.passes import TorchPasses
-from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader
+from sot_notebook.producers.torch.backward.reader import ENGINE, OPS, TorchReader
 from sot_notebook.producers.torch.backward.recomputation import Recomputations
 from sot_notebook.producers.torch.backward.remains import post_mortem
+from sot_notebook.producers.torch.backward.taping import TorchTaping
 from sot_notebook.producers.torch.backward.threads import Threads
 from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.imports import after_import
@@ -34,6 +37,8 @@ from sot_notebook.support.patches import Function, Patches, Watching
 __all__ = ["observing", "post_mortem"]
 
 _CUSTOM = "Custom functions"
+_OPTIMIZERS = "adadelta", "adagrad", "adam", "adamax", "asgd", "nadam", "radam", "rmsprop", "sgd"
+"""AdamW's arithmetic is Adam's."""
 _SHARDING, _FSDP = "Sharded parameters", "torch.distributed.fsdp._fully_shard._fsdp_param"
 
 
@@ -88,6 +93,9 @@ class _TorchHooks(Watchers):
         self._gradients.recomputation_behind = self._recomputations.behind
         self._gradients.remark = diagnoser.remark
         self._gradients.compiled_failures = self._graphs.failures
+        self._pacer = Pacer(
+            self.attachment, self._forward, self._passes, TorchTaping(reader, self._mode)
+        )
 
     def attach(self) -> None:
         attachment, functions = self.attachment, "torch.autograd.function"
@@ -98,6 +106,7 @@ class _TorchHooks(Watchers):
         attachment.defer(partial(self._mode.switch, False))
         attachment.defer(self._regions.close)
         attachment.watch(ENGINE, CAPABILITY, self._gradients.backward)
+        attachment.replace(ENGINE, CAPABILITY, self._pacing)
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
         attachment.watch(f"{functions}:BackwardCFunction.__init__", _CUSTOM, self._applying)
         with attachment.liftable():
@@ -112,9 +121,9 @@ class _TorchHooks(Watchers):
             watch("torch.amp:GradScaler.scale", "Loss scales", self._scaling)
             watch("torch.nn:Parameter.__new__", "New parameters", self._new_parameter)
             watch("torch.amp:GradScaler.step", "Skipped steps", self._scaled)
-            watch(
-                "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", "Batches", self._loading
-            )
+            Loaders(self._forward).attach(attachment)
+            for name in _OPTIMIZERS:
+                watch(f"torch.optim.{name}:{name}", "Optimizer steps", self._updating)
             self._watch_loop()
             for layer in regions.FUSED_LAYERS:
                 watch(f"torch.nn:{layer}.forward", "Fused layers", self._regions.fused)
@@ -157,12 +166,12 @@ class _TorchHooks(Watchers):
         self._reader.stands_for(parameter._unsharded_param, parameter.sharded_param)
         yield
 
-    def _raised(self, error: Exception) -> None:
+    def _catch_up(self, error: Exception | None) -> None:
         # Dynamo raises for a compiled op while it traces, with none of the user's frames inside.
         if type(error).__name__ == "TorchRuntimeError" and self._graphs.refused is not None:
             self._monitor.emit(self._graphs.refused)
-        else:
-            super()._raised(error)
+            error = None
+        super()._catch_up(error)
 
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         if self._mode.is_on() and not is_tracing():
@@ -190,10 +199,22 @@ class _TorchHooks(Watchers):
         if error is None and not is_tracing():
             self._monitor.emit(ParameterMade(parameter, calling_stack()))
 
-    def _loading(self, batches: object) -> Watching:
-        batch, _ = yield
-        for tensor in tensors_in(batch, torch.Tensor):
-            self._forward.created(tensor)
+    def _pacing(self, engine: Function) -> Any:
+        def watcher(roots: Any, seeds: Any, *args: Any, **kwargs: Any) -> Watching:
+            given = dict(zip(("keep_graph", "create_graph", "inputs"), args, strict=False)) | kwargs
+            is_plain = not (given.get("create_graph") or given.get("inputs"))
+            call = OpCall(traits_of("backward", OPS), engine, (roots, seeds, *args), kwargs)
+            if not is_tracing():
+                yield from self._pacer.backward(call, [*tensors_in(roots, torch.Tensor)], is_plain)
+
+        return self.attachment.watched(engine, CAPABILITY, watcher)
+
+    def _updating(self, params: Any, grads: Any, *args: object, **kwargs: object) -> Watching:
+        """The arithmetic of one of PyTorch's optimizers, which comes after any closure."""
+        self._pacer.stepping(params, grads)
+        tape, is_on = self._forward.tape, self._mode.is_on() and not self._monitor.is_paused
+        with self._mode.switched(is_on), tape.suspended() if tape else nullcontext():
+            yield
 
     def _stepping(self, optimizer: Any) -> Watching:
         yield
@@ -201,6 +222,9 @@ class _TorchHooks(Watchers):
         epsilons = (group.get("eps") for group in optimizer.param_groups)
         rates = [group.get("lr") for group in optimizer.param_groups for _ in group["params"]]
         gradients = [parameter.grad for parameter in parameters]
+        if not self._monitor.stop:  # This may be the first that is heard of a custom optimizer.
+            self._pacer.stepping(parameters, gradients)
+        self._pacer.stepped(parameters, gradients)
         self._stepped(parameters, gradients, epsilons, optimizer, rates)
         self._monitor.emit(ParametersUpdated(parameters))
 

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from types import MethodWrapperType
 from typing import Any
 
 import torch
@@ -11,6 +13,8 @@ from sot_notebook.diagnosis.events import CutKind, Tensor
 from sot_notebook.producers.autograd.arguments import OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.tape import Entry, Tape, is_usual
+from sot_notebook.producers.torch.backward import taped_calls
 from sot_notebook.producers.torch.backward.reader import OPS, TorchReader, grad_fn
 from sot_notebook.producers.torch.backward.values import is_distributed
 from sot_notebook.support.frames import calling_stack
@@ -39,6 +43,20 @@ _RESULTLESS = frozenset({*_EXPORTS, "__setitem__"})
 _FUSED_STEPS = frozenset({"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"})
 _CONVERSIONS = frozenset({"data", "detach", "contiguous", "clone", "pin_memory", "type_as"})
 """With the casts, these give a tensor's own values back."""
+_WATCHED_ATTRIBUTES = frozenset({*taped_calls.TAPED_ATTRIBUTES, "grad", "requires_grad"})
+_NOTED = frozenset({*_EXPORTS, *_CONSTRUCTORS})
+"""A replay reports these calls again, and does not repeat them."""
+_UNTAPED = frozenset(
+    {*_NOTED, "backward", "grad", "register_hook", "retain_grad", "_set_grad_enabled"}
+    # These only answer a question.
+    | {"size", "dim", "numel", "stride", "is_complex", "is_floating_point", "is_contiguous"}
+    | {"__len__", "__bool__", "__int__", "__index__", "__repr__", "__format__", "data_ptr"}
+    | {
+        "_record_function_enter_new",
+        "_record_function_exit",
+        "_record_function_exit._RecordFunction",
+    }
+)
 _RESULTS = (torch.Tensor, tuple, list)
 
 
@@ -53,8 +71,8 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         hooking: Callable[[Tensor], None],
     ) -> None:
         super().__init__()
-        self._attempt = attachment.attempt
-        self._writes = reader.writes
+        self._attempt, self._quickly = attachment.attempt, attachment.attempt_quickly
+        self._writes, self._original = reader.writes, reader.original
         self._forward = forward
         self._monitor = forward.monitor
         self._hooking = hooking
@@ -71,15 +89,37 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
             return function(*args, **kwargs)
+        tape = self._forward.tape
+        if type(function) is MethodWrapperType:  # An attribute is read or set.
+            attribute = getattr(function.__self__, "__name__", "")
+            if attribute not in _WATCHED_ATTRIBUTES:
+                return function(*args, **kwargs)
+            if attribute == "grad" and (len(args) == 1 or args[1] is None):
+                if (gradient := function(*args)) is not None and tape is not None:
+                    tape.mark_gradient(gradient)
+                return gradient
+        elif tape is not None and self._is_quick(tape, function, kwargs):
+            result = function(*args, **kwargs)
+            if not self._quickly(tape.add_usual, function, args, kwargs, result, sys._getframe(1)):
+                self._attempt(_CAPABILITY, self._tape_late, function, args, kwargs, result)
+            return result
         name = getattr(function, "__name__", "")
+        is_taped = name not in _UNTAPED
         if name == "__get__":
             name = getattr(getattr(function, "__self__", None), "__name__", "")
+            is_taped = name in taped_calls.TAPED_ATTRIBUTES
         if name in _BEFOREHAND:
             overwrites = self._attempt(_CAPABILITY, self._before, name, function, args, kwargs)
+        entry = None
+        if is_taped and self._forward.tape is not None:
+            entry = self._attempt(_CAPABILITY, self._taping, name, function, args, kwargs)
         result = function(*args, **kwargs)
+        if entry is not None and tape is not None:
+            self._attempt(_CAPABILITY, self._taped, tape, entry, name, function, args, result)
         if name == "__set__" and overwrites:
             self._attempt(_CAPABILITY, self._forward.overwritten, *args)
-        if name in _IGNORED or not self._monitor.follows_ops:
+        is_followed = self._monitor.follows_ops or (tape is not None and name in _NOTED)
+        if name in _IGNORED or not is_followed:
             return result
         if not self._monitor.explains_faults and _is_called_by_optimizer():
             return result
@@ -116,17 +156,52 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name == "__set__":
             name = getattr(function.__self__, "__name__", "")
         if name == "data":
+            self._forward.overwriting(args[0])
             return self._assigning(*args)
+        if name == "grad":
+            self._forward.gradient_assigned(args[1])
         if name in ("requires_grad", "requires_grad_"):
             if any(flag is False for flag in (*args[1:], *kwargs.values())):
                 self._forward.freezing(args[0])
         elif name == "_set_grad_enabled":
             self._forward.switching(args[0])
         elif name == "register_hook":
+            self._forward.cannot_replay("a hook is put on a tensor")
             self._hooking(args[0])
         elif name == "detach_":
             self._forward.cut(args[0], "detach", args[0])
         return False
+
+    def _is_quick(self, tape: Tape, function: Function, kwargs: dict[str, Any]) -> bool:
+        """Whether a call needs only to be added to the tape, and no other mode would see that."""
+        return (
+            self._monitor.is_paused
+            and _is_usual(function)
+            and not (kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None))
+            and tape.is_recording
+            and not (self._forward.thread.hidden or torch._C._len_torch_function_stack())
+        )
+
+    def _tape_late(self, function: Any, args: Any, kwargs: dict[str, Any], result: object) -> None:
+        name, tape = function.__name__, self._forward.tape
+        if tape is not None and (entry := self._taping(name, function, args, kwargs)):
+            taped_calls.end(tape, entry, name, args, result)
+
+    def _taping(
+        self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Entry | None:
+        tape = self._forward.recording_tape
+        if name == "__set__" and (name := function.__self__.__name__) != "requires_grad":
+            return None
+        if tape is None or is_tracing():
+            return None
+        return taped_calls.begin(tape, name, function, args, kwargs)
+
+    def _taped(
+        self, tape: Tape, entry: Entry, name: str, function: Any, args: Any, result: object
+    ) -> None:
+        name = function.__self__.__name__ if name == "__set__" else name
+        taped_calls.end(tape, entry, name, args, result)
 
     def _assigning(self, target: Tensor, source: object) -> bool:
         if isinstance(source, torch.Tensor) and self._writes.is_move(target, source):
@@ -169,13 +244,20 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if type(result) is torch.Tensor and not result.requires_grad:
             self._seen[result] = True
 
-    def _find_arrays(self, args: tuple[Any, ...]) -> None:
+    def _find_arrays(self, args: Sequence[Any]) -> None:
         """`from_numpy` passes no mode. Its tensors are known by memory that cannot be resized."""
         for tensor in tensors_in(args, torch.Tensor, depth=2):
             if type(tensor) is torch.Tensor and not (grad_fn(tensor) or self._seen.get(tensor)):
-                self._seen[tensor] = True
-                if torch._C._has_storage(tensor) and not tensor.untyped_storage().resizable():
+                self._seen[tensor], original = True, self._original(tensor)
+                if torch._C._has_storage(original) and not original.untyped_storage().resizable():
                     self._forward.created(tensor)
+
+
+@lru_cache(maxsize=4096)
+def _is_usual(function: Function) -> bool:
+    name = getattr(function, "__name__", "")
+    is_special = name in _UNTAPED or name in _BEFOREHAND or name in _IGNORED
+    return not is_special and taped_calls.is_pure(function) and is_usual(traits_of(name, OPS))
 
 
 def _are_tensors(given: Sequence[object], result: object) -> bool:

@@ -98,6 +98,10 @@ class TorchReader(FrameworkReader):
         finally:
             thread.first, thread.started_at = before
 
+    def forget_earlier_nodes(self) -> None:
+        """The nodes that this thread has made so far without being seen have no known line."""
+        self._thread.first = torch.autograd._get_sequence_nr()
+
     def stands_for(self, gathered: Tensor, shard: Tensor) -> None:
         """FSDP computes with a gathered copy of the parameter that the optimizer holds."""
         self._shards[gathered] = OwnReference(shard)
@@ -156,6 +160,8 @@ class TorchReader(FrameworkReader):
         return torch.tensor(values, dtype=tensor.dtype, device=tensor.device)
 
     def node(self, tensor: Tensor) -> GraphNode | None:
+        if type(tensor) is torch.nn.Parameter and (known := self._leaves.get(tensor)):
+            return known if tensor.requires_grad else None
         native = grad_fn(tensor)
         if native is not None:
             return self.mirrored(native)
@@ -164,6 +170,9 @@ class TorchReader(FrameworkReader):
     def gradient(self, parameter: Tensor) -> Tensor | None:
         gradient = parameter.grad if parameter.is_leaf else None
         return gradient if gradient is not None and self.is_readable(gradient) else None
+
+    def discard_gradient(self, parameter: Tensor) -> None:
+        parameter.grad = None
 
     def is_trainable(self, tensor: Tensor) -> bool:
         return bool(tensor.requires_grad)
@@ -223,7 +232,7 @@ class TorchReader(FrameworkReader):
         return node
 
     def _leaf(self, tensor: Tensor) -> GraphNode:
-        tensor = self._held(tensor)
+        tensor = self.original(self._held(tensor))
         node = self._leaves.get(tensor)
         if node is None:
             label = self.label(tensor) if not tensor.is_nested else "a nested tensor"

@@ -1,0 +1,86 @@
+"""What taping and replaying a step need to know of Paddle."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import paddle
+
+from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.producers.autograd.tape import TapeAdapter
+from sot_notebook.producers.paddle.backward.modes import Modes, current_modes, modes_in_force
+from sot_notebook.producers.paddle.backward.reader import PaddleReader, address, is_float
+
+_CORE = paddle.base.core
+# With any of these, Paddle counts, checks or logs each op, and would do so with ours too.
+_DEBUGGING = ["FLAGS_check_nan_inf", "FLAGS_low_precision_op_list", "FLAGS_enable_unique_name"]
+
+
+class PaddleTaping(TapeAdapter):
+    """Paddle's `TapeAdapter`, for one run."""
+
+    constants = (
+        paddle.dtype,
+        _CORE.VarDesc.VarType,
+        _CORE.Place,
+        _CORE.CPUPlace,
+        np.ndarray,
+        np.generic,
+    )
+
+    def __init__(self, reader: PaddleReader) -> None:
+        self._reader = reader
+        self._flags = _CORE.globals()
+        self._debugging = [name for name in _DEBUGGING if name in self._flags]
+        self._modes = current_modes()
+
+    def can_copy(self, tensor: Tensor) -> bool:
+        return self._reader.is_readable(tensor)
+
+    def is_parameter(self, tensor: Tensor) -> bool:
+        return isinstance(tensor, paddle.base.framework.EagerParamBase)
+
+    def is_float_scalar(self, result: Tensor) -> bool:
+        return result.size == 1 and is_float(result)
+
+    def obstacle(self, leaf: Tensor) -> str:
+        if leaf in self._reader.hooked:
+            return "a parameter has a hook"
+        for name in self._debugging:
+            if self._flags[name]:
+                return f"{name} is set"
+        return ""
+
+    def address(self, tensor: Tensor) -> int:
+        return address(tensor)
+
+    def version(self, tensor: Tensor) -> int:
+        return int(tensor.inplace_version)
+
+    def copy(self, tensor: Tensor, shares_memory: bool, is_trainable: bool) -> Tensor:
+        copy = tensor.detach() if shares_memory else tensor.detach().clone()
+        if is_trainable:
+            copy.stop_gradient = False
+        return copy
+
+    def modes(self) -> Modes:
+        self._modes = current_modes(self._modes)
+        return self._modes
+
+    def in_modes(self, modes: Modes | None) -> AbstractContextManager[object]:
+        return modes_in_force(modes)
+
+    def random_state(self) -> Any:
+        return paddle.get_rng_state()
+
+    def set_random_state(self, state: Any) -> None:
+        paddle.set_rng_state(state)
+
+    def observed(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def set_paused(self, is_paused: bool) -> None:
+        self._reader.may_run_ops = is_paused
+
+    def stand_in(self, copy: Tensor, leaf: Tensor) -> None:
+        self._reader.stand_in(copy, leaf)

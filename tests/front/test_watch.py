@@ -1,0 +1,119 @@
+"""`%backward_debug --watch`, in a shell."""
+
+import subprocess
+import sys
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+
+from sot_notebook.engine.core import observers
+from sot_notebook.support import patches
+from tests.autograd.cells import PRODUCER_PARAMS
+from tests.autograd.porting import to_torch
+
+HEADERS = {
+    "engine": "import sot_notebook.engine as paddle; nn = paddle.nn",
+    "paddle": "import paddle; nn = paddle.nn",
+    "torch": "import torch; nn = torch.nn",
+}
+MODEL = """
+model = nn.Linear(2, 1)
+optimizer = paddle.optimizer.SGD(0.1, parameters=model.parameters())
+def train(data):
+    for x in data:
+        optimizer.clear_grad()
+        model(x.log()).sum().backward()
+        optimizer.step()
+good, bad = paddle.ones([1, 2]) * 2, paddle.zeros([1, 2])
+"""
+
+
+@pytest.fixture(params=PRODUCER_PARAMS)
+def run(request):
+    """Runs a cell, and gives all that it showed."""
+    shell = InteractiveShell.instance()
+
+    def run(cell):
+        with capture_output() as output:
+            run.result = shell.run_cell(
+                to_torch(cell) if request.param == "torch" else cell, store_history=True
+            )
+        return output.stdout + output.stderr
+
+    run.names = shell.user_ns
+    run("%load_ext sot_notebook")
+    run(HEADERS[request.param])
+    yield run
+    run("%backward_debug --no-watch")
+    run("%unload_ext sot_notebook")
+    InteractiveShell.clear_instance()
+    assert not patches._installed and not observers.installed
+
+
+def test_a_verdict_is_shown_once_and_a_healthy_cell_shows_nothing(run):
+    assert run("%backward_debug --watch") == run(MODEL) == run("train([good] * 30)") == ""
+    assert run("loss = model(bad.log()).sum()") == ""
+    assert "log made -Inf" in run("loss.backward()")
+    assert run("1 + 1;") == run("optimizer.clear_grad(); train([good] * 3)") == ""
+    assert "1 finding in 34 backward passes" in run("%backward_debug -o report")
+    assert run.names["report"].findings[0].origin.line == "loss = model(bad.log()).sum()"
+
+
+def test_it_outlasts_errors_interrupts_a_reload_and_a_new_model(run):
+    run("%backward_debug --watch")
+    run(MODEL)
+    assert "log made -Inf" in run("train([good] * 25 + [bad])")
+    assert "finding" not in run("undefined") + run("train([]); raise KeyboardInterrupt")
+    assert run("%reload_ext sot_notebook") == run(MODEL) == run("train([good] * 25)") == ""
+    assert "log made -Inf" in run("train([good, bad])")
+
+
+def test_a_forward_error_gets_its_verdict_and_a_traceback_without_our_frames(run):
+    run("%backward_debug --watch")
+    run(MODEL)
+    shown = run("train([good] * 25 + [paddle.ones([1, 3])])")
+    assert "In Linear, linear raised" in shown
+    assert "producers" not in shown and "patches" not in shown
+
+
+def test_a_stopped_run_can_be_looked_at_and_carried_on(run):
+    run("%backward_debug --watch --stop")
+    run(MODEL)
+    shown = run("train([good] * 25 + [bad])")
+    assert "BadStep" in shown and shown.count("1 finding in 26 backward passes") == 1
+    assert [tensor is run.names["bad"] for tensor in run.result.error_in_exec.inputs] == [True]
+    assert run("train([good] * 3); assert paddle.isfinite(model.weight).all()") == ""
+
+
+def test_the_magics_work_inside_a_watch_and_show_one_report(run):
+    run("%backward_debug --watch")
+    run(MODEL)
+    assert "finding" not in run("%%sot --text\ny = good * 2") and run.result.success
+    assert run("%%backward_debug\ntrain([bad])").count("log made -Inf") == 1
+    assert run("1;") == ""
+
+
+def test_unloading_the_extension_ends_the_watch(run):
+    run("%backward_debug --watch")
+    run("%unload_ext sot_notebook")
+    assert not patches._installed and not observers.installed
+    run("%load_ext sot_notebook")
+
+
+@pytest.mark.parametrize("line", ["--watch x = 1", "--watch --no-watch"])
+def test_the_option_stands_alone(run, line):
+    assert "on a line of its own" in run(f"%backward_debug {line}")
+
+
+@pytest.mark.torch
+def test_a_framework_that_is_imported_later_is_watched():
+    cells = [
+        "%load_ext sot_notebook",
+        "%backward_debug --watch",
+        "import sys; assert 'torch' not in sys.modules and 'numpy' not in sys.modules",
+        "import torch; torch.zeros(1, requires_grad=True).sqrt().backward()",
+    ]
+    program = f"import IPython; [*map(IPython.InteractiveShell.instance().run_cell, {cells})]"
+    shown = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
+    assert "SqrtBackward0 turned a finite gradient into Inf" in shown and "Error" not in shown
