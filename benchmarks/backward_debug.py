@@ -25,13 +25,15 @@ from benchmarks.frameworks import FRAMEWORKS, Action
 Way = Callable[[], AbstractContextManager[Any]]
 MODELS = {"MLP": (models.mlp, 15), "transformer": (models.transformer, 3)}
 """Each with the number of steps that are timed together."""
+UNTIMED = 3
+"""With `detailed_passes=0`, the third pass is the first cheap one."""
 
 
 def seconds(step: Action, way: Way, steps: int) -> float:
     with way():
-        step()
-        start = time.process_time()
-        for _ in range(steps):
+        for number in range(-UNTIMED, steps):
+            if number == 0:
+                start = time.process_time()
             step()
         return (time.process_time() - start) / steps
 
@@ -39,7 +41,7 @@ def seconds(step: Action, way: Way, steps: int) -> float:
 def compare(name: Any, rounds: int) -> None:
     fw = FRAMEWORKS[name]()
     debugging = partial(sot_notebook.backward_debug, on=name)
-    ways: list[Way] = [nullcontext, debugging, partial(debugging, detailed_passes=0)]
+    ways: list[Way] = [nullcontext, *(partial(debugging, detailed_passes=n) for n in (1000, 0))]
     if name != "engine":
         ways.append(fw.debugging)
     for title, (model, steps) in MODELS.items():
@@ -61,7 +63,7 @@ def main() -> None:
     if unknown := set(options.names) - set(FRAMEWORKS):
         parser.error(f"no such framework: {', '.join(sorted(unknown))}")
     warnings.filterwarnings("ignore", "Anomaly Detection has been enabled")
-    print("| | Plain | First 20 passes | Later passes | Its own checks |\n" + "|---" * 5 + "|")
+    print("| | Plain | In full | Later passes | Its own checks |\n" + "|---" * 5 + "|")
     # In a cell, where they are used: detect_anomaly formats every frame above the op.
     shell = InteractiveShell.instance(user_ns={"compare": compare})
     for name in options.names or ["engine", *filter(find_spec, ("paddle", "torch"))]:

@@ -53,6 +53,8 @@ class Diagnoser:
         """It may be changed until a producer is attached."""
         self.catch_up: Callable[[Exception | None], object] = lambda _: None
         """Has the producer report all that is pending, and the exception. The producer sets it."""
+        self.after_pass: Callable[[bool], None] | None = None
+        """As for `Monitor`. It may be set until a producer is attached."""
         self._bad_step: BadStepFactory | None = None
         self._earlier: dict[object, tuple[float, Verdict]] = {}
         """The verdicts that checks were told to forget, with their ranks."""
@@ -69,6 +71,7 @@ class Diagnoser:
         """What the producer reports to, given its way of reading tensors."""
         guard = FaultGuard(self._stop)
         self._monitor = Monitor(reader, self.checks, guard, self._detailed_passes, self.note)
+        self._monitor.after_pass = self.after_pass
         self._monitor.stop = self._raise_bad_step if self._bad_step else None
         return self._monitor
 

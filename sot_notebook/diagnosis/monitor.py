@@ -48,6 +48,8 @@ class Monitor:
         """Whether the producer is keeping a tape instead of reporting ops and nodes."""
         self.why_full = ""
         """A sentence on what keeps the producer from pausing, if anything does."""
+        self.after_pass: Callable[[bool], None] | None = None
+        """It is told of the end of each pass, and whether that was bad."""
         self.stop: Callable[[], None] | None = None
         """In a run that is to stop at a bad step, what raises the exception."""
         self._listeners: dict[type, list[Callable[[Any], None]]] = {
@@ -107,6 +109,8 @@ class Monitor:
         number = backward.number if backward else self.pass_count
         figures = found.loss, found.gradient_norms, found.is_scaled
         self.emit(events.PassMeasured(number, stack, *figures, backward))
+        if self.after_pass is not None:
+            self.after_pass(not found.is_finite)
 
     def latest_pass(self) -> PassRecord | None:
         """Of a pass that was observed cheaply, only the parameters' norms are known.

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sot_notebook.observing.choice import Choice
 from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.interrupts import interrupt_held
+from sot_notebook.observing.progress import Progress
 from sot_notebook.observing.sources import doubts_about_lines, forget_edited_files
 from sot_notebook.producers.table import PRODUCERS, Producer, ProducerName
 from sot_notebook.results import BadStep, Report, Trace, saw_any
@@ -21,6 +22,7 @@ from sot_notebook.support.imports import after_import
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, WARNING_KINDS, Diagnosis
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
 from sot_notebook.trace.translation import Translation
+from sot_notebook.widgets.live import live_display
 
 if TYPE_CHECKING:
     from sot_notebook.diagnosis.diagnoser import Diagnoser
@@ -175,6 +177,8 @@ class Observation:
             self._attachments.enter_context(producer.translating(self._log, strict))
         if self._diagnosing is not None:
             self.diagnoser = _new_diagnoser(producer, self._diagnosing)
+            if show := live_display():
+                self.diagnoser.after_pass = Progress(partial(self.so_far, self._title, None), show)
             if self._diagnosing.stop:
                 self.diagnoser.stop_at_bad_step(self._bad_step)
             self._attachments.enter_context(producer.training(self.diagnoser))

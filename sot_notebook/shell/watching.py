@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 from IPython.core.error import UsageError
 
 from sot_notebook.observing.choice import named
-from sot_notebook.observing.observation import Diagnosing
 from sot_notebook.observing.tracebacks import hide_own_frames
 from sot_notebook.observing.watch import Watch
 from sot_notebook.results import BadStep, Report

@@ -1,3 +1,5 @@
+import json
+
 import nbformat
 import pytest
 from playwright.sync_api import expect
@@ -95,3 +97,26 @@ def test_equal_runs_stay_apart_the_newest_comes_first_and_a_rename_shows(lab):
 
     lab.on_panel("context.rename('renamed.ipynb')")
     expect(lab.sidebar).to_contain_text("renamed.ipynb")
+
+
+def test_a_long_cell_is_shown_while_it_runs(lab, tmp_path):
+    lab.create("live.ipynb")
+    lab.run(cells.SETUP)
+    lab.run("%backward_debug --watch")
+    lab.command("sot-notebook:show-runs")
+    source = f"""
+import os, time
+w = paddle.to_tensor([1.0], stop_gradient=False)
+while not os.path.exists({str(tmp_path / "end")!r}):
+    (w * float(not os.path.exists({str(tmp_path / "spoil")!r}))).log().backward()
+    time.sleep(0.02)
+"""
+    lab.command("notebook:insert-cell-below")
+    lab.on_panel(f"content.activeCell.model.sharedModel.setSource({json.dumps(source)})")
+    lab.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+    expect(listed(lab)).to_contain_text(["Running · backward"], timeout=60_000)
+    (tmp_path / "spoil").touch()
+    expect(lab.sidebar).to_contain_text("made -Inf from finite values")
+    (tmp_path / "end").touch()
+    expect(listed(lab)).to_contain_text(["In [3] · backward"])
+    expect(listed(lab)).to_have_count(1)

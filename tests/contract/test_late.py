@@ -1,8 +1,6 @@
 """A fault late in a run gets the verdict of full observation, and no bit of the run changes."""
 
-import gc
 import random
-import sys
 import textwrap
 import weakref
 

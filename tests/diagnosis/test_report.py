@@ -1,6 +1,5 @@
 """What a healthy run reports, what it costs in memory, and what it leaves behind."""
 
-import gc
 import sys
 import threading
 import weakref

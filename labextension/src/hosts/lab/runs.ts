@@ -1,7 +1,7 @@
 /** The runs of one notebook, kept up to date as its cells run and its kernel comes and goes. */
 import { NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
 import { useEffect, useState } from "preact/hooks";
-import type { Label } from "../../run/parcel";
+import { type Label, type Parcel, parcelsIn } from "../../run/parcel";
 import { type Saved, type Shelf, savedIn, shelfOf } from "./notebook";
 
 export interface Listed extends Label {
@@ -9,11 +9,18 @@ export interface Listed extends Label {
   readonly id: string;
   /** Absent for a run that only the kernel has: it was quiet, or its cell has run again. */
   readonly saved: Saved | undefined;
+  /** The latest state of a run that is still going on. */
+  readonly live?: Parcel;
 }
+
+/** The id of the display that the kernel updates during a long cell. No output has it. */
+const LIVE_DISPLAY = "sot_notebook-live";
 
 export function useRuns(panel: NotebookPanel): { runs: Listed[]; shelf: Shelf | null } {
   const [saved, setSaved] = useState(() => scan(panel));
   const [shelf, setShelf] = useState<Shelf | null>(null);
+
+  const live = useLiveRun(panel);
 
   useEffect(() => {
     let asked = 0;
@@ -50,7 +57,33 @@ export function useRuns(panel: NotebookPanel): { runs: Listed[]; shelf: Shelf | 
     };
   }, [panel]);
 
-  return { runs: newestFirst(saved, shelf?.runs ?? []), shelf };
+  const running = live ? [{ ...live, id: LIVE_DISPLAY, saved: undefined, live }] : [];
+  return { runs: [...running, ...newestFirst(saved, shelf?.runs ?? [])], shelf };
+}
+
+function useLiveRun(panel: NotebookPanel): Parcel | undefined {
+  const [live, setLive] = useState<Parcel>();
+  useEffect(() => {
+    const onMessage = (_: unknown, { content }: { content: object }) => {
+      const { transient, metadata } = content as Update;
+      if (transient?.display_id === LIVE_DISPLAY) setLive(parcelsIn(metadata ?? {})[0]);
+    };
+    const onExecuted = (_: unknown, { notebook }: { notebook: unknown }) => {
+      if (notebook === panel.content) setLive(undefined);
+    };
+    panel.sessionContext.iopubMessage.connect(onMessage);
+    NotebookActions.executed.connect(onExecuted);
+    return () => {
+      panel.sessionContext.iopubMessage.disconnect(onMessage);
+      NotebookActions.executed.disconnect(onExecuted);
+    };
+  }, [panel]);
+  return live;
+}
+
+interface Update {
+  readonly transient?: { readonly display_id?: string };
+  readonly metadata?: Record<string, unknown>;
 }
 
 function scan(panel: NotebookPanel): Saved[] {

@@ -106,7 +106,7 @@ function Runs({ panel, picked, pick }: RunsProps) {
               onClick={() => pick(index ? run.id : undefined)}
             >
               <small>
-                {run.saved ? `In [${run.saved.count ?? "*"}]` : "In the kernel"} · {KINDS[run.kind]}
+                {whereabouts(run)} · {KINDS[run.kind]}
               </small>
               <span>{run.headline.replace(`In [${run.saved?.count}]: `, "")}</span>
             </button>
@@ -120,9 +120,15 @@ function Runs({ panel, picked, pick }: RunsProps) {
         )}
         {!selected && <FirstSteps loaded={shelf !== null} />}
       </div>
-      {selected && <Selected key={selected.id} run={selected} host={host} />}
+      {selected?.live && <RunView parcel={selected.live} host={host} />}
+      {selected && !selected.live && <Selected key={selected.id} run={selected} host={host} />}
     </>
   );
+}
+
+function whereabouts({ live, saved }: Listed) {
+  if (live) return "Running";
+  return saved ? `In [${saved.count ?? "*"}]` : "In the kernel";
 }
 
 function FirstSteps({ loaded }: { loaded: boolean }) {

@@ -12,7 +12,6 @@ from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.pacing import Pacer
-from sot_notebook.producers.paddle.backward.taped_calls import TapedCalls
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.paddle import frame_hook
 from sot_notebook.producers.paddle.backward import error_text, program_lines
@@ -26,8 +25,9 @@ from sot_notebook.producers.paddle.backward.element_sources import (
 from sot_notebook.producers.paddle.backward.gradients import CAPABILITY, PaddleGradients
 from sot_notebook.producers.paddle.backward.loaders import Loaders
 from sot_notebook.producers.paddle.backward.reader import OPS, PaddleReader
-from sot_notebook.producers.paddle.versions import tensor_constructor
+from sot_notebook.producers.paddle.backward.taped_calls import TapedCalls
 from sot_notebook.producers.paddle.backward.taping import PaddleTaping
+from sot_notebook.producers.paddle.versions import tensor_constructor
 from sot_notebook.producers.post_mortem import diagnose, remembered
 from sot_notebook.support.frames import calling_stack
 from sot_notebook.support.patches import Function, Watching
