@@ -18,7 +18,7 @@ os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 # What a release saved is opened by tests, and never run.
 collect_ignore_glob = ["tests/fixtures/*.ipynb"]
 
-_NOTEBOOK_NEEDS = {"paddle.ipynb": "paddle", "pytorch.ipynb": "torch"}
+_NOTEBOOK_NEEDS = {"paddle.ipynb": "paddle", "pytorch.ipynb": "torch", "compare.ipynb": "torch"}
 
 
 @pytest.hookimpl(tryfirst=True)

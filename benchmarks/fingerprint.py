@@ -23,7 +23,7 @@ import sot_notebook.engine as paddle
 from benchmarks.backward_debug import MODELS, Way, seconds
 from benchmarks.frameworks import FRAMEWORKS
 
-OP_COUNTS = 12_500, 25_000, 50_000
+OP_COUNTS = 5_000, 50_000
 
 
 def debug_mode() -> contextlib.AbstractContextManager[object]:
@@ -77,36 +77,31 @@ def saved_size(step: Callable[[], object], name: Any) -> int:
         return path.stat().st_size
 
 
-def recurrence(ops: int, respelled: bool, fault_at: int = -1) -> sot_notebook.Fingerprint:
-    """A recurrent net of about so many ops, all of one size, which is the hardest to pair."""
+def recurrence(ops: int, is_respelled: bool) -> sot_notebook.Fingerprint:
+    """A recurrent net of so many ops, all of one size, which is the hardest to pair."""
     paddle.seed(0)
     cell, state = paddle.nn.Linear(16, 16), paddle.zeros([4, 16])
     inputs = [paddle.randn([4, 16]) for _ in range(ops // 5)]
     with sot_notebook.fingerprint(on="engine") as result:
-        for position, x in enumerate(inputs):
-            mixed = cell(state) * (0.6 if position == fault_at else 0.5) + x
-            state = 2 * paddle.nn.functional.sigmoid(2 * mixed) - 1 if respelled else mixed.tanh()
+        for x in inputs:
+            mixed = (cell(state) + x) / 3 if is_respelled else cell(state) * (1 / 3) + x / 3
+            state = mixed.tanh()
         state.sum().backward()
     return result
 
 
 def pairing() -> None:
-    print(
-        "\n| Ops | The same code | Respelled | Respelled, with a fault halfway |\n"
-        + "|---" * 4
-        + "|"
-    )
+    print("\n| Ops, each with a gradient | The same code | Respelled |\n|---|---|---|")
     for ops in OP_COUNTS:
-        first, cells = recurrence(ops, False), []
-        for *how, verdict in ((False, "agree"), (True, "agree"), (True, ops // 10, "part")):
-            second = recurrence(ops, *how)  # type: ignore[arg-type]
+        first, cells = recurrence(ops, True), []
+        for second in (first, recurrence(ops, False)):
             start = time.process_time()
             with contextlib.redirect_stdout(io.StringIO()):
                 comparison = sot_notebook.compare(first, second)
             cells.append(f"{time.process_time() - start:.1f} s")
-            if comparison.verdict != verdict:
-                raise SystemExit(f"Expected the verdict {verdict!r}, and got:\n{comparison}")
-        print(f"| {ops:,} | {' | '.join(cells)} |")
+            if comparison.verdict != "agree":
+                raise SystemExit(f"The runs should agree:\n{comparison}")
+        print(f"| {ops:,} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Take the README's two screenshots in a real JupyterLab.
+"""Take the manual's screenshots in a real JupyterLab.
 
 python -m scripts.screenshots
 """
@@ -40,6 +40,31 @@ def distances(points):
 loss = distances(encoder(x)).mean()
 loss.backward()
 """
+FINGERPRINTED = """
+import sot_notebook
+
+def old(h):
+    scores = h @ h.T / 3
+    return paddle.nn.functional.softmax(scores, -1) @ h
+
+def new(h):
+    scores = (h / 3) @ h.T
+    return paddle.nn.functional.softmax(scores, 0) @ h
+
+def train(attend):
+    paddle.seed(0)
+    model = paddle.nn.Sequential(*(paddle.nn.Linear(4, 4) for _ in range(3)))
+    optimizer = paddle.optimizer.Adam(0.01, parameters=model.parameters())
+    for _ in range(2):
+        attend(model(x).tanh()).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+with sot_notebook.fingerprint() as before:
+    train(old)
+with sot_notebook.fingerprint() as after:
+    train(new)
+"""
 
 
 def stepper(lab: Lab) -> None:
@@ -53,6 +78,12 @@ def stepper(lab: Lab) -> None:
 def backward(lab: Lab) -> None:
     lab.run(DIAGNOSED).get_by_role("button", name="Node").click()
     take(lab, "backward.png")
+
+
+def compared(lab: Lab) -> None:
+    lab.run(FINGERPRINTED)
+    lab.run("sot_notebook.compare(before, after)").get_by_role("button", name="Compare").click()
+    take(lab, "compare.png")
 
 
 def take(lab: Lab, name: str) -> None:
@@ -81,6 +112,10 @@ def main() -> None:
         lab.page.wait_for_selector("body[data-jp-theme-light=false]", state="attached")
         lab.started()
         backward(lab)
+        lab.command("apputils:change-theme", theme="JupyterLab Light")
+        lab.page.wait_for_selector("body[data-jp-theme-light=true]", state="attached")
+        lab.started()
+        compared(lab)
 
 
 if __name__ == "__main__":

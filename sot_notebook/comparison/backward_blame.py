@@ -1,7 +1,7 @@
 """Lays a lasting difference between gradients to the op, hook or cut that made it."""
 
 from sot_notebook.comparison import wording
-from sot_notebook.comparison.distances import distance
+from sot_notebook.comparison.distances import overall
 from sot_notebook.comparison.runs import Run
 from sot_notebook.comparison.sweeps import Backward, Judged
 from sot_notebook.trace.comparison import Cause, Difference
@@ -75,7 +75,7 @@ def _at_hook(sweep: Backward, judged: Judged, theirs: list[int], own: list[int])
         for each, it in zip(hooks, (judged.a, judged.b), strict=True)
         for hook in each
     ]
-    if all(on_pair) and given[0] and given[1] and distance(given[0], given[1]) > judged.allowance:
+    if all(on_pair) and given[0] and given[1] and overall(given[0], given[1]) > judged.allowance:
         return None
     which = (
         "Hooks change it in both runs"

@@ -23,7 +23,8 @@ def by_checksums(first: FingerprintRecord, second: FingerprintRecord) -> Outcome
     """A tensor agrees if the other run has its checksum in that step, under whatever name."""
     found = Outcome()
     known = [{(it.step, it.summary.checksum) for it in run.entries} for run in (first, second)]
-    pairs = list(_paired(first.entries, second.entries))
+    paired = _paired(first.entries, second.entries)
+    pairs = [(a, b) for a, b in paired if a.summary.checksum and b.summary.checksum]
     differs = [(b.step, b.summary.checksum) not in known[0] for _, b in pairs]
     overwritten = _overwritten(pairs, differs)
     for position, (a, b) in enumerate(pairs):
@@ -116,9 +117,8 @@ def _moved(reference: Checked, low: Checked) -> float | None:
 
 def _shown(first: Entry, second: Entry, differs: bool, difference: float | None) -> PairedTensor:
     where = second.phase, second.step, second.layer, second.op
-    return PairedTensor(
-        *where, differs, difference, None, second.origin, first.origin, first.op, second.name
-    )
+    lines = second.origin, first.origin, first.op, second.name
+    return PairedTensor(*where, differs, difference, None, *lines, second.stack, first.stack)
 
 
 def _conclude(found: Outcome, share: float, how: str) -> None:

@@ -7,7 +7,7 @@ from sot_notebook.comparison.distances import overall
 from sot_notebook.comparison.outcome import Outcome
 from sot_notebook.comparison.pairing import CLOSE, pair
 from sot_notebook.comparison.runs import SOURCES, Run
-from sot_notebook.comparison.sweeps import Backward, Forward, Judged
+from sot_notebook.comparison.sweeps import MOST_AMBIENT, Backward, Forward, Judged
 from sot_notebook.comparison.updates import Updates
 from sot_notebook.support.words import counted
 from sot_notebook.trace.comparison import ComparisonRecord, Difference, PairedTensor
@@ -68,7 +68,9 @@ class _Comparer:
                 continue
             has_drifted = later.drift > later_steps.DRIFTED
             pairs = list(later.judge(totals[0][step], totals[1][step]))
-            self._forward.weight_drift = max(self._forward.weight_drift, min(later.drift, 0.02))
+            if self._found.first is None:
+                drift = min(later.drift, MOST_AMBIENT)
+                self._forward.weight_drift = max(self._forward.weight_drift, drift)
             if step not in full or not self._both_have_losses(step):
                 self._add_totals(step, pairs, has_drifted)
 
@@ -113,6 +115,7 @@ class _Comparer:
         self._update((step, step), backward.noise[second])
 
     def _update(self, steps: tuple[int, int], gradient_noise: dict[int, float]) -> None:
+        self._updates.has_parted = self._found.first is not None
         judged = list(self._updates.judge(steps, gradient_noise))
         culprit = next((each for each in judged if each.differs), None)
         blamed = self._updates.blame(culprit, steps) if culprit and self._is_open else None

@@ -23,9 +23,19 @@ class Figures:
         self.size = math.prod(summary.shape)
         self.norm = summary.norm or 0.0
         self.rms = self.norm / math.sqrt(self.size or 1)
-        self.axes = tuple(length for length in summary.shape if length != 1)
+        self.axes = [length for length in summary.shape if length != 1]
         self.blocks, each = (1, POOLED) if pooled else projection_counts(self.size)
-        self.projections = unpacked(summary.projections, self.blocks * each, self.norm)
+        self._count = self.blocks * each
+
+    def is_copy_of(self, other: "Figures") -> bool:
+        """Most pairs of two runs on one machine are, and need no arithmetic."""
+        own, theirs = self.summary, other.summary
+        is_alike = own.checksum == theirs.checksum and own.projections == theirs.projections
+        return is_alike and self.norm == other.norm and self.size == other.size
+
+    @cached_property
+    def projections(self) -> Array:
+        return unpacked(self.summary.projections, self._count, self.norm)
 
     @cached_property
     def two_sided(self) -> Array | None:
@@ -53,10 +63,12 @@ def is_transposed(first: Figures, second: Figures) -> bool:
 
 def overall(first: Figures, second: Figures) -> float:
     """The distance as a share of the larger norm, in whichever layout the tensors agree best."""
+    if first.is_copy_of(second):
+        return 0.0
     if first.size != second.size or _overflows(first, second) or _overflows(second, first):
         return math.inf
     gap = length(first.projections - second.projections)
-    if is_transposed(first, second):
+    if first.summary.two_sided and is_transposed(first, second):
         assert first.two_sided is not None and second.two_sided is not None
         gap = min(gap, length(first.two_sided - second.two_sided.T))
     elif first.axes != second.axes and sorted(first.axes) == sorted(second.axes):
@@ -64,13 +76,17 @@ def overall(first: Figures, second: Figures) -> float:
     return relative(gap, first, second)
 
 
-def distance(first: Figures, second: Figures) -> float:
-    """As `overall`, but larger when the difference is all in one part of a large tensor."""
+def distance(first: Figures, second: Figures, is_even: bool = True) -> float:
+    """As `overall`, but larger when the difference is all in one part of a large tensor.
+
+    Rounding `is_even` over the rows of a result. In a gradient, a few rows may have most of it.
+    """
     found = overall(first, second)
     if first.blocks == 1 or not 0 < found < math.inf or not is_in_same_order(first, second, found):
         return found
     shares = np.sort(by_block(first, second))
-    stands_out = len(shares) >= 16 and shares[-1] > _OUTLIER * shares[len(shares) * 3 // 4]
+    most = shares[len(shares) * 3 // 4]
+    stands_out = is_even and len(shares) >= 16 and shares[-1] > _OUTLIER * most
     return max(found, float(shares[-1]) / (1 if stands_out else _SCATTER))
 
 
@@ -88,8 +104,13 @@ def by_block(first: Figures, second: Figures) -> Array:
 
 
 def are_identical(first: Figures, second: Figures) -> bool:
-    """Whether they have the same bits. Projections show the order, but vary between machines."""
-    return first.summary.checksum == second.summary.checksum and overall(first, second) < 1e-5
+    """Whether they have the same bits, in one layout or another."""
+    if first.summary.bit_sum != second.summary.bit_sum:
+        return False
+    # The last bits of projections vary between machines.
+    found = overall(first, second)
+    is_same = first.summary.checksum == second.summary.checksum
+    return found < 1e-5 and (is_same or not is_in_same_order(first, second, found))
 
 
 def _overflows(first: Figures, second: Figures) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from sot_notebook.comparison import rounding, wording
+from sot_notebook.comparison import precisions, rounding, wording
 from sot_notebook.comparison.distances import distance, is_in_same_order, is_transposed, overall
 from sot_notebook.comparison.runs import SOURCES, Run
 from sot_notebook.comparison.sweeps import Forward, Judged
@@ -85,7 +85,7 @@ def _cause(sweep: Forward, judged: Judged) -> tuple[Cause, str]:
             "random",
             "It draws random numbers: the seeds, the earlier draws or the modes differ.",
         )
-    if sweep.exact and judged.distance < 4 * rounding.carried(rounding.unit(judged.precision)):
+    if sweep.exact and judged.distance < 4 * rounding.carried(precisions.unit(judged.precision)):
         return "precision", "That is as little as rounding explains."
     bad = [it.summary for it in (first, second) if it.summary.nonfinite]
     if len(bad) == 1 and bad[0].dtype == "float16":

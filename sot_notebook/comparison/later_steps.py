@@ -8,7 +8,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from sot_notebook.comparison import rounding, wording
+from sot_notebook.comparison import precisions, rounding, wording
 from sot_notebook.comparison.distances import Figures, are_identical, length, overall
 from sot_notebook.trace.comparison import Difference, PairedTensor
 from sot_notebook.trace.fingerprint import Phase, StepTotals, Summary
@@ -67,10 +67,10 @@ class LaterSteps:
 
     def _value(self, phase: Phase, pair: tuple[Figures, Figures]) -> tuple[float, float, float]:
         """The distance, what it is a share of, and the least allowance."""
-        unit = max(rounding.unit(it.summary.dtype) for it in pair)
-        floor = rounding.own_error(max(unit, rounding.SINGLE), 1000, is_same_kernel=False)
+        unit = max(precisions.unit(it.summary.dtype) for it in pair)
+        floor = rounding.own_error(max(unit, precisions.SINGLE), 1000, is_same_kernel=False)
         if not self._is_identical:
-            noise = self.drift + rounding.SINGLE
+            noise = self.drift + precisions.SINGLE
             floor += rounding.carried(10 * noise) if phase == "forward" else 100 * math.sqrt(noise)
         return overall(*pair), max(it.norm for it in pair), floor
 
@@ -88,7 +88,7 @@ class LaterSteps:
         size = max(map(length, changes))
         if not size:
             return 0.0, 0.0, 0.0
-        unit = max(rounding.SINGLE, *(rounding.unit(it.summary.dtype) for it in pair))
+        unit = max(precisions.SINGLE, *(precisions.unit(it.summary.dtype) for it in pair))
         gradients = self._recent["backward"][-1][0] if self._recent["backward"] else 0.0
         floor = 1e-4 + 8 * unit * pair[1].norm / size + 6 * gradients + 4 * math.sqrt(gradients)
         return length(changes[0] - changes[1]) / size, size, floor

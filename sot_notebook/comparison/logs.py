@@ -13,7 +13,7 @@ from sot_notebook.trace.location import Location
 from sot_notebook.trace.numerics import Numerics
 from sot_notebook.trace.stacks import locate_line
 
-_LINE = re.compile(r"(?P<name>\S.*?):(?P<md5>[0-9a-fA-F]{32}|None)")
+_LINE = re.compile(r"(?P<name>.*?):(?P<md5>[0-9a-fA-F]{32}|None)")
 _NAME = re.compile(
     r"(?P<call>(?P<op>\w*?[a-z_])\d+)_[a-z]\w*?_"
     r"(?P<dtype>bool|u?int\d+|b?float\d+(_e\w+)?|complex\d+)_(?P<shape>(\d+(x\d+)*)?)"

@@ -26,7 +26,8 @@ _WINDOW = 24
 
 def pair(first: Run, second: Run, left: Sequence[int], right: Sequence[int]) -> None:
     """Pair these forward entries of the two runs, which belong to the same step."""
-    _Pairing(first, second, left, right).run()
+    if left and right:
+        _Pairing(first, second, left, right).run()
 
 
 class _Pairing:
@@ -44,7 +45,7 @@ class _Pairing:
         moved = self._by_value()
         if moved or any(index not in self._second.partner for index in self._right):
             self._beyond_close_pairs()
-            self._weights_by_use()
+        self._weights_by_gradient()
         for a, b in zip(*self._losses, strict=False):
             link(self._first, self._second, a, b)
         if not all(self._losses):
@@ -123,18 +124,30 @@ class _Pairing:
         left = [index for index in self._left if index not in first.partner]
         self._by_order(left, [it for it in self._right if it not in second.partner], *anchors)
 
-    def _weights_by_use(self) -> None:
-        """Biases that all start at zero can be told apart only by the ops that use them."""
+    def _weights_by_gradient(self) -> None:
+        """Biases that all start at zero can be told apart only by what becomes of them."""
         first, second = self._first, self._second
-        for b in self._right:
-            if (a := second.partner.get(b)) is None or self._distance(a, b) >= CLOSE:
-                continue
-            theirs = [it for it in first.sources(a) if first.entries[it].kind == "parameter"]
-            for own in (it for it in second.sources(b) if second.entries[it].kind == "parameter"):
-                now = self._distance(second.partner.get(own), own)
-                equal = [it for it in theirs if self._distance(it, own) <= min(now, CLOSE)]
-                if equal and second.partner.get(own) not in theirs:
-                    link(first, second, equal[0], own)
+        step = second.entries[self._right[0]].step
+        theirs, own = first.gradients[step], second.gradients[step]
+        equal: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for a in self._left:
+            if a in theirs and _group(first, a) == "weights":
+                equal[first.figures[a].size, first.figures[a].summary.bit_sum].append(a)
+
+        def apart(a: int | None, b: int | None) -> float:
+            if a not in theirs or b not in own:
+                return np.inf
+            return overall(first.figures[theirs[a]], second.figures[own[b]])
+
+        for b in (it for it in self._right if it in own and _group(second, it) == "weights"):
+            candidates = equal[second.figures[b].size, second.figures[b].summary.bit_sum]
+            if candidates and (now := apart(second.partner.get(b), b)) > CLOSE:
+                a = min(candidates, key=lambda it: apart(it, b))
+                if apart(a, b) * _NEARER < min(now, apart(a, first.partner.get(a))):
+                    swapped = second.partner.get(b), first.partner.get(a)
+                    link(first, second, a, b)
+                    if swapped[0] is not None and swapped[1] is not None:
+                        link(first, second, swapped[0], swapped[1])
 
     def _results(self) -> None:
         """With no loss to go by, pair what is left of the results that nothing else used."""
@@ -161,7 +174,7 @@ class _Pools:
         for index in indices:
             figures = run.figures[index]
             self._members[figures.size].append(index)
-            self._by_checksum[figures.size, figures.summary.checksum].append(index)
+            self._by_checksum[figures.size, figures.summary.bit_sum].append(index)
         self._tables: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def near(self, other: Run, index: int, expected: int, limit: float) -> Iterator[int]:
@@ -182,7 +195,7 @@ class _Pools:
         found = members[rows[is_near]]
         yield from found[np.lexsort((found, found < expected, gaps[is_near]))].tolist()
         # The same elements in another order: a transposed weight.
-        yield from self._by_checksum.get((wanted.size, wanted.summary.checksum), [])[:_WINDOW]
+        yield from self._by_checksum.get((wanted.size, wanted.summary.bit_sum), [])[:_WINDOW]
 
     def _table(self, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         if size not in self._tables:

@@ -5,8 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sot_notebook.comparison.recording import ProducerName, Recording
-from sot_notebook.comparison.summaries import divided, faint_shares, loss_scale, summarise
+from sot_notebook.comparison.recording import Draft, ProducerName, Recording, Site
+from sot_notebook.comparison.summaries import (
+    divided,
+    faint_shares,
+    is_unchanged,
+    loss_scale,
+    summarise,
+)
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check
 from sot_notebook.diagnosis.events import GraphNode, Tensor
@@ -14,15 +20,10 @@ from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.frames import RawStack, calling_stack
 from sot_notebook.support.weak import WeakIdentityMap
-from sot_notebook.trace.fingerprint import Entry, EntryKind, Summary
+from sot_notebook.trace.fingerprint import EntryKind, Summary
 
 _RESHAPES = frozenset({"reshape", "view", "flatten", "squeeze", "unsqueeze", "contiguous", "clone"})
 _FROM_GRADIENTS = ("gradient", "adjusted gradient")
-
-
-class _Site(NamedTuple):
-    stack: RawStack
-    layer: str = ""
 
 
 class _Known(NamedTuple):
@@ -54,7 +55,6 @@ class Recorder(Check):
         self._by_value: dict[tuple[object, ...], int] = {}
         self._outputs: WeakIdentityMap[list[int]] = WeakIdentityMap()
         """By node, the entries of its outputs. A parameter's node has that of its present value."""
-        self._site_of: dict[int, _Site] = {}
         self._parameters: dict[int, GraphNode] = {}
         self._gradients: dict[int, int] = {}
         """By entry, its gradient in the latest pass."""
@@ -76,7 +76,7 @@ class Recorder(Check):
             self.follows_ops = self._keeps_forward()
         if not (self.follows_ops and event.outputs):
             return
-        site, written = _Site(event.stack, event.layer), set(map(id, event.outputs))
+        site, written = self._site(event.stack, event.layer), set(map(id, event.outputs))
         tensors = [*(event.given or event.tensors), *_parameters_inside(event)]
         # What an in-place op overwrote can no longer be read.
         known = (self._known.get(it) if id(it) in written else None for it in tensors)
@@ -113,7 +113,7 @@ class Recorder(Check):
     def tensor_created(self, event: events.TensorCreated) -> None:
         if self.follows_ops and self._keeps_forward():
             summary = summarise(self.reader, event.tensor, two_sided=True)
-            index = self._add("data", "data", summary, _Site(event.stack), event.tensor)
+            index = self._add("data", "data", summary, self._site(event.stack), event.tensor)
             self._remember(event.tensor, index)
 
     def graph_cut(self, event: events.GraphCut) -> None:
@@ -121,7 +121,7 @@ class Recorder(Check):
         if self.follows_ops and known and is_detach and event.result is not None:
             entry = self._entries[known.entry]
             if entry.kind == "result" and self._keeps_forward():
-                site = _Site(event.stack, entry.layer)
+                site = self._site(event.stack, entry.site.layer)
                 index = self._add("result", "detach", entry.summary, site, inputs=(known.entry,))
                 self._remember(event.result, index)
 
@@ -149,8 +149,11 @@ class Recorder(Check):
         self._backward_at, self._gradients, self._scale = event.backward.stack, {}, 1.0
         for root in event.roots if self.follows_ops else ():
             scaled = self._scaled.get(root)
-            index, self._scale = scaled or (self._entry_of(root, _Site(self._backward_at)), 1.0)
-            self._entries[index] = replace(self._entries[index], is_loss=True)
+            index, self._scale = scaled or (
+                self._entry_of(root, self._site(self._backward_at)),
+                1.0,
+            )
+            self._entries[index].is_loss = True
         self._is_in_pass, self._recording.just_summarised = True, {}
 
     def gradient_received(self, event: events.GradientReceived) -> None:
@@ -174,7 +177,7 @@ class Recorder(Check):
         pairs = zip(event.parameters, event.gradients, strict=True)
         for parameter, gradient in pairs if self.follows_ops else ():
             if self._is_dense(gradient) and parameter in self._known:
-                self._applied[id(parameter)] = self._as_applied(gradient)
+                self._applied[id(parameter)] = self._as_applied(parameter, gradient)
 
     def parameters_updated(self, event: events.ParametersUpdated) -> None:
         summaries = self._recording.just_summarised = {}
@@ -187,6 +190,9 @@ class Recorder(Check):
     def _keeps_forward(self) -> bool:
         return self._is_in_pass or self._recording.keeps_in_full(self._recording.passes + 1)
 
+    def _site(self, stack: RawStack, layer: str = "") -> Site:
+        return self._recording.site(stack, layer, self.reader.ops)
+
     def _is_dense(self, tensor: Tensor | None) -> bool:
         return tensor is not None and self.reader.is_readable(tensor)
 
@@ -195,7 +201,7 @@ class Recorder(Check):
         kind: EntryKind,
         op: str,
         summary: Summary,
-        site: _Site,
+        site: Site,
         tensor: Tensor | None = None,
         /,
         **fields: Any,
@@ -203,10 +209,8 @@ class Recorder(Check):
         recording = self._recording
         is_forward = kind not in (*_FROM_GRADIENTS, "update")
         step = recording.passes + (is_forward and not self._is_in_pass)
-        entry = Entry(kind, step, op, summary, layer=site.layer, **fields)
-        index = recording.add(entry, site.stack, self.reader.ops)
+        index = recording.add(Draft(kind, step, op, summary, site, **fields))
         recording.activity[self._producer] += 1
-        self._site_of[index] = site
         if kind != "data":
             self._by_value[_value(summary)] = index
         if summary.nonfinite and tensor is not None and recording.tally.wants_hits:
@@ -225,7 +229,7 @@ class Recorder(Check):
                 return replace(source.summary, shape=shape, two_sided="")
         return summarise(self.reader, output)
 
-    def _entry_of(self, tensor: Tensor, site: _Site) -> int:
+    def _entry_of(self, tensor: Tensor, site: Site) -> int:
         """The entry with the values that the tensor has now. It is made if there is none."""
         known, write = self._known.get(tensor), self.reader.last_write(tensor)
         # A backward pass adds to a gradient in place, and tells no one.
@@ -244,7 +248,7 @@ class Recorder(Check):
             self._holds_parameter(node, index)
         elif known and write and self._entries[known.entry].kind == "result":
             # It was written through a view.
-            written = _Site(write, site.layer)
+            written = self._site(write, site.layer)
             index = self._add("result", "write", summary, written, tensor, inputs=(known.entry,))
         elif (index := self._by_value.get(_value(summary), -1)) < 0 or not summary.norm:
             index = self._add("input", "input", summary, site, tensor)
@@ -260,7 +264,7 @@ class Recorder(Check):
         leaf = node.parameter and node.parameter()
         if node not in self._outputs and leaf is not None and self._is_dense(leaf):
             # Data that asks for a gradient, or a parameter that only a fused op has used.
-            self._outputs[node] = [self._entry_of(leaf, _Site(self._backward_at))]
+            self._outputs[node] = [self._entry_of(leaf, self._site(self._backward_at))]
         outputs = self._outputs.get(node) or []
         shape = self.reader.layout(gradient)[0]
         fits = output < len(outputs) and self._entries[outputs[output]].summary.shape == shape
@@ -269,34 +273,38 @@ class Recorder(Check):
     def _add_gradient(self, subject: int, gradient: Tensor, op: str, hook: RawStack | None) -> None:
         is_leaf = self._entries[subject].kind != "result"
         scaled = summarise(self.reader, gradient, two_sided=is_leaf)
-        summary, site = divided(scaled, self._scale), self._site_of[subject]
+        summary, site = divided(scaled, self._scale), self._entries[subject].site
         before = self._gradients.get(subject)
         if op == "hook" and before is not None and self._entries[before].summary == summary:
             return
         # The engine reports the ops in a hook, and not the line that added it.
         if op == "hook" and not hook and (made := self._by_value.get(_value(scaled))) is not None:
-            hook = self._site_of[made].stack
+            hook = self._entries[made].site.stack
         inputs = (before,) if op == "hook" and before is not None else ()
-        site = site._replace(stack=hook or site.stack)
+        site = self._site(hook, site.layer) if hook else site
         index = self._add("gradient", op, summary, site, gradient, subject=subject, inputs=inputs)
         self._gradients[subject] = index
         self._remember(gradient, index)
 
-    def _as_applied(self, gradient: Tensor) -> tuple[int, tuple[float, ...]]:
+    def _as_applied(self, parameter: Tensor, gradient: Tensor) -> tuple[int, tuple[float, ...]]:
         """The entry of a gradient as an optimizer is given it, and its faint shares."""
-        summary = summarise(self.reader, gradient, two_sided=True)
-        self._recording.just_summarised[id(gradient)] = summary
-        index = self._by_value.get(_value(summary), -1)
-        found = self._entries[index] if index >= 0 else None
-        is_current = (
-            found and found.kind in _FROM_GRADIENTS and found.step == self._recording.passes
-        )
-        if not (found and is_current):
-            site = _Site(self._backward_at)
-            index = self._add("adjusted gradient", "accumulation", summary, site)
-        elif found.summary != summary:
-            index = self._add("adjusted gradient", found.op, summary, self._site_of[index])
+        known = self._known.get(parameter)
+        index = self._gradients.get(known.entry) if known else None
+        if index is None or not is_unchanged(self.reader, gradient, self._entries[index].summary):
+            index = self._adjusted(summarise(self.reader, gradient, two_sided=True))
+        summary = self._recording.just_summarised[id(gradient)] = self._entries[index].summary
         return index, faint_shares(self.reader, gradient, summary.norm or 0.0)
+
+    def _adjusted(self, summary: Summary) -> int:
+        """An entry for a gradient that is not as its pass left it, at the op that last wrote it."""
+        index = self._by_value.get(_value(summary))
+        if index is not None and self._entries[index].kind in _FROM_GRADIENTS:
+            made, site = self._entries[index], self._entries[index].site
+            if made.step == self._recording.passes:
+                return self._add("adjusted gradient", made.op, summary, site)
+        return self._add(
+            "adjusted gradient", "accumulation", summary, self._site(self._backward_at)
+        )
 
     def _updated(
         self,
@@ -313,7 +321,7 @@ class Recorder(Check):
             assert earlier.subject is not None
             before = earlier.subject
         summary = summarise(self.reader, parameter, two_sided=True)
-        site = _Site(stack, self._site_of[before].layer)
+        site = self._site(stack, self._entries[before].site.layer)
         inputs = () if gradient is None else (gradient,)
         index = self._add(
             "update", op, summary, site, parameter, subject=before, inputs=inputs, faint=faint

@@ -3,15 +3,21 @@
 import linecache
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Literal, TypeAlias
 
 from sot_notebook.comparison.numerics import Tally
 from sot_notebook.diagnosis.ops import OpTable
 from sot_notebook.support.frames import RawStack, stack_key
-from sot_notebook.trace.fingerprint import Entry, FingerprintRecord, SourceLine, StepTotals, Summary
+from sot_notebook.trace.fingerprint import (
+    Entry,
+    EntryKind,
+    FingerprintRecord,
+    SourceLine,
+    StepTotals,
+    Summary,
+)
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import expand, locate
 
@@ -25,11 +31,43 @@ _CONTEXT = 8
 """How many lines of source are kept on each side of one that ran."""
 
 
+@dataclass(slots=True, eq=False)
+class Site:
+    """Where an op was called. There is one of these for each stack and layer."""
+
+    stack: RawStack
+    layer: str
+    ops: OpTable
+
+
+@dataclass(slots=True)
+class Draft:
+    """An `Entry` whose lines have yet to be looked up, which is slow."""
+
+    kind: EntryKind
+    step: int
+    op: str
+    summary: Summary
+    site: Site
+    inputs: tuple[int, ...] = ()
+    subject: int | None = None
+    output: int = 0
+    is_loss: bool = False
+    is_custom: bool = False
+    computed_in: str = ""
+    faint: tuple[float, ...] = ()
+
+    def entry(self, stack: tuple[Location, ...], name: str) -> Entry:
+        start = self.kind, self.step, self.op, self.summary, stack, self.site.layer, name
+        flags = self.output, self.is_loss, self.is_custom, self.computed_in
+        return Entry(*start, self.inputs, self.subject, *flags, self.faint)
+
+
 class Recording:
     """One fingerprint in the making. `steps` holds the numbers of those to keep in full."""
 
     def __init__(self, steps: Container[int]) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[Draft] = []
         self.totals: dict[int, StepTotals] = {}
         self.passes = 0
         """How many backward passes have started."""
@@ -45,9 +83,8 @@ class Recording:
         self._steps = steps
         self._bytes = 0
         self._full_at: int | None = None
-        self._stacks: dict[object, Callable[[], tuple[Location, ...]]] = {}
-        self._stack_of: list[object] = []
-        self._sites: dict[tuple[int, int], tuple[Location, CodeType]] = {}
+        self._sites: dict[tuple[object, ...], Site] = {}
+        self._lines: dict[tuple[int, int], tuple[Location, CodeType]] = {}
         """Each holds its code, so that the id in its key stays that code's."""
 
     def keeps_in_full(self, step: int) -> bool:
@@ -61,12 +98,12 @@ class Recording:
             stride *= 10
         return step % stride == 0
 
-    def add(self, entry: Entry, stack: RawStack, ops: OpTable) -> int:
-        """Keep an entry and give its index. Its stack is resolved at the end, which is slow."""
-        key = stack_key(stack)
-        if key not in self._stacks:
-            self._stacks[key] = partial(self._resolve, stack, ops)
-        self._stack_of.append(key)
+    def site(self, stack: RawStack, layer: str, ops: OpTable) -> Site:
+        key = layer, stack_key(stack)
+        return self._sites.get(key) or self._sites.setdefault(key, Site(stack, layer, ops))
+
+    def add(self, entry: Draft) -> int:
+        """Keep an entry, and give its index."""
         self.entries.append(entry)
         self._bytes += _ENTRY_BYTES + len(entry.summary.projections) + len(entry.summary.two_sided)
         return len(self.entries) - 1
@@ -78,11 +115,11 @@ class Recording:
         return max(self.activity, key=self.activity.__getitem__, default=otherwise)
 
     def finish(self, blank: FingerprintRecord) -> FingerprintRecord:
-        stacks = {key: resolve() for key, resolve in self._stacks.items()}
+        stacks = {site: self._resolve(site.stack, site.ops) for site in self._sites.values()}
         names = {index: name for namer in self.namers for index, name in namer()}
         entries = tuple(
-            replace(entry, stack=stacks[key], name=names.get(index, ""))
-            for index, (entry, key) in enumerate(zip(self.entries, self._stack_of, strict=True))
+            draft.entry(stacks[draft.site], names.get(index, ""))
+            for index, draft in enumerate(self.entries)
         )
         totals = tuple(self.totals.values())
         lines = {line for stack in stacks.values() for line in _innermost(stack)}
@@ -109,9 +146,9 @@ class Recording:
         lines: list[Location] = []
         for code, offset in expand(stack):
             if not ops.owns(code.co_filename):
-                if (id(code), offset) not in self._sites:
-                    self._sites[id(code), offset] = locate(code, offset), code
-                line = self._sites[id(code), offset][0]
+                if (id(code), offset) not in self._lines:
+                    self._lines[id(code), offset] = locate(code, offset), code
+                line = self._lines[id(code), offset][0]
                 if not (line.library and lines):
                     lines.append(line)
         return tuple(reversed(lines))

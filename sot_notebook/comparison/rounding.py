@@ -1,22 +1,10 @@
 """How large a relative difference rounding explains, given the one that came into an op."""
 
 import math
-from collections.abc import Iterable
 
+from sot_notebook.comparison.precisions import EXACT, SINGLE
 from sot_notebook.comparison.runs import Run
 
-SINGLE = 2.0**-24
-_UNITS = {
-    "float64": 2.0**-48,  # The projections themselves are rounded a little above 2**-53.
-    "complex128": 2.0**-48,
-    "float32": SINGLE,
-    "complex64": SINGLE,
-    "tensorfloat32": 2.0**-11,
-    "float16": 2.0**-11,
-    "bfloat16": 2.0**-8,
-}
-_EXACT = 2.0**-48
-_FLOAT8 = 2.0**-3
 _FLOAT16_STEP = 2.0**-24
 """The smallest float16 above zero."""
 _STEEPEST = 100
@@ -26,21 +14,9 @@ _CURVES = frozenset({
 _KINKS = "relu prelu hard clip abs max min where masked_fill threshold topk sort l1 shrink pool elu"
 
 
-def unit(dtype: str) -> float:
-    """The relative error of rounding once to this type."""
-    return _UNITS.get(dtype, _FLOAT8 if "float" in dtype else _EXACT)
-
-
-def lowest_precision(run: Run, indices: Iterable[int]) -> str:
-    """The coarsest dtype among these entries and what their ops read."""
-    entries = [run.entries[it] for index in indices for it in (index, *run.sources(index))]
-    dtypes = [entry.summary.dtype for entry in entries] + [it.computed_in for it in entries[:1]]
-    return max(filter(None, dtypes), key=unit)
-
-
 def own_error(rounding: float, terms: float, is_same_kernel: bool) -> float:
     """What one op adds. It sums about `terms` numbers for each result, in float32 or better."""
-    if not is_same_kernel and rounding > _EXACT:
+    if not is_same_kernel and rounding > EXACT:
         return 3 * rounding + SINGLE * (64 + 8 * math.sqrt(terms))
     return 3 * rounding + min(rounding, SINGLE) * (16 + 2 * math.sqrt(terms))
 

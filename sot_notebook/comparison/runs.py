@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sot_notebook.comparison.distances import Figures
+from sot_notebook.comparison.precisions import unit
 from sot_notebook.diagnosis.ops import OpTable, Role
-from sot_notebook.trace.fingerprint import FingerprintRecord
+from sot_notebook.trace.fingerprint import Entry, FingerprintRecord
 
 _OPS = OpTable("", {})
 _MOVES = frozenset({
@@ -23,6 +24,8 @@ class Run:
         self.record = record
         self.entries = entries = record.entries
         self.figures = [Figures(entry.summary) for entry in entries]
+        self.precisions = [self._lowest_precision(entry) for entry in entries]
+        """For each entry, the coarsest dtype among its own, its op's and its inputs'."""
         self.partner: dict[int, int] = {}
         self.consumers: defaultdict[int, list[int]] = defaultdict(list)
         self.forward: defaultdict[int, list[int]] = defaultdict(list)
@@ -69,6 +72,11 @@ class Run:
     def only_moves(self, index: int) -> bool:
         """Whether its op only copies, converts or rearranges elements."""
         return self.entries[index].op in _MOVES or "view" in self.roles(index)
+
+    def _lowest_precision(self, entry: Entry) -> str:
+        read = entry.inputs if entry.kind == "result" else ()
+        dtypes = [entry.summary.dtype, *[self.entries[it].summary.dtype for it in read]]
+        return max([*dtypes, entry.computed_in] if entry.computed_in else dtypes, key=unit)
 
     def _index(self, index: int) -> None:
         entry = self.entries[index]

@@ -7,6 +7,7 @@ projections estimates the distance between the tensors. They are a part of the f
 import base64
 import hashlib
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -20,6 +21,7 @@ from sot_notebook.trace.fingerprint import POOLED, TWO_SIDED, Summary, projectio
 
 _ROW = 256
 """A large tensor is read in rows of this length, whatever its shape."""
+_ONES = np.ones(_ROW, np.float32)
 _MASKED = -1e8
 """Masks are written as -inf, -1e9 or the lowest float, and all mean the same."""
 _STAND_INS = -8.0, 11.0, 13.0
@@ -36,7 +38,24 @@ def _table(length: int, columns: int, purpose: str, is_double: bool) -> Array:
     drawn = np.frombuffer(digest, "<i2").reshape(length, columns)
     # No number is near zero, so that no element goes unseen.
     numbers = (drawn / 32768 + np.where(drawn < 0, -0.5, 0.5)) * math.sqrt(12 / 13)
+    if purpose == "small":  # Then a difference in one element is measured exactly.
+        numbers /= np.sqrt(np.square(numbers).mean(1, keepdims=True))
     return np.asarray(numbers.astype(np.float32), np.float64 if is_double else np.float32)
+
+
+def _by_column(xp: Any, flat: Any) -> Array:
+    """The sums of some integers' columns when they are laid out in rows. That is one fast pass."""
+    whole = len(flat) - len(flat) % _ROW
+    if not whole:
+        return _on_host(xp, flat)
+    sums = flat[:whole].reshape(-1, _ROW).sum(0, dtype=flat.dtype)
+    if whole < len(flat):
+        sums[: len(flat) - whole] += flat[whole:]
+    return _on_host(xp, sums)
+
+
+def _on_host(xp: Any, small: Any) -> Array:
+    return np.asarray(small if xp is np else small.tolist())
 
 
 class _Values:
@@ -50,7 +69,12 @@ class _Values:
         self.shape: tuple[int, ...] = tuple(values.shape)
         self.flat = values.ravel()
         self.is_double: bool = values.dtype == xp.float64
-        self.checksum = self._checksum()
+        words = self.flat.view(xp.int32)
+        bits = _by_column(xp, words).astype("<i4", copy=False)
+        # Two changes of sign leave a column's sum as it was, so the first row counts by itself too.
+        first_row = _on_host(xp, words[:_ROW]).astype("<i4", copy=False)
+        placed = zlib.crc32(bits.tobytes() + first_row.tobytes())
+        self.checksum = f"{int(bits.sum()) & 0xFFFFFFFF:08x}{placed:08x}"
         self.nonfinite = 0
         self.squares = self._dot(self.flat, self.flat)
         if not _SAFE_SQUARES[0] < self.squares < _SAFE_SQUARES[1] and self.flat.any():
@@ -63,18 +87,15 @@ class _Values:
             return np.asarray(matrix @ table)
         # Not a matmul, which autocast or TensorFloat-32 would round.
         moved = self.xp.asarray(table.T.copy(), device=matrix.device)
-        return np.array(self.xp.stack([(matrix * each).sum(1) for each in moved], 1).tolist())
+        return _on_host(self.xp, self.xp.stack([(matrix * each).sum(1) for each in moved], 1))
+
+    def total(self) -> float:
+        if self.xp is not np or len(self.flat) % _ROW:
+            return float(self.flat.sum())
+        return float((self.flat.reshape(-1, _ROW) @ _ONES).sum())  # It takes half the time.
 
     def _dot(self, left: Any, right: Any) -> Any:
         return (np.dot(left, right) if self.xp is np else (left * right).sum()).item()
-
-    def _checksum(self) -> int:
-        bits = self.flat.view(self.xp.int32)
-        # A product loses its high bits, so those are first folded into the low ones.
-        mixed = bits >> 15
-        mixed ^= bits
-        mixed *= bits
-        return int(mixed.sum(dtype=self.xp.int32)) & 0xFFFFFFFF
 
     def _tame(self) -> None:
         """Replace what is not finite, and scale what float32 could not square."""
@@ -101,7 +122,7 @@ def summarise(
     with np.errstate(all="ignore"):
         values = _Values(reader, tensor)
         norm = math.sqrt(values.squares)
-        start = dtype, values.shape, f"{values.checksum:08x}", norm
+        start = dtype, values.shape, values.checksum, norm
         if not norm:
             return Summary(*start, 0.0, 0.0)
         sides = projections = ""
@@ -113,8 +134,15 @@ def summarise(
             projections = _packed(_projections(values) / norm, values.is_double)
         total = maximum = None
         if not to_pool:
-            total, maximum = float(values.flat.sum()), float(values.flat.max())
+            total, maximum = values.total(), float(values.flat.max())
     return Summary(*start, total, maximum, values.nonfinite, projections, sides)
+
+
+def is_unchanged(reader: TensorReader, tensor: Tensor, summary: Summary) -> bool:
+    """Whether a tensor that had this summary still has it, for half the cost of a new one."""
+    with np.errstate(all="ignore"):
+        values = _Values(reader, tensor)
+    return (values.checksum, math.sqrt(values.squares)) == (summary.checksum, summary.norm)
 
 
 def pooled(summaries: Sequence[Summary]) -> Summary | None:
@@ -136,7 +164,7 @@ def pooled(summaries: Sequence[Summary]) -> Summary | None:
     return Summary(
         summaries[0].dtype,
         (sum(math.prod(summary.shape) for summary in summaries),),
-        f"{sum(int(summary.checksum, 16) for summary in summaries) & 0xFFFFFFFF:08x}",
+        f"{sum(int(summary.bit_sum, 16) for summary in summaries) & 0xFFFFFFFF:08x}",
         norm,
         nonfinite=sum(summary.nonfinite for summary in summaries),
         projections=_packed(flat / norm, False) if norm else "",
@@ -178,13 +206,15 @@ def _projections(values: _Values) -> Array:
     rows = values.times(flat[:whole].reshape(-1, _ROW), "columns", each)
     if whole < size:
         rows = np.vstack([rows, values.times(flat[whole:].reshape(1, -1), "columns", each)])
-    weighted = rows * _table(1 << len(rows).bit_length(), each, "rows", True)[: len(rows)]
-    return np.add.reduceat(weighted, _first_rows(len(rows), blocks)) / math.sqrt(each)
+    weights, first_rows = _row_weights(len(rows), blocks, each)
+    return np.add.reduceat(rows * weights, first_rows)
 
 
-@lru_cache(maxsize=256)
-def _first_rows(rows: int, blocks: int) -> Array:
-    return np.arange(blocks) * rows // blocks
+@lru_cache(maxsize=64)
+def _row_weights(rows: int, blocks: int, each: int) -> tuple[Array, Array]:
+    """What each row's projections are multiplied by, and the row at which each block starts."""
+    weights = _table.__wrapped__(rows, each, "rows", True) / math.sqrt(each)
+    return weights, np.arange(blocks) * rows // blocks
 
 
 def block_span(size: int, block: int) -> range:

@@ -10,14 +10,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sot_notebook.comparison import rounding
+from sot_notebook.comparison import precisions, rounding
 from sot_notebook.comparison.distances import Figures, are_identical, distance, is_in_same_order
 from sot_notebook.comparison.runs import SOURCES, Run
 from sot_notebook.trace.fingerprint import Summary
 
 _GROSS = 0.2
 _VANISHES = 1000
-_MOST_AMBIENT = 0.02
+_WELL_CONDITIONED = "layer_norm", "rms_norm"
+"""They are held to less, because another epsilon changes them so little."""
+MOST_AMBIENT = 0.02
+"""The most noise that a tensor is taken to have when nothing shows where it came from."""
 
 
 @dataclass(slots=True)
@@ -93,11 +96,13 @@ class Sweep(abc.ABC):
         return b in self.judged and not self.judged[b].differs
 
     def inherited(self, run: Run, node: int) -> float:
-        return max((self.noise_of(run, it) for it in self.before(run, node)), default=0.0)
+        return max([0.0, *[self.noise_of(run, it) for it in self.before(run, node)]])
 
     def noise_of(self, run: Run, node: int) -> float:
         """As measured for a node that agrees with its partner, and as estimated for any other."""
-        noise, waiting = self.noise[run], [node]
+        if node in (noise := self.noise[run]):
+            return noise[node]
+        waiting = [node]
         while waiting:
             if waiting[-1] in noise:
                 waiting.pop()
@@ -108,12 +113,15 @@ class Sweep(abc.ABC):
         return noise[node]
 
     def _estimate(self, run: Run, node: int) -> float:
-        inherited, unit = self.inherited(run, node), rounding.unit(run.entries[node].summary.dtype)
-        if self.figures(run, node) is None:
+        inherited, unit = (
+            self.inherited(run, node),
+            precisions.unit(run.entries[node].summary.dtype),
+        )
+        if run.only_moves(node) and run.entries[node].op != "cast":
             return inherited
         estimate = math.hypot(self._amplification(run, node) * inherited, unit)
         # Precision that is lost here must not pass for noise further on.
-        ceiling = max(inherited, rounding.tolerable(max(unit, rounding.SINGLE)) / 24)
+        ceiling = max(inherited, rounding.tolerable(max(unit, precisions.SINGLE)) / 24)
         if estimate > 6 * ceiling:
             self.unstable[run].add(node)
         return min(estimate, ceiling)
@@ -124,7 +132,7 @@ class Sweep(abc.ABC):
         if first and second and not are_identical(first, second):
             # A mask's large numbers, or another order of the axes, hide the noise that is there.
             is_hidden = not is_in_same_order(first, second, noise)
-            floor = rounding.unit(judged.precision) / 4
+            floor = precisions.unit(judged.precision) / 4
             noise = max(noise, floor, judged.inherited if is_hidden else 0)
         self.noise[self.first][judged.a] = self.noise[self.second][judged.b] = noise
 
@@ -162,8 +170,7 @@ class Sweep(abc.ABC):
         return Judged(a, b, found, 0.0, 0.0, second.summary.dtype)
 
     def _precision(self, a: int, b: int) -> str:
-        runs = (self.first, a), (self.second, b)
-        lowest = max((rounding.lowest_precision(run, [it]) for run, it in runs), key=rounding.unit)
+        lowest = max(self.first.precisions[a], self.second.precisions[b], key=precisions.unit)
         # Paddle's kernels take their constants as float32, whatever the tensor's type.
         is_port = self.first.record.producer != self.second.record.producer
         return "float32" if is_port and lowest == "float64" else lowest
@@ -203,12 +210,12 @@ class Forward(Sweep):
 
     def _accept(self, judged: Judged) -> None:
         super()._accept(judged)
-        self.ambient = min(max(self.ambient, judged.distance), _MOST_AMBIENT)
+        self.ambient = min(max(self.ambient, judged.distance), MOST_AMBIENT)
 
     def _judge(self, a: int, b: int) -> Judged:
         first, second = self.first, self.second
         left, right = first.figures[a], second.figures[b]
-        if self.exact:
+        if self.exact or left.is_copy_of(right):
             return self._exactly(a, b, left, right)
         entries = first.entries[a], second.entries[b]
         inherited = max(self.inherited(first, a), self.inherited(second, b))
@@ -217,13 +224,15 @@ class Forward(Sweep):
             is_weight = entries[1].kind == "parameter"
             inherited = max(inherited, self.weight_drift, 0.0 if is_weight else self.ambient)
         precision = self._precision(a, b)
-        unit = rounding.unit(precision)
+        unit = precisions.unit(precision)
         is_same_kernel = first.record.producer == second.record.producer and (
             entries[0].op == entries[1].op != "compiled region"
         )
         own = rounding.own_error(unit, rounding.terms(second, b), is_same_kernel)
         judged = Judged(a, b, distance(left, right), inherited, 0.0, precision)
         judged.allowance = own + rounding.carried(inherited)
+        if is_same_kernel and entries[1].op in _WELL_CONDITIONED:
+            judged.allowance = rounding.own_error(unit, 1, is_same_kernel) + 10 * inherited
         if not judged.differs:
             return judged
         steepness = max(
@@ -233,7 +242,7 @@ class Forward(Sweep):
         judged.explained = 4 * steepness * (inherited + unit)
         judged.explained += 4 * rounding.underflow(precision, max(left.rms, right.rms))
         by_chance = rounding.is_reduction(second, b) and precision != "float16"
-        limit = math.inf if by_chance else rounding.tolerable(max(unit, rounding.SINGLE))
+        limit = math.inf if by_chance else rounding.tolerable(max(unit, precisions.SINGLE))
         judged.allowance = max(judged.allowance, min(judged.explained, limit))
         if rounding.is_discrete(second, b):
             judged.allowance += rounding.flips(inherited, right.size, right.blocks)
@@ -250,7 +259,8 @@ class Backward(Sweep):
         self.nodes = {run: _graph(run, step) for run in (self.first, self.second)}
 
     def before(self, run: Run, node: int) -> Sequence[int]:
-        return [it for it in run.consumers.get(node, ()) if it in self.nodes[run]]
+        nodes = self.nodes[run]
+        return [it for it in run.consumers.get(node, ()) if it in nodes]
 
     def after(self, run: Run, node: int) -> Sequence[int]:
         return [it for it in run.sources(node) if it in self.nodes[run]]
@@ -278,7 +288,7 @@ class Backward(Sweep):
 
     def _amplification(self, run: Run, node: int, norm: float = 0.0) -> float:
         """A gradient is a sum, which may cancel. This is its size if it did not, over its size."""
-        own, value, natural = self.figures(run, node), run.figures[node], 0.0
+        own, value, natural, steepest = self.figures(run, node), run.figures[node], 0.0, 1.0
         for consumer in self.before(run, node):
             if (received := self.figures(run, consumer)) is None:
                 continue
@@ -287,15 +297,15 @@ class Backward(Sweep):
             is_summed = value.size < result.size or "product" in run.roles(consumer)
             scale = max([*others, 1.0]) if is_summed else result.norm / (value.norm or math.inf)
             if "softmax" in run.roles(consumer):
-                scale *= rounding.amplification(run, consumer)
+                steepest = max(steepest, rounding.amplification(run, consumer))
             natural = max(natural, received.norm * scale)
         size = max(own.norm if own else 0.0, norm)
-        return max(natural / size, 1.0) if size else 1.0
+        return max(natural / size, steepest) if size else 1.0
 
     def _estimate(self, run: Run, node: int) -> float:
         if self.figures(run, node) is None:
             return self.inherited(run, node)
-        unit = rounding.unit(run.entries[node].summary.dtype)
+        unit = precisions.unit(run.entries[node].summary.dtype)
         inherited = max(self.inherited(run, node), self._read_noise(run, node))
         estimate = math.hypot(self._amplification(run, node) * inherited, unit)
         return min(max(estimate, self._flips(run, node) / 6), 1.0)
@@ -323,16 +333,16 @@ class Backward(Sweep):
         if self.forward.differs(b) or (pair := self.pair_figures(a, b)) is None:
             return None
         left, right = pair
-        if self.exact:
+        if self.exact or left.is_copy_of(right):
             return self._exactly(a, b, left, right)
         sides = (first, a), (second, b)
         inherited = max(max(self.inherited(*it), self._read_noise(*it)) for it in sides)
-        dtypes = [rounding.lowest_precision(run, [it, *self.before(run, it)]) for run, it in sides]
-        precision = max([self._precision(a, b), *dtypes], key=rounding.unit)
-        unit = rounding.unit(precision)
+        dtypes = [run.precisions[it] for run, node in sides for it in self.before(run, node)]
+        precision = max([self._precision(a, b), *dtypes], key=precisions.unit)
+        unit = precisions.unit(precision)
         terms = max((second.figures[it].size for it in self.before(second, b)), default=1)
         own = rounding.own_error(unit, terms / (right.size or 1), is_same_kernel=False)
-        judged = Judged(a, b, distance(left, right), inherited, 0.0, precision)
+        judged = Judged(a, b, distance(left, right, is_even=False), inherited, 0.0, precision)
         judged.allowance = own + rounding.carried(inherited)
         if judged.differs:
             steepness = max(

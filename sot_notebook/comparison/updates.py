@@ -6,18 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from sot_notebook.comparison import rounding, wording
+from sot_notebook.comparison import precisions, rounding, wording
 from sot_notebook.comparison.distances import (
     Figures,
     are_identical,
-    distance,
     is_transposed,
     length,
     overall,
 )
 from sot_notebook.comparison.runs import Run, link
 from sot_notebook.comparison.summaries import FAINT
-from sot_notebook.comparison.sweeps import Forward, Judged
+from sot_notebook.comparison.sweeps import MOST_AMBIENT, Forward, Judged
 from sot_notebook.diagnosis.events import Array
 from sot_notebook.trace.comparison import Difference
 from sot_notebook.trace.fingerprint import Entry, Phase
@@ -36,6 +35,8 @@ class Updates:
         """By the second run's value of a parameter: the most noise in its gradients so far, and
         in the updates made from them. An optimizer's state remembers both."""
         self._gradient_differs: set[int] = set()
+        self.has_parted = False
+        """Whether the runs are known to part at or before the step in hand."""
 
     def judge(self, steps: tuple[int, int], gradient_noise: dict[int, float]) -> Iterator[Judged]:
         """Each pair of new values. `gradient_noise` is by the second run's old value."""
@@ -51,11 +52,17 @@ class Updates:
             judged = self._judge(old, a, b, gradient_noise.get(old, 0.0), largest)
             if b != old and a != second.partner[old]:
                 link(first, second, a, b)
-                noise = distance(first.figures[a], second.figures[b])
-                self._forward.noise[first][a] = self._forward.noise[second][b] = noise
-                if not judged.differs:
-                    self._forward.weight_drift = min(max(self._forward.weight_drift, noise), 0.02)
+                self._accept(judged, old)
             yield judged
+
+    def _accept(self, judged: Judged, old: int) -> None:
+        """A difference between the new values is noise, unless a fault has had a part in it."""
+        first, second, forward = self._first, self._second, self._forward
+        noise = overall(first.figures[judged.a], second.figures[judged.b])
+        if judged.differs or self.has_parted:
+            noise = min(noise, forward.noise_of(second, old) + precisions.unit(judged.precision))
+        forward.noise[first][judged.a] = forward.noise[second][judged.b] = noise
+        forward.weight_drift = max(forward.weight_drift, min(noise, MOST_AMBIENT))
 
     def blame(self, judged: Judged, steps: tuple[int, int]) -> Difference:
         first, second = self._first, self._second
@@ -128,7 +135,7 @@ class Updates:
         first, second = self._first, self._second
         befores = first.figures[second.partner[old]], second.figures[old]
         afters = first.figures[a], second.figures[b]
-        precision = max((it.summary.dtype for it in afters), key=rounding.unit)
+        precision = max((it.summary.dtype for it in afters), key=precisions.unit)
         if self._forward.exact and are_identical(*afters):
             return Judged(a, b, 0.0, 0.0, 0.0, precision)
         changes = _changes(befores, afters)
@@ -152,12 +159,12 @@ class Updates:
         # Weight decay passes on some of the difference that the weights already have.
         inherited = overall(*befores) if math.isfinite(overall(*befores)) else 0.0
         # The projections of float32 values are a few times less exact than the values.
-        unit = rounding.unit(precision)
+        unit = precisions.unit(precision)
         rounded = (
-            2 * (unit + 3 * min(unit, rounding.SINGLE)) * afters[1].norm / size if size else 0.0
+            2 * (unit + 3 * min(unit, precisions.SINGLE)) * afters[1].norm / size if size else 0.0
         )
         allowance = _FORMULA + 6 * max(noise, earlier, inherited) + 4 * magnified
-        limit = 0.5 if unit > rounding.SINGLE else math.inf
+        limit = 0.5 if unit > precisions.SINGLE else math.inf
         return Judged(
             a,
             b,
@@ -174,14 +181,14 @@ class Updates:
         if not all(given):
             return expected
         left, right = self._first.figures[given[0][0]], self._second.figures[given[1][0]]
-        found = 0.0 if are_identical(left, right) else distance(left, right)
+        found = 0.0 if are_identical(left, right) else overall(left, right)
         if self._forward.exact:
             allowed = 0.0
         else:
             unit = max(
-                rounding.unit(left.summary.dtype),
-                rounding.unit(right.summary.dtype),
-                rounding.SINGLE,
+                precisions.unit(left.summary.dtype),
+                precisions.unit(right.summary.dtype),
+                precisions.SINGLE,
             )
             noise = max(expected, self._forward.ambient, unit)
             # A gradient that is zero but for rounding is small beside the others.

@@ -46,6 +46,9 @@ class PairedTensor:
     other_origin: Location | None = None
     other_op: str = ""
     name: str = ""
+    stack: tuple[Location, ...] = ()
+    other_stack: tuple[Location, ...] = ()
+    """These two are for logs, which have stacks and no source."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,7 @@ class Summary:
     dtype: str
     shape: tuple[int, ...]
     checksum: str
-    """Of the elements' bits. Ours does not depend on their order."""
+    """Of the elements' bits."""
     norm: float | None = None
     total: float | None = None
     maximum: float | None = None
@@ -41,6 +41,11 @@ class Summary:
     """Fixed random projections, divided by the norm, as floats in base64."""
     two_sided: str = ""
     """For a matrix that another framework may keep transposed: projections from both sides."""
+
+    @property
+    def bit_sum(self) -> str:
+        """The part of our checksum that does not depend on the order of the elements."""
+        return self.checksum[:8]
 
 
 @dataclass(frozen=True, slots=True)

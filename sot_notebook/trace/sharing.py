@@ -98,9 +98,9 @@ def _checked(checked: numerics.Checked) -> numerics.Checked:
 
 
 def _summary(summary: fingerprint.Summary) -> fingerprint.Summary:
-    # The projections of a small tensor give its elements away.
-    layout = summary.dtype, summary.shape
-    return fingerprint.Summary(*layout, summary.checksum, nonfinite=summary.nonfinite)
+    # The projections of a small tensor give its elements away, and a number's checksum does.
+    checksum = summary.checksum if any(length != 1 for length in summary.shape) else ""
+    return fingerprint.Summary(summary.dtype, summary.shape, checksum, nonfinite=summary.nonfinite)
 
 
 def _difference(first: comparison.Difference) -> Any:

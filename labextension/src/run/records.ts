@@ -412,6 +412,8 @@ export interface PairedTensor {
   readonly other_origin: Location | null;
   readonly other_op: string;
   readonly name: string;
+  readonly stack: ReadonlyArray<Location>;
+  readonly other_stack: ReadonlyArray<Location>;
 }
 
 export interface ComparisonRecord {

@@ -2,7 +2,7 @@
 import { useMemo } from "preact/hooks";
 import type { ComparedRun, ComparisonRecord, Location, PairedTensor } from "../../run/records";
 import { counted, share, sourceName } from "../format";
-import { Frame, Place, Tokens } from "../parts/Code";
+import { Frame, Place, Stack, Tokens } from "../parts/Code";
 import { highlight } from "../parts/highlight";
 import { Empty, Pane, Tag } from "../parts/Pane";
 import { Rows } from "../parts/Rows";
@@ -34,8 +34,8 @@ export function Compare({ run }: { run: ComparisonRecord }) {
         )}
       </div>
       <div class="sot-split">
-        <Source run={run.runs[0]} at={pair.other_origin} />
-        <Source run={run.runs[1]} at={pair.origin} />
+        <Source run={run.runs[0]} at={pair.other_origin} stack={pair.other_stack} />
+        <Source run={run.runs[1]} at={pair.origin} stack={pair.stack} />
       </div>
     </div>
   );
@@ -53,7 +53,13 @@ function outcome({ differs, difference, allowance }: PairedTensor): string {
   return `differs by ${share(difference)}${explained}.`;
 }
 
-function Source({ run, at }: { run: ComparedRun; at: Location | null }) {
+interface SourceProps {
+  readonly run: ComparedRun;
+  readonly at: Location | null;
+  readonly stack: readonly Location[];
+}
+
+function Source({ run, at, stack }: SourceProps) {
   const label = at && sourceName(at);
   const lines = useMemo(() => {
     const kept = run.source.filter((line) => line.label === label);
@@ -68,9 +74,7 @@ function Source({ run, at }: { run: ComparedRun; at: Location | null }) {
   return (
     <Pane title={run.name} detail={run.environment}>
       {current < 0 ? (
-        <footer>
-          <Frame at={at} culprit />
-        </footer>
+        <footer>{stack.length ? <Stack frames={stack} /> : <Frame at={at} culprit />}</footer>
       ) : (
         <>
           <Rows items={lines} current={current} column={marked?.[0] ?? 0}>

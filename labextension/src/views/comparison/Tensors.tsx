@@ -2,7 +2,7 @@
 import { useMemo, useState } from "preact/hooks";
 import type { Entry } from "../../run/records";
 import { classes, counted, figure, placeName, tensorType } from "../format";
-import { Frame } from "../parts/Code";
+import { Frame, Stack } from "../parts/Code";
 import { Empty, usePaged } from "../parts/Pane";
 
 export function Tensors({ entries }: { entries: readonly Entry[] }) {
@@ -52,6 +52,12 @@ function Tensor({ entry }: { entry: Entry }) {
         <code class="sot-muted">{summary.checksum}</code>
       </p>
       {origin && <Frame at={origin} culprit />}
+      {entry.stack.length > 1 && (
+        <details>
+          <summary>Stack</summary>
+          <Stack frames={entry.stack} />
+        </details>
+      )}
     </article>
   );
 }
@@ -61,7 +67,11 @@ function originOf({ stack }: Entry) {
 }
 
 function title({ kind, op, name }: Entry): string {
-  return [...new Set([kind === "result" ? "" : kind, name || op])].join(" ").trim();
+  return [
+    ...new Set([kind === "result" ? "" : kind === "gradient" ? "gradient of" : kind, name || op]),
+  ]
+    .join(" ")
+    .trim();
 }
 
 function searchable(entry: Entry): string {

@@ -1,6 +1,5 @@
 """The function mode through which PyTorch shows us each forward call."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -17,7 +16,7 @@ from sot_notebook.producers.autograd.tape import Entry, Tape, is_usual
 from sot_notebook.producers.torch.backward import taped_calls
 from sot_notebook.producers.torch.backward.reader import OPS, TorchReader, grad_fn
 from sot_notebook.producers.torch.backward.values import is_distributed
-from sot_notebook.support.frames import calling_stack
+from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.patches import Function
 from sot_notebook.support.weak import WeakIdentityMap
 
@@ -265,7 +264,7 @@ def _are_tensors(given: Sequence[object], result: object) -> bool:
 
 
 def _is_called_by_optimizer() -> bool:
-    return sys._getframe(2).f_code.co_filename.startswith(TorchReader.optimizer_folder)
+    return calling_frame().f_code.co_filename.startswith(TorchReader.optimizer_folder)
 
 
 def is_tracing() -> bool:
