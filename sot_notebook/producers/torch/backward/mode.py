@@ -1,5 +1,6 @@
 """The function mode through which PyTorch shows us each forward call."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
