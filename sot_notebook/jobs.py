@@ -9,6 +9,8 @@ from pathlib import Path
 from sot_notebook.results import ScriptRun
 from sot_notebook.support.words import counted
 from sot_notebook.trace import files
+from sot_notebook.trace.backward import Finding
+from sot_notebook.trace.drift import drift
 from sot_notebook.trace.script import Script
 from sot_notebook.widgets.html import to_html
 from sot_notebook.widgets.text.backward import ruled_out
@@ -27,7 +29,11 @@ class Job:
     """
 
     def __init__(self, scripts: Mapping[int, Script]) -> None:
-        self._scripts = dict(sorted(scripts.items()))
+        recorded = {
+            rank: it.diagnosis.replicas for rank, it in scripts.items() if it.diagnosis.replicas
+        }
+        self._drift = drift(recorded) if recorded else None
+        self._scripts = {rank: _warned(scripts[rank], self._drift) for rank in sorted(scripts)}
         self.ranks = {rank: ScriptRun(script) for rank, script in self._scripts.items()}
         onsets = {rank: at for rank, script in self._scripts.items() if (at := _onset(script))}
         self.first_bad = tuple(rank for rank, at in onsets.items() if at == min(onsets.values()))
@@ -62,6 +68,8 @@ class Job:
     def _verdict(self) -> str:
         total = counted(len(self.ranks), "recorded rank")
         if not self.first_bad:
+            if self._drift:
+                return f"The parameters of {total} drift apart"
             if any(script.diagnosis.has_gaps for script in self._scripts.values()):
                 return f"No NaN, Inf or error was seen in {total}, but part was not observed"
             return f"No NaN, Inf or error in {total}"
@@ -105,6 +113,14 @@ def load_job(folder: Path, **limits: int) -> Job:
     return Job(scripts)
 
 
+def _warned(script: Script, warning: Finding | None) -> Script:
+    """No rank can know by itself that it has drifted from the others."""
+    if warning is None:
+        return script
+    warnings = (warning, *script.diagnosis.warnings)
+    return replace(script, diagnosis=replace(script.diagnosis, warnings=warnings))
+
+
 def _onset(script: Script) -> tuple[int, int, float] | None:
     """When a rank went bad, as a key that sorts causes before their effects on other ranks.
 
@@ -136,6 +152,9 @@ def _outcome(script: Script) -> str:
         where = f" at {finding.origin}" if finding.origin else ""
         when = f" in backward pass {finding.pass_number:,}" if finding.pass_number else ""
         parts.append(what[finding.kind] + where + when)
+    elif diagnosis.warnings:
+        warning = diagnosis.warnings[0]
+        parts.append(f"a {warning.kind} warning" + f" at {warning.origin}" * bool(warning.origin))
     if script.terminated:
         parts.append("stopped from outside")
     elif diagnosis.error:

@@ -10,6 +10,7 @@ from sot_notebook.diagnosis.checks import CHECKS, TRAINING_CHECKS
 from sot_notebook.diagnosis.checks.missing_gradient import MissingGradient
 from sot_notebook.diagnosis.events import Tensor, TensorReader
 from sot_notebook.diagnosis.monitor import Monitor
+from sot_notebook.diagnosis.replicas import ReplicaRecorder
 from sot_notebook.diagnosis.report import ReportBuilder
 from sot_notebook.diagnosis.step_inputs import StepInputs
 from sot_notebook.diagnosis.timeline import TimelineRecorder
@@ -42,14 +43,14 @@ class Diagnoser:
         environment: str = PYTHON,
         detailed_passes: int = DEFAULT_DETAILED_PASSES,
         ignore: Collection[str] = (),
+        is_rank: bool = False,
     ) -> None:
         if detailed_passes < 0:
             raise ValueError(f"detailed_passes must be 0 or more, not {detailed_passes}")
         self.producer = producer
-        self.checks: list[CheckFactory] = [
-            *CHECKS,
-            *sharing_history([*TRAINING_CHECKS, TimelineRecorder], detailed_passes),
-        ]
+        readers = [*TRAINING_CHECKS, TimelineRecorder]
+        readers += [ReplicaRecorder] if is_rank and "ranks-differ" not in ignore else []
+        self.checks: list[CheckFactory] = [*CHECKS, *sharing_history(readers, detailed_passes)]
         """It may be changed until a producer is attached."""
         self.catch_up: Callable[[Exception | None], object] = lambda _: None
         """Has the producer report all that is pending, and the exception. The producer sets it."""
@@ -148,6 +149,9 @@ class Diagnoser:
             bool(gaps),
             warnings=builder.warnings,
             step_count=steps,
+            replicas=next(
+                (it.replicas() for it in monitor.checks if isinstance(it, ReplicaRecorder)), None
+            ),
         )
 
     def _raise_bad_step(self) -> None:

@@ -131,8 +131,11 @@ class TensorReader(Protocol):
     def tensors_of(self, holder: object) -> Iterable[Tensor]:
         """The same parameters, without their paths."""
 
-    def unregistered(self, model: object) -> Iterable[tuple[str, Tensor]]:
-        """By path, what its layers keep in plain attributes, lists and dicts, and do not list."""
+    def unregistered(self, model: object) -> Iterable[tuple[str, Tensor, type]]:
+        """The tensors that its layers keep in plain attributes, lists and dicts, and do not list.
+
+        Each comes with its path, and the class of the layer or tensor that is kept there.
+        """
 
     def layers_in(self, model: object) -> Iterable[object]:
         """A layer and all those under it."""

@@ -55,6 +55,8 @@ class Diagnosing:
     """Whether to raise `BadStep` before an optimizer can apply a NaN or an infinity."""
     ignore: tuple[str, ...] = field(default=(), kw_only=True)
     """The kinds of warning to leave out."""
+    is_rank: bool = field(default=False, kw_only=True)
+    """Whether this is one process of several, whose parameters will be compared."""
 
     def __post_init__(self) -> None:
         if unknown := [kind for kind in self.ignore if kind not in WARNING_KINDS]:
@@ -251,5 +253,9 @@ def _new_diagnoser(producer: Producer, options: Diagnosing) -> "Diagnoser":
     from sot_notebook.diagnosis.diagnoser import Diagnoser
 
     return Diagnoser(
-        producer.name, producer.environment, options.detailed_passes, ignore=options.ignore
+        producer.name,
+        producer.environment,
+        options.detailed_passes,
+        ignore=options.ignore,
+        is_rank=options.is_rank,
     )

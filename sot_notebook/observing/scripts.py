@@ -141,6 +141,7 @@ def _observe(
 ) -> "_Ending":
     """Start to observe this process. `notes` may grow until the end."""
     title = name if rank is None else f"{name}, rank {rank.number}"
+    diagnosing = replace(diagnosing, is_rank=rank is not None and rank.of > 1)
     observation = Observation(choose(on, codes, {}), title, translating, diagnosing)
     fingerprinting = observation.fingerprinting = (
         Fingerprinting(title, on) if keepers.fingerprint else None

@@ -51,7 +51,7 @@ class BaseReader(TensorReader):
     def tensors_of(self, holder: object) -> Iterator[Tensor]:
         return (tensor for _, tensor in self.parameters(holder))
 
-    def unregistered(self, model: object) -> Iterator[tuple[str, Tensor]]:
+    def unregistered(self, model: object) -> Iterator[tuple[str, Tensor, type]]:
         listed = set(map(id, self.tensors_of(model)))
         for layer, path in descendants(model, self.sublayers):
             for step, member in plain_members(layer):
@@ -59,7 +59,7 @@ class BaseReader(TensorReader):
                     if id(tensor) not in listed:
                         listed.add(id(tensor))
                         whole = path + step + ("." if rest[:1].isalpha() else "") + rest
-                        yield whole.removeprefix("."), tensor
+                        yield whole.removeprefix("."), tensor, type(member)
 
     def layers_in(self, model: object) -> Iterator[object]:
         return (layer for layer, _ in descendants(model, self.sublayers))

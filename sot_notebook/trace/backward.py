@@ -149,6 +149,25 @@ class Timeline:
 
 
 @dataclass(frozen=True, slots=True)
+class Checksums:
+    """For each name of its `Replicas`, the checksum of a sample of that parameter's elements."""
+
+    step: int
+    """How many passes had been applied."""
+    values: tuple[int | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Replicas:
+    """One rank's parameters over time, to compare with those of the others."""
+
+    names: tuple[str, ...]
+    checksums: tuple[Checksums, ...]
+    stack: tuple[Location, ...]
+    """That of the optimizer's step."""
+
+
+@dataclass(frozen=True, slots=True)
 class Diagnosis:
     """Everything that `%%backward_debug` or `backward_debug()` saw."""
 
@@ -171,3 +190,5 @@ class Diagnosis:
     """Faults that raise nothing and make no NaN: one for each cause, root cause first."""
     step_count: int | None = None
     """How many steps the busiest optimizer took."""
+    replicas: Replicas | None = None
+    """Recorded only under a launcher."""

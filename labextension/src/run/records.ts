@@ -264,6 +264,17 @@ export interface Timeline {
   readonly update_steps: ReadonlyArray<number>;
 }
 
+export interface Checksums {
+  readonly step: number;
+  readonly values: ReadonlyArray<number | null>;
+}
+
+export interface Replicas {
+  readonly names: ReadonlyArray<string>;
+  readonly checksums: ReadonlyArray<Checksums>;
+  readonly stack: ReadonlyArray<Location>;
+}
+
 export interface Diagnosis {
   readonly producer: "engine" | "paddle" | "torch";
   readonly environment: string;
@@ -278,6 +289,7 @@ export interface Diagnosis {
   readonly has_gaps: boolean;
   readonly warnings: ReadonlyArray<Finding>;
   readonly step_count: number | null;
+  readonly replicas: Replicas | null;
 }
 
 export interface OperatorCount {

@@ -156,6 +156,8 @@ class Divergence(TrainingCheck):
             return  # Nothing is being trained.
         stack, rate = (latest.stack, latest.rate) if latest else (event.stack, None)
         is_steady = not (rate and series.last_rate) or rate <= 2 * series.last_rate
+        if series.last_loss > 2 * series.loss_level > 0:
+            since = min(since, event.number - max(series.rises - 1, 1))
         is_sudden = since == event.number and series.count > ENOUGH_STEPS
         is_from_batch = is_sudden and is_steady and not self._moved_far()
         nodes = frozenset(it.node for it in reached if it.optimizer)

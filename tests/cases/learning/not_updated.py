@@ -16,6 +16,33 @@ model[2] = nn.Linear(8, 1)  # <- origin
 fit(model, optimizer)
 # says: model[2].weight longer
 
+# case: own_blocks_in_a_plain_list
+class Block(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Linear(4, 4)
+    def forward(self, h):
+        return self.inner(h)
+class Net(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.blocks = [Block()]  # <- origin
+        self.head = nn.Linear(4, 1)
+    def forward(self, h):
+        return self.head(self.blocks[0](h))
+net = Net()
+fit(net, sgd(net))
+# says: net.blocks[0].inner.weight
+
+# case: model_built_again
+def build():
+    return nn.Linear(4, 1)
+net = build()
+optimizer = sgd(net)
+net = build()  # <- origin
+fit(net, optimizer)
+# says: net.weight
+
 # case: decoder_forgotten
 encoder, decoder = nn.Linear(4, 2), nn.Linear(2, 1)
 optimizer = paddle.optimizer.SGD(0.05, parameters=encoder.parameters())  # <- origin

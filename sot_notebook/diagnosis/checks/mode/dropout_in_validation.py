@@ -27,8 +27,8 @@ class _Call:
     stack: RawStack
     dropout: RawStack
     layer: str
-    inputs: Counter[float] = field(default_factory=Counter)
-    """How often its first dropout was given a tensor of each norm."""
+    inputs: Counter[tuple[str, float]] = field(default_factory=Counter)
+    """How often the dropout in each layer was given a tensor of each norm."""
     is_scored: bool = False
     is_deliberate: bool = False
 
@@ -109,9 +109,10 @@ class DropoutInValidation(TrainingCheck):
         if after >= before or (key not in self._calls and len(self._calls) >= _MOST_KEPT):
             return None
         call = self._calls.setdefault(key, _Call(stack, event.stack, event.layer))
-        if norm in call.inputs or len(call.inputs) < _MOST_KEPT:
-            call.inputs[norm] += 1
-            call.is_deliberate |= call.inputs[norm] >= _SAMPLING
+        seen = event.layer, norm
+        if seen in call.inputs or len(call.inputs) < _MOST_KEPT:
+            call.inputs[seen] += 1
+            call.is_deliberate |= call.inputs[seen] >= _SAMPLING
         return call
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:

@@ -48,8 +48,8 @@ class ParametersNotUpdated(TrainingCheck):
 
     def verdicts(self) -> Iterator[Verdict]:
         still = (it for it in self._left_out if it.optimizer is None and it.stands_still)
-        for cause, parameters in grouped(still, self._left_out.get).items():
-            yield self._in_no_optimizer(cause, parameters)
+        for parameters in grouped(still, lambda it: self._left_out[it][:2]).values():
+            yield self._in_no_optimizer(self._left_out[parameters[0]], parameters)
         for optimizer in self.history.optimizers:
             own = [it for it in optimizer.parameters if it.optimizer is optimizer and it.passes]
             if optimizer.steps >= ENOUGH_STEPS:
@@ -61,14 +61,13 @@ class ParametersNotUpdated(TrainingCheck):
 
     def _in_no_optimizer(self, cause: LeftOut, parameters: Sequence[ParameterHistory]) -> Verdict:
         why, hint = cause.omission.value
-        optimizer, made = cause.optimizer, parameters[0].made
+        optimizer = cause.optimizer
         stale = [it.node for it in optimizer.parameters if not it.has_had_gradient]
-        is_own_line = made and cause.omission is not Omission.FORGOTTEN
         return self.warning(
             f"No optimizer holds {self.named(parameters)}, so the gradients of "
             f"{parameters[0].passes:,} passes changed nothing there. "
             + why.format(optimizer=_called(optimizer)),
-            made.stack if made and is_own_line else optimizer.line,
+            cause.stack,
             hint,
             parameters,
             explains=frozenset(

@@ -4,8 +4,10 @@ Handing an optimizer only a model's head is common and deliberate, so being left
 """
 
 import enum
+import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from sot_notebook.diagnosis.training.history import TrainingHistory
@@ -14,8 +16,7 @@ from sot_notebook.diagnosis.training.records import (
     OptimizerHistory,
     ParameterHistory,
 )
-
-_AFTER_THE_MODEL = "Make the optimizer after the model is complete."
+from sot_notebook.support.frames import RawStack, stack_key
 
 
 class Omission(enum.Enum):
@@ -31,7 +32,10 @@ class Omission(enum.Enum):
         "Meanwhile {optimizer} holds parameters that the model no longer uses.",
         "Make the optimizer again after each time that you make the model or replace a layer.",
     )
-    MADE_LATE = "This line ran after {optimizer} was given the rest of the model.", _AFTER_THE_MODEL
+    MADE_LATE = (
+        "They were made after {optimizer} was given the rest of the model.",
+        "Make the optimizer after the model is complete.",
+    )
     FORGOTTEN = (
         "Those layers still have their initial values, and come after all that {optimizer} holds.",
         "Give them to the optimizer too, or freeze them to say that this is meant.",
@@ -39,8 +43,11 @@ class Omission(enum.Enum):
 
 
 class LeftOut(NamedTuple):
+    """Why a parameter is not in `optimizer`, and the line to change."""
+
     omission: Omission
     optimizer: OptimizerHistory
+    stack: RawStack
 
 
 def find_left_out(
@@ -50,29 +57,41 @@ def find_left_out(
     strays = [it for it in history.reached if it.optimizer is None and it.passes >= ENOUGH_STEPS]
     if not (strays := [it for it in strays if it.stands_still]):
         return {}
-    reader, found = history.reader, dict[ParameterHistory, Omission]()
+    reader, found = history.reader, dict[ParameterHistory, tuple[Omission, RawStack]]()
     models = [(model, _members(history, reader.tensors_of(model))) for model in reader.models()]
     in_use = {it for _, members in models for it in members}
     stale = [it for it in optimizer.parameters if it.is_trainable and not it.has_had_gradient]
     stale = [it for it in stale if it not in in_use]
     for _, members in models:
         own = [it for it in strays if it in members]
-        if any(it.optimizer is optimizer for it in members):
-            late = [it for it in own if optimizer.came_before(it.made)]
-            found |= dict.fromkeys(own if stale else late, _late_or_replaced(stale))
-        elif own and _shapes(own) <= _shapes(stale):
-            found |= dict.fromkeys(own, Omission.REPLACED)
+        is_partly_held = any(it.optimizer is optimizer for it in members)
+        if stale and (is_partly_held or _shapes(own) <= _shapes(stale)):
+            found |= {it: (Omission.REPLACED, _made_again(it, stale[0])) for it in own}
+        elif is_partly_held:
+            late = (it for it in own if optimizer.came_before(it.made))
+            found |= {it: (Omission.MADE_LATE, _made(it)) for it in late}
     for model, members in models:
         if all(it.optimizer is optimizer or not it.passes for it in members):
-            hidden = _unregistered(history, model, members, strays)
-            found |= dict.fromkeys(hidden, Omission.UNREGISTERED)
+            hidden = _unregistered(history, model, strays)
+            found |= {it: (Omission.UNREGISTERED, stack) for it, stack in hidden}
     if not found and _are_forgotten(history, optimizer, strays, models):
-        found = dict.fromkeys(strays, Omission.FORGOTTEN)
-    return {it: LeftOut(found[it], optimizer) for it in reversed(strays) if it in found}
+        found = dict.fromkeys(strays, (Omission.FORGOTTEN, optimizer.line))
+    ordered = ((it, *found[it]) for it in reversed(strays) if it in found)
+    return {it: LeftOut(why, optimizer, stack or optimizer.line) for it, why, stack in ordered}
 
 
-def _late_or_replaced(stale: Sequence[ParameterHistory]) -> Omission:
-    return Omission.REPLACED if stale else Omission.MADE_LATE
+def _made(parameter: ParameterHistory) -> RawStack:
+    return parameter.made.stack if parameter.made else []
+
+
+def _made_again(new: ParameterHistory, old: ParameterHistory) -> RawStack:
+    """The outermost line that made `new` and not `old`: the second call of a builder, say."""
+    stack = _made(new)
+    pairs = zip(reversed(stack), reversed(_made(old)), strict=False)
+    shared = sum(
+        1 for _ in takewhile(lambda pair: stack_key([pair[0]]) == stack_key([pair[1]]), pairs)
+    )
+    return stack[-shared - 1 :]
 
 
 def _members(history: TrainingHistory, tensors: Iterable[object]) -> set[ParameterHistory]:
@@ -86,20 +105,25 @@ def _shapes(parameters: Iterable[ParameterHistory]) -> Counter[tuple[int, ...]]:
 def _unregistered(
     history: TrainingHistory,
     model: object,
-    members: set[ParameterHistory],
     strays: Sequence[ParameterHistory],
-) -> Iterator[ParameterHistory]:
-    """The strays that the model keeps out of sight. Each is named by its path from the model."""
+) -> Iterator[tuple[ParameterHistory, RawStack]]:
+    """The strays that the model keeps out of sight, with the call that made what it keeps.
+
+    Each is named by its path from the model.
+    """
     reader, names = history.reader, history.names
     listed = ((path, history.get(tensor)) for path, tensor in reader.parameters(model))
     known = ((path, names.known(it.node)) for path, it in listed if it and it.optimizer)
     prefix = next((name.removesuffix(path) for path, name in known if name.endswith(path)), None)
     if prefix is None:
         return
-    for path, tensor in reader.unregistered(model):
+    for path, tensor, kind in reader.unregistered(model):
         if (parameter := history.get(tensor)) is not None and parameter in strays:
             names.rename(parameter.node, f"{prefix.removesuffix('.')}.{path}")
-            yield parameter
+            constructor = getattr(inspect.getattr_static(kind, "__init__"), "__code__", None)
+            stack = _made(parameter)
+            inside = [depth for depth, (code, _) in enumerate(stack) if code is constructor]
+            yield parameter, stack[inside[-1] + 1 :] if inside else stack
 
 
 def _are_forgotten(
@@ -119,15 +143,9 @@ def _are_forgotten(
     in_layers = {it for model, members in models if reader.is_training(model) for it in members}
     if not in_layers.issuperset(history.reached) or not all(it.made for it in strays):
         return False
-    if len(
-        {_layer(history, it) for it in strays}
-        & {_layer(history, it) for it in optimizer.parameters}
-    ):
+    layers = {history.names.layer_of(it.node) for it in strays}
+    if any(history.names.layer_of(it.node) in layers for it in optimizer.parameters):
         return False
     writes = (reader.last_write(tensor) for it in strays if (tensor := it.tensor()) is not None)
     inside = (op.name for stack in filter(None, writes) for op in reader.ops.enclosing(stack))
     return not any(name.endswith("state_dict") for name in inside)
-
-
-def _layer(history: TrainingHistory, parameter: ParameterHistory) -> str:
-    return history.names.of(parameter.node).rpartition(".")[0]

@@ -81,12 +81,13 @@ export function HeatMap({ names, table, steps, picked, onPick }: Props) {
 /** Where several steps fall in one pixel it shows their largest figure, so that no spike is lost. */
 function paint({ steps, rows }: Table, all: readonly number[], of: (value: number) => number) {
   const image = new ImageData(WIDTH, rows.length);
-  const { step } = along(all);
+  const { step, share } = along(all);
+  const end = Math.min(WIDTH * share((steps.at(-1) ?? 0) + 0.5), WIDTH);
   const edges = Array.from({ length: WIDTH + 1 }, (_, x) => nearest(steps, step(x / WIDTH)));
   for (const [y, row] of rows.entries()) {
     const levels = row.map((it) => (it === null ? -1 : Number.isFinite(it) ? of(it) : Infinity));
     const colours = levels.map(colour);
-    for (let x = 0; x < WIDTH; x++) {
+    for (let x = 0; x < end; x++) {
       let worst = edges[x] ?? 0;
       for (let column = worst + 1; column <= (edges[x + 1] ?? 0); column++) {
         if ((levels[column] ?? -1) > (levels[worst] ?? -1)) worst = column;

@@ -119,7 +119,7 @@ export function TimelineView({ run, timeline }: { run: Diagnosis; timeline: Time
           {names.length > 0 && table.steps.length > 0 && (
             <HeatMap names={names} table={table} steps={steps} picked={row} onPick={setRow} />
           )}
-          <div class="sot-marks" ref={plot}>
+          <div class="sot-cursors" ref={plot}>
             {[...marks.keys()].map((at) => (
               <i key={at} class="sot-bad" style={{ left: percent(share(at)) }} />
             ))}
