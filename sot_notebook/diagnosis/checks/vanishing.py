@@ -53,7 +53,8 @@ class GradientsVanish(TrainingCheck):
         reached = self.history.reached
         if (decline := self._decline) is not None:
             early = max(it.norm for it in decline.first_layer)
-            if decline.late.last_pass == event.number and early > 10 * _TINY * decline.late.norm:
+            # The last layer's gradient may fall too, once it has fitted what it can alone.
+            if early > 10 * _TINY * decline.late.largest_norm:
                 self._decline = None
         elif event.backward is not None and reached and all(it.passes == 1 for it in reached):
             self._decline = _find_decline(event.backward, reached)

@@ -40,6 +40,8 @@ class TrainingHistory(Check):
         self.optimizers: deque[OptimizerHistory] = deque(maxlen=_MOST_OPTIMIZERS)
         self.reached: list[ParameterHistory] = []
         """The parameters that the latest pass reached."""
+        self.observed: events.PassRecord | None = None
+        """The latest pass whose graph was observed."""
         self.stepping: OptimizerHistory | None = None
         """The optimizer of the latest `OptimizerStepped`, if that step counts."""
         self.latest: OptimizerHistory | None = None
@@ -106,8 +108,11 @@ class TrainingHistory(Check):
             it.node, it.last_pass, it.norm, it.cleared_at = node, number, norm, None
             it.passes += 1
             it.zero_passes += not norm
+            if norm > it.largest_norm:
+                it.largest_norm = norm
             reached.append(it)
         self.passes, self.reached = number, reached
+        self.observed = event.backward or self.observed
         steps = self.latest.steps if self.latest else 0
         self.is_early = steps <= self.early_steps >= number / _MOST_PASSES_A_STEP
         if is_due(number, self.early_steps):

@@ -61,6 +61,7 @@ class ParameterHistory:
     last_pass: int = 0
     norm: float = 0.0
     """Of its gradient after that pass."""
+    largest_norm: float = 0.0
     cleared_at: RawStack | None = None
     """Where its gradient was cleared since that pass, if that was seen."""
     steps_reached: int = 0

@@ -68,3 +68,22 @@ for _ in range(8):
     F.mse_loss(model(x), target).backward()
     optimizer.step()
     optimizer.clear_grad()
+
+# case: validation_keeps_gradients_on
+net = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 1))
+optimizer = sgd(net)
+for _ in range(2):
+    fit(net, optimizer)
+    net.eval()  # <- origin
+    F.mse_loss(net(x), y)
+
+# case: last_phase_without_dropout_healthy
+net = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 1))
+optimizer = sgd(net)
+net.eval()
+with paddle.no_grad():
+    F.mse_loss(net(x), y)
+net.train()
+fit(net, optimizer)
+net.eval()
+fit(net, optimizer)

@@ -93,3 +93,13 @@ for _ in range(8):
         for parameter in model.parameters():
             parameter.set_value(parameter - 0.05 * parameter.grad)
     model.clear_gradients()
+
+# case: parameter_outside_the_model
+gain = paddle.create_parameter([1], "float32", default_initializer=nn.initializer.Constant(1.0))
+optimizer = paddle.optimizer.SGD(0.02, parameters=model.parameters())  # <- origin
+fit(lambda h: model(h) * gain, optimizer)
+# says: gain
+
+# case: teacher_left_trainable_healthy
+teacher = nn.Linear(4, 1)
+fit(lambda h: model(h) - teacher(h), sgd(model))

@@ -1,12 +1,14 @@
 """Finds a model that is put in eval mode for validation, and trained on in that mode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Verdict
+from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.training.check import TrainingCheck
-from sot_notebook.support.frames import RawStack
+from sot_notebook.support.frames import RawStack, Site
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 from sot_notebook.support.words import counted, listed
 
@@ -47,10 +49,14 @@ class LeftInEvalMode(TrainingCheck):
         self._calls: dict[int, _EvalCall] = {}
         self._lapses: dict[int, _Lapse] = {}
         self._eval_since: WeakIdentityMap[int] = WeakIdentityMap()
-        self._validated: set[str] = set()
-        """The classes of the models that have run with gradients off after some `eval()`."""
+        self._eval_lines: dict[int, Site | None] = {}
+        """By model, the line of its latest `eval()`."""
+        self._validated: set[tuple[Site | None, str]] = set()
+        """Such lines, each with the class of a model that then ran and was not trained."""
+        self._first_op: tuple[events.GraphNode, str] | None = None
+        """The first node since the latest `eval()`. If no pass gets to it, that was validation."""
+        self._awaits_op = False
         self._with_dropout: set[str] = set()
-        self._has_seen_eval = False
 
     def mode_changed(self, event: events.ModeChanged) -> None:
         layer, passes = event.layer, self.history.passes
@@ -58,7 +64,10 @@ class LeftInEvalMode(TrainingCheck):
             self._calls.pop(id(layer), None)
             self._eval_since.discard(layer)
             return
-        self._has_seen_eval = True
+        if len(self._eval_lines) >= _MOST_CALLS:
+            self._eval_lines.clear()
+        self._eval_lines[id(layer)] = self.reader.ops.caller(event.stack)
+        self._awaits_op = True
         if (earlier := self._calls.get(id(layer))) and earlier.model() is layer:
             if not earlier.checked_steps:
                 earlier.stack = event.stack
@@ -73,10 +82,25 @@ class LeftInEvalMode(TrainingCheck):
     def op_ran(self, event: events.OpRan) -> None:
         if not event.layer:
             return
-        if event.no_grad_at is not None and self._has_seen_eval:
-            self._validated.add(_root(event.layer))
+        if event.no_grad_at is not None:
+            self._note_validation(_root(event.layer))
         elif "dropout" in event.op.name:
             self._with_dropout.add(_root(event.layer))
+        if self._awaits_op and event.nodes:
+            self._first_op, self._awaits_op = (event.nodes[0], _root(event.layer)), False
+
+    def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
+        return self._awaits_op or op.name == "dropout"
+
+    def pass_measured(self, event: events.PassMeasured) -> None:
+        if self._first_op is not None:
+            node, model = self._first_op
+            if event.backward is None or node not in event.backward.gradients:
+                self._note_validation(model)
+        self._first_op, self._awaits_op = None, False
+
+    def _note_validation(self, model: str) -> None:
+        self._validated.update((line, model) for line in self._eval_lines.values())
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         if not self._calls or self.history.stepping is None:
@@ -100,7 +124,8 @@ class LeftInEvalMode(TrainingCheck):
         lines = set()
         for lapse in self._lapses.values():
             line = self.reader.ops.caller(lapse.stack)
-            if lapse.steps > 1 and lapse.callees & self._validated and line not in lines:
+            was_validated = any((line, it) in self._validated for it in lapse.callees)
+            if lapse.steps > 1 and was_validated and line not in lines:
                 lines.add(line)
                 effects = listed([_EFFECTS[kind] for kind in lapse.kinds])
                 yield self.warning(
@@ -136,8 +161,8 @@ class LeftInEvalMode(TrainingCheck):
         return _Lapse(name, call.stack, callees, sorted(kinds, reverse=True), self.history.passes)
 
 
-def _is_a_function(site: tuple[object, int] | None) -> bool:
-    return site is not None and getattr(site[0], "co_name", "") != "<module>"
+def _is_a_function(site: Site | None) -> bool:
+    return site is not None and site[0].co_name != "<module>"
 
 
 def _root(path: str) -> str:

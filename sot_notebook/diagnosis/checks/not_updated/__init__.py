@@ -123,7 +123,7 @@ class ParametersNotUpdated(TrainingCheck):
     def _rounded_away(
         self, optimizer: OptimizerHistory, own: list[ParameterHistory]
     ) -> Iterator[Verdict]:
-        typical = {it: it.norm / math.sqrt(math.prod(it.layout[0]) or 1) for it in own}
+        typical = {it: it.largest_norm / math.sqrt(math.prod(it.layout[0]) or 1) for it in own}
         floor = _SMALL_GRADIENT * max(typical.values(), default=0.0)
         stuck = [
             it

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from sot_notebook.diagnosis.events import GraphNode, PassRecord
+from sot_notebook.diagnosis.training.graph import consumers
 from sot_notebook.diagnosis.training.history import TrainingHistory
 from sot_notebook.diagnosis.training.records import (
     ENOUGH_STEPS,
@@ -17,6 +19,7 @@ from sot_notebook.diagnosis.training.records import (
     ParameterHistory,
 )
 from sot_notebook.support.frames import RawStack, stack_key
+from sot_notebook.support.graphs import breadth_first
 
 
 class Omission(enum.Enum):
@@ -35,6 +38,10 @@ class Omission(enum.Enum):
     MADE_LATE = (
         "They were made after {optimizer} was given the rest of the model.",
         "Make the optimizer after the model is complete.",
+    )
+    LOOSE = (
+        "A parameter that belongs to no model must be handed to {optimizer} by itself.",
+        "Add it to the optimizer's parameters, or make it a constant.",
     )
     FORGOTTEN = (
         "Those layers still have their initial values, and come after all that {optimizer} holds.",
@@ -74,6 +81,11 @@ def find_left_out(
         if all(it.optimizer is optimizer or not it.passes for it in members):
             hidden = _unregistered(history, model, strays)
             found |= {it: (Omission.UNREGISTERED, stack) for it, stack in hidden}
+    loose = [it for it in strays if it not in found and history.names.known(it.node).isidentifier()]
+    if loose and _shapes(loose) <= _shapes(stale):
+        found |= {it: (Omission.REPLACED, _made_again(it, stale[0])) for it in loose}
+    else:  # An input may ask for a gradient too, but is not made as a parameter.
+        found |= {it: (Omission.LOOSE, optimizer.line) for it in loose if it.made}
     if not found and _are_forgotten(history, optimizer, strays, models):
         found = dict.fromkeys(strays, (Omission.FORGOTTEN, optimizer.line))
     ordered = ((it, *found[it]) for it in reversed(strays) if it in found)
@@ -137,8 +149,7 @@ def _are_forgotten(
     A fixed network after a trained one, as in a perceptual loss, was loaded or is in eval mode.
     """
     reader = history.reader
-    # Gradients arrive last layer first.
-    if history.reached[: len(strays)] != strays or len(history.reached) == len(strays):
+    if history.observed is None or not _follow_all(history.observed, strays, optimizer.parameters):
         return False
     in_layers = {it for model, members in models if reader.is_training(model) for it in members}
     if not in_layers.issuperset(history.reached) or not all(it.made for it in strays):
@@ -149,3 +160,23 @@ def _are_forgotten(
     writes = (reader.last_write(tensor) for it in strays if (tensor := it.tensor()) is not None)
     inside = (op.name for stack in filter(None, writes) for op in reader.ops.enclosing(stack))
     return not any(name.endswith("state_dict") for name in inside)
+
+
+def _follow_all(
+    backward: PassRecord, strays: Sequence[ParameterHistory], held: Sequence[ParameterHistory]
+) -> bool:
+    """Whether each stray works on what `held` gave, and none of those on what a stray gave."""
+    users = consumers(backward)
+
+    def after(parameters: Sequence[ParameterHistory]) -> set[GraphNode]:
+        return set(breadth_first([it.node for it in parameters], lambda node: users.get(node, ())))
+
+    def is_used_in(parameter: ParameterHistory, nodes: set[GraphNode]) -> bool:
+        direct = users.get(parameter.node, [])
+        moved = (it for it in direct if "view" in it.op.roles or it.op.name == "cast")
+        return not nodes.isdisjoint([*direct, *(user for it in moved for user in users[it])])
+
+    after_held, after_strays = after(held), after(strays)
+    return all(is_used_in(it, after_held) for it in strays) and not any(
+        is_used_in(it, after_strays) for it in held
+    )
