@@ -105,6 +105,7 @@ class TorchReader(FrameworkReader):
     def stands_for(self, gathered: Tensor, shard: Tensor) -> None:
         """FSDP computes with a gathered copy of the parameter that the optimizer holds."""
         self._shards[gathered] = OwnReference(shard)
+        self._leaves.discard(gathered)  # It may have been given a node as it was made.
 
     def takes_history(self, fake: Tensor, real: Tensor) -> None:
         """Give the input of a dry run the node of the real input."""
@@ -232,7 +233,7 @@ class TorchReader(FrameworkReader):
         return node
 
     def _leaf(self, tensor: Tensor) -> GraphNode:
-        tensor = self.original(self._held(tensor))
+        tensor = self._held(self.original(tensor))
         node = self._leaves.get(tensor)
         if node is None:
             label = self.label(tensor) if not tensor.is_nested else "a nested tensor"
