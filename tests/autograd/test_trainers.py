@@ -2,6 +2,7 @@
 
 import pytest
 
+import sot_notebook
 from tests.autograd.cells import Cell
 
 HUGGING_FACE = """
@@ -127,3 +128,30 @@ def test_lightning(fault):
 @pytest.mark.parametrize("fault", ["", "data", "model", "loss"])
 def test_model_fit(producer, fault):
     check(producer, MODEL_FIT, fault)
+
+
+@pytest.mark.parametrize(
+    ("framework", "source"),
+    [
+        pytest.param(
+            "torch",
+            HUGGING_FACE.replace("PLANTED", "rows[5]['labels'][:] = -100")
+            .replace("batch_size=2", "batch_size=1")
+            .replace("gradient_checkpointing=True", "seed=1"),
+            marks=pytest.mark.transformers,
+            id="Trainer",
+        ),
+        pytest.param("torch", LIGHTNING, marks=pytest.mark.lightning, id="Lightning"),
+        pytest.param("paddle", MODEL_FIT, marks=pytest.mark.paddle, id="Model.fit"),
+        pytest.param("engine", MODEL_FIT, id="the engine's Model.fit"),
+    ],
+)
+def test_a_bad_batch_stops_each_loop_with_good_weights(framework, source):
+    cell = Cell(framework, source)
+    cell.names["fault"] = "data"
+    cell.run(sot_notebook.backward_debug(on=framework, stop=True, detailed_passes=0))
+    assert type(cell.error) is sot_notebook.BadStep
+    assert [finding.kind for finding in cell.error.report.findings] == ["nonfinite"]
+    model = cell.names.get("model") or cell.names["trainer"].model
+    assert all(cell.module.isfinite(weight).all() for weight in model.parameters())
+    assert cell.error.inputs

@@ -304,7 +304,8 @@ class Tape:
         self._slots.pop(id(tensor), None)
 
     def mark_gradient(self, tensor: Tensor) -> None:
-        self._of_gradients[tensor] = True
+        if tensor not in self._of_gradients:
+            self._of_gradients[tensor] = True
 
     def add_leaf(self, tensor: Tensor) -> None:
         """A result on the tape has just been told to collect a gradient."""
