@@ -4,6 +4,12 @@ from importlib import import_module
 
 _NEEDED = {
     "3.1": {
+        "it gives up at a branch on a dynamic size": ("size_that_leaves_its_range",),
+        "item() is no break in it": ("test_breaks_in_a_row_each_keep_their_line",),
+        "making an exception is a break in it": ("test_an_escaping_exception_is_the_users_own",),
+        "its results vary from run to run, even unrecorded": ("sample_programs_behave_the_same",),
+    },
+    "3.2": {
         "it has no nn.Parameter": (
             "activation_made_a_parameter",
             "head_copied_from_another_model_healthy",
@@ -12,10 +18,6 @@ _NEEDED = {
         "it has no linalg.matmul": (
             "imported_beforehand_is_seen_and_then_restored[paddle.linalg]",
         ),
-        "it gives up at a branch on a dynamic size": ("size_that_leaves_its_range",),
-        "item() is no break in it": ("test_breaks_in_a_row_each_keep_their_line",),
-        "making an exception is a break in it": ("test_an_escaping_exception_is_the_users_own",),
-        "it gives some programs other results each time": ("sample_programs_behave_the_same",),
     },
     "3.3": {
         "it resumes after a break in a loop": ("test_a_deep_break_is", "test_a_later_run_knows"),

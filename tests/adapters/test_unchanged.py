@@ -27,7 +27,10 @@ class Shim:
         leaf = self.tensor(values)
         if not leaf.is_floating_point():
             return leaf
-        leaf.requires_grad = True
+        if self.module.__name__ == "torch":
+            leaf.requires_grad = True
+        else:
+            leaf.stop_gradient = False
         self.leaves.append(leaf)
         return leaf * 1
 
@@ -42,8 +45,11 @@ class Shim:
         # Paddle gives the code that it generates a random name.
         return re.sub(r"(#\w+)_[0-9a-f]{5}", r"\1", repr(value))
 
+    def has_graph(self, tensor):
+        return tensor.requires_grad if self.module.__name__ == "torch" else not tensor.stop_gradient
+
     def gradients(self, tensors):
-        total = sum(tensor.sum() for tensor in tensors if tensor.requires_grad)
+        total = sum(tensor.sum() for tensor in tensors if self.has_graph(tensor))
         if isinstance(total, self.module.Tensor):
             total.backward()
         return [str(leaf.grad.tolist()) for leaf in self.leaves if leaf.grad is not None]
