@@ -11,7 +11,7 @@ from sot_notebook.diagnosis.events import GraphNode
 from sot_notebook.diagnosis.training.check import TrainingCheck
 from sot_notebook.diagnosis.training.records import ENOUGH_STEPS
 from sot_notebook.diagnosis.training.updates import relative_size
-from sot_notebook.support.frames import RawStack
+from sot_notebook.support.frames import RawStack, stack_key
 
 _LOSS_GROWTH = 100
 """Two orders of magnitude over the worst of the first losses, which no batch's noise gives."""
@@ -72,6 +72,7 @@ class Divergence(TrainingCheck):
     def start(self) -> None:
         self._series: dict[object, _Series] = {}
         self._onset: _Onset | None = None
+        self._latest: tuple[object, _Series] | None = None
         self._peak = 0.0
 
     def pass_measured(self, event: events.PassMeasured) -> None:
@@ -81,13 +82,10 @@ class Divergence(TrainingCheck):
             return
         if not (reached := self.history.reached):
             return
-        # A leaf that is new in each pass, such as an input, may be at either end.
-        model = next((it for it in reached if it.optimizer), reached[0])
-        key = *((id(code), offset) for code, offset in event.stack[:4]), model
-        if (series := self._series.get(key)) is None:
-            if len(self._series) >= _MOST_SERIES:
-                del self._series[next(iter(self._series))]
-            series = self._series[key] = _Series(loss, loss, norm, norms)
+        source = event.stack, reached[0]
+        if self._latest is None or self._latest[0] != source:
+            self._latest = source, self._series_of(event, loss, norm)
+        series = self._latest[1]
         if self._onset is None:
             self._follow(series, event, loss, norm)
         if self._onset is not None and self._onset.series is series:
@@ -116,6 +114,16 @@ class Divergence(TrainingCheck):
             pass_number=onset.number,
             about=onset.nodes,
         )
+
+    def _series_of(self, event: events.PassMeasured, loss: float, norm: float) -> _Series:
+        # A leaf that is new in each pass, such as an input, may be at either end.
+        reached = self.history.reached
+        model = next((it for it in reached if it.optimizer), reached[0])
+        if (key := (stack_key(event.stack[:4]), model)) not in self._series:
+            if len(self._series) >= _MOST_SERIES:
+                del self._series[next(iter(self._series))]
+            self._series[key] = _Series(loss, loss, norm, event.gradient_norms)
+        return self._series[key]
 
     def _follow(
         self, series: _Series, event: events.PassMeasured, loss: float, norm: float

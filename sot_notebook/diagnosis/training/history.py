@@ -20,6 +20,7 @@ from sot_notebook.diagnosis.training.updates import is_due, measure_updates
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
+_NUMBERS = (int, float)
 _MOST_OPTIMIZERS = 64
 _MOST_PASSES_A_STEP = 128
 _ROUTING = frozenset({"topk", "argmax", "multinomial"})
@@ -54,6 +55,7 @@ class TrainingHistory(Check):
         """Whether a layer has chosen among alternatives, as a router of experts does."""
         self._parameters: WeakIdentityMap[ParameterHistory] = WeakIdentityMap()
         self._optimizers: WeakIdentityMap[OptimizerHistory] = WeakIdentityMap()
+        self._reached: dict[GraphNode, ParameterHistory] = {}
         self._order = itertools.count()
         self.get = self._parameters.get
 
@@ -95,28 +97,28 @@ class TrainingHistory(Check):
                 parameter.cleared_at = parameter.cleared_at or event.stack
 
     def pass_measured(self, event: events.PassMeasured) -> None:
-        number, reached, get = event.number, [], self.get
+        number, reached, known = event.number, {}, self._reached
         figures = event.backward.gradients if event.backward else {}
         for node, norm in event.gradient_norms.items():
-            if node.parameter is None or (tensor := node.parameter()) is None:
-                continue
-            it = get(tensor) or self._of(tensor)
-            if not it.passes:
-                it.layout = self.reader.layout(tensor)
+            if (it := known.get(node)) is None:
+                if node.parameter is None or (tensor := node.parameter()) is None:
+                    continue
+                it = self._of(tensor)
+                it.node, it.layout = node, self.reader.layout(tensor)
             if not norm and (exact := figures.get(node)):
                 norm = exact.norm or 0.0  # The squares of a tiny gradient underflow.
-            it.node, it.last_pass, it.norm, it.cleared_at = node, number, norm, None
+            it.last_pass, it.norm, it.cleared_at = number, norm, None
             it.passes += 1
             it.zero_passes += not norm
             if norm > it.largest_norm:
                 it.largest_norm = norm
-            reached.append(it)
-        self.passes, self.reached = number, reached
+            reached[node] = it
+        self.passes, self.reached, self._reached = number, [*reached.values()], reached
         self.observed = event.backward or self.observed
         steps = self.latest.steps if self.latest else 0
         self.is_early = steps <= self.early_steps >= number / _MOST_PASSES_A_STEP
         if is_due(number, self.early_steps):
-            idle = [it for it in reached if not (it.optimizer and it.optimizer.steps)]
+            idle = [it for it in self.reached if not (it.optimizer and it.optimizer.steps)]
             if updates := idle and measure_updates(self.reader, idle, (self, number), False):
                 self.updates = self.updates if self.latest else updates
 
@@ -146,7 +148,12 @@ class TrainingHistory(Check):
                 if gradient is None or it.cleared_at:
                     it.steps_cleared += 1
                     it.last_cleared_at = it.cleared_at or it.last_cleared_at
-        self._note_rates(optimizer, event.rates)
+        are_floats = set(map(type, event.rates)) == {float}
+        if are_floats and event.rates == optimizer.steady_rates:
+            optimizer.is_warming_up = False
+        else:
+            self._note_rates(optimizer, event.rates)
+            optimizer.steady_rates = event.rates if are_floats and all(event.rates) else None
 
     def parameters_updated(self, event: events.ParametersUpdated) -> None:
         if (optimizer := self.stepping) is None:
@@ -159,7 +166,7 @@ class TrainingHistory(Check):
     def _note_rates(
         self, optimizer: OptimizerHistory, given: Sequence[Tensor | float | None]
     ) -> None:
-        rates = [rate if isinstance(rate, int | float) else None for rate in given]
+        rates = [rate if isinstance(rate, _NUMBERS) else None for rate in given]
         if optimizer.steps <= self.early_steps and None in rates:
             tensors = {id(it): it for it in given if [*self.reader.tensors_of(it)]}
             read = dict(

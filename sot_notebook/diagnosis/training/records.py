@@ -99,6 +99,8 @@ class OptimizerHistory:
     """The latest pass before its latest step."""
     stack: RawStack = field(default_factory=list)
     """That of its latest step."""
+    steady_rates: Sequence[object] | None = None
+    """The rates of that step, if they were all floats above 0."""
     rate: float | None = None
     """The largest of its rates in that step."""
     is_warming_up: bool = False
