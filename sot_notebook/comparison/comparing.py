@@ -16,6 +16,7 @@ from sot_notebook.trace.fingerprint import FingerprintRecord, Phase
 _KINDS = {"": "a fingerprint", "md5": "an md5 log", "checker": "a tensor checker's folder"}
 _ENOUGH = 0.5, 0.2
 """The least share of its tensors that the better and the worse paired run must have vouched for."""
+_GROWN = 0.5
 
 
 def compare_records(
@@ -243,6 +244,13 @@ class _Comparer:
                 f"the second's {counts[1][1]:,}."
             )
             return
+        if (grown := self._grown()) > _GROWN:
+            found.is_undecided = True
+            found.message = (
+                "No op adds more than rounding explains, but the rounding builds up until the "
+                f"results are {wording.share(grown)} apart. A fault could hide in that."
+            )
+            return
         steps = [f"{counted(len(self._full), 'step')} in full"] * bool(self._full)
         steps += [f"{counted(self._later, 'step')} by totals"] * bool(self._later)
         how = "bit for bit" if self._exact else "within rounding"
@@ -252,6 +260,20 @@ class _Comparer:
             found.notes.append(
                 f"The largest difference between forward results is {wording.share(found.largest)}."
             )
+
+    def _grown(self) -> float:
+        """The largest difference in the last tensor that a step's forward pass makes."""
+        second, largest = self._second, 0.0
+        for step in self._full:
+            results = (it for it in second.forward[step][::-1] if _matters(second, it, step))
+            agreeing = (it for it in results if self._forward.agrees(second, it))
+            last = next((it for it in agreeing if second.figures[it].size > 1), None)
+            if last is not None:
+                largest = max(
+                    largest,
+                    overall(self._first.figures[second.partner[last]], second.figures[last]),
+                )
+        return largest
 
     def _vouched_for(self, run: Run) -> tuple[int, int]:
         """How many of its results agree or went into one that does, and how many there are."""

@@ -218,6 +218,8 @@ def _among(
     first, second = sweep.first, sweep.second
     draws = [it for it in own if _RANDOM.search(second.entries[it].op)]
     unstable = [it for it in own if it in sweep.unstable[second]]
+    if not first.entries[judged.a].summary.nonfinite:
+        unstable = [it for it in own if _overflows(second, it)] or unstable
     group = (draws or unstable)[:1] or _first_call(second, own)
     b, counterparts = group[-1], _first_call(first, theirs) or [judged.a]
     if group == [judged.b] and counterparts == [judged.a]:
@@ -239,14 +241,24 @@ def _among(
         sweep, judged, entries, [first.entries[it] for it in _first_call(first, theirs)]
     )
     if unstable and not draws:
-        cause, why = (
-            "precision",
-            f"Precision was lost: it magnifies the rounding of {judged.precision}.",
+        how = (
+            "its result is not finite in"
+            if _overflows(second, b)
+            else "it magnifies the rounding of"
         )
+        cause, why = "precision", f"Precision was lost: {how} {judged.precision}."
     other = _standing_for(first, [first.entries[it] for it in counterparts])
     return wording.difference(
         "forward", step, clause, cause, why, first=other, second=_standing_for(second, entries)
     )
+
+
+def _overflows(run: Run, index: int) -> bool:
+    """Whether it computes a NaN or an infinity from finite values. A mask is given its own."""
+    inputs = [run.entries[it].summary for it in run.sources(index)]
+    is_masking = "choice" in run.roles(index) or index not in run.from_values
+    is_new = run.entries[index].summary.nonfinite and not any(it.nonfinite for it in inputs)
+    return bool(is_new) and not is_masking
 
 
 def _cause_among(
@@ -314,6 +326,7 @@ def _left_out(sweep: Forward, judged: Judged, step: int, theirs: list[int]) -> D
     result = wording.differs(first.figures[judged.a], second.figures[judged.b])
     clause = f"{wording.noun(second.entries[judged.b])} {result}"
     is_random = any(_RANDOM.search(entry.op) for entry in missing)
-    why = f"The first run has {wording.listed(missing)} before it, and the second does not."
+    side = "after" if judged.a in theirs else "before"
+    why = f"The first run has {wording.listed(missing)} {side} it, and the second does not."
     cause: Cause = "random" if is_random else "mathematics"
     return wording.difference("forward", step, clause, cause, why, first=missing[0], second=blamed)

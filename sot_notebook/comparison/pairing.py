@@ -50,6 +50,7 @@ class _Pairing:
             link(self._first, self._second, a, b)
         if not all(self._losses):
             self._results()
+            self._last_results()
 
     def _distance(self, a: int | None, b: int | None) -> float:
         if a is None or b is None:
@@ -163,6 +164,25 @@ class _Pairing:
         for i, j in aligned(sizes, [self._second.figures[it].size for it in ends[1]]):
             link(self._first, self._second, ends[0][i], ends[1][j])
 
+    def _last_results(self) -> None:
+        """One run may go on from the other's final result: it adds a residual, or a softmax."""
+        runs = self._first, self._second
+        for in_layer in (True, False):
+            a, b = (
+                _last(run, it, in_layer)
+                for run, it in zip(runs, (self._left, self._right), strict=True)
+            )
+            if a is None or b is None or runs[0].figures[a].size != runs[1].figures[b].size:
+                continue
+            for run, own, twin in (
+                (runs[0], a, runs[1].partner.get(b)),
+                (runs[1], b, runs[0].partner.get(a)),
+            ):
+                is_computed = own not in run.partner and not run.only_moves(own)
+                if is_computed and twin in run.ancestors([own]):
+                    link(*runs, a, b)
+                    return
+
 
 class _Pools:
     """The first run's entries by size, to be searched for values in bounded time."""
@@ -213,6 +233,16 @@ def _group(run: Run, index: int) -> str:
 
 def _key(run: Run, index: int) -> tuple[str, int]:
     return run.entries[index].op if _group(run, index) == "ops" else "", run.figures[index].size
+
+
+def _last(run: Run, indices: Sequence[int], in_layer: bool) -> int | None:
+    """The last result, or the last that a layer made, unless that is a single number."""
+    entries = run.entries
+    results = (
+        it for it in indices[::-1] if entries[it].kind == "result" and not entries[it].output
+    )
+    last = next((it for it in results if entries[it].layer or not in_layer), None)
+    return last if last is not None and run.figures[last].size > 1 else None
 
 
 def _is_result(run: Run, index: int, last: int) -> bool:

@@ -63,7 +63,7 @@ def difference(
     second: Entry,
 ) -> Difference:
     """A difference that is laid to one entry of each run."""
-    layer = second.layer or first.layer
+    layer = second.layer or (first.layer if second.op == "compiled region" else "")
     found = at_lines(phase, step, clause, cause, *explanation, layer=layer, op=second.op)
     return replace(
         found,

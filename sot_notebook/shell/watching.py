@@ -41,6 +41,8 @@ def handle_watch_options(shell: Any, request: Request) -> bool:
         raise UsageError(
             "Put %backward_debug --watch or --no-watch on a line of its own, with no code."
         )
+    if options.fingerprint:
+        raise UsageError("--fingerprint takes one cell, and cannot be given with --watch.")
     try:
         on = named(options.on) if options.on else None
     except ValueError as error:

@@ -332,3 +332,34 @@ def the_data_changes_late(kit, changed):
         model(x).square().mean().backward()  # <- origin
         optimizer.step()
         kit.clear(optimizer)
+
+
+@expect("forward", "mathematics")
+def the_last_layer_forgets_its_residual(kit, changed):
+    x = kit.data(6, 8)
+    branch = kit.linear(8, 8)(x).tanh()  # <- origin
+    return branch if changed else x + branch
+
+
+@expect("forward", "mathematics")
+def a_softmax_is_added_at_the_end(kit, changed):
+    logits = kit.net(kit.F.relu)(kit.data(6, 8))
+    return kit.F.softmax(logits, -1) if changed else logits  # <- origin
+
+
+@expect(None)
+def an_inference_is_logged(kit, changed):
+    logits = kit.net(kit.F.relu)(kit.data(6, 8))
+    if changed:
+        kit.F.softmax(logits, -1).max().item()
+        logits.argmax(-1).tolist()
+
+
+@expect("forward", "precision")
+def a_softmax_by_hand_overflows(kit, changed):
+    def by_hand(x):
+        powers = x.exp()  # <- origin
+        return powers / powers.sum(-1, keepdim=True)
+
+    scores = kit.data(6, 8) * 60
+    kit.linear(8, 2)(by_hand(scores) if changed else kit.F.softmax(scores, -1)).sum().backward()

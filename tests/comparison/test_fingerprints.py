@@ -180,6 +180,17 @@ def test_runs_with_little_in_common_are_never_said_to_agree(other):
     assert "agree" not in str(comparison)
 
 
+def test_rounding_that_chaos_has_blown_up_is_not_called_agreement():
+    def program(kit, dtype):
+        weight, state = (kit.data(*shape).astype(dtype) for shape in ((32, 32), (4, 32)))
+        for _ in range(100):
+            state = (state @ weight * 0.6).tanh()
+
+    runs = (fingerprinted(program, "engine", it) for it in ("float32", "float64"))
+    comparison = quietly_compare(*runs)
+    assert (comparison.verdict, "builds up" in comparison.message) == ("undecided", True)
+
+
 def test_a_run_that_raised_is_compared_as_far_as_it_got():
     with pytest.raises(KeyError), sot_notebook.fingerprint() as failed:
         train(Kit("engine"), steps=2)

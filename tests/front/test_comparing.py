@@ -39,6 +39,7 @@ def test_the_fingerprint_is_bound_when_the_cell_raises(run, ns):
     run("%%backward_debug --fingerprint taken\npaddle.ones([2]).exp()\n{}['k']", fails=True)
     assert (ns["taken"].error, len(ns["taken"].search("exp result"))) == ("KeyError('k')", 1)
     assert "needs code to run" in run("%backward_debug --fingerprint taken", fails=True).err
+    assert "takes one cell" in run("%backward_debug --watch --fingerprint taken", fails=True).err
 
 
 def test_a_script_saves_its_fingerprint_however_it_ends(python, tmp_path, capsys):
