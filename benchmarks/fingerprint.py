@@ -55,7 +55,6 @@ def cost(name: Any, rounds: int) -> None:
         contextlib.nullcontext,
         partial(taking, steps=100),
         partial(taking, steps=0),
-        peer,
     ]
     for title, (model, steps) in MODELS.items():
         step = model(fw)
@@ -64,6 +63,8 @@ def cost(name: Any, rounds: int) -> None:
         times = [[seconds(step, way, steps) for way in ways] for _ in range(rounds)]
         plain = statistics.median(each[0] for each in times)
         ratios = [statistics.median(t[way] / t[0] for t in times) for way in range(1, len(ways))]
+        # Paddle's log is so slow that one round of it is enough.
+        ratios.append(seconds(step, peer, steps) / plain)
         cells = " | ".join(f"{ratio:.2f}x" for ratio in ratios)
         size = saved_size(step, name)
         print(f"| {name}, {title} | {plain * 1e3:.1f} ms | {cells} | {size / 1e3:.0f} kB |")

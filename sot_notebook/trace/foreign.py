@@ -1,5 +1,6 @@
 """Recognises the files that people give a loader by mistake."""
 
+import io
 import json
 import re
 from pathlib import Path
@@ -23,7 +24,7 @@ _KINDS = {
 
 def text_of(content: bytes) -> str:
     """A log's text. PowerShell writes redirected output as UTF-16."""
-    return content.decode(json.detect_encoding(content), errors="replace").replace("\r\n", "\n")
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").read()
 
 
 def is_md5_log(path: Path) -> bool:

@@ -140,6 +140,8 @@ def test_a_log_reads_the_same_from_windows_and_is_refused_when_cut(tmp_path):
     path = md5_log(tmp_path / "a", "engine", 2.0)
     text, whole = path.read_text(), sot_notebook.load(path)
     path.write_text(text, encoding="utf-16", newline="\r\n")
+    (dump,) = path.parent.glob("calls.*")
+    dump.write_text(dump.read_text(), newline="\r")
     assert sot_notebook.load(path) == whole
     path.write_text(text[:-10])
     with pytest.raises(ValueError, match=r"md5\.log line \d+ is cut short"):
