@@ -55,7 +55,7 @@ def _has_line(node: GraphNode, failed: PassRecord) -> bool:
 
 
 def _unobserved(diagnoser: Diagnoser, has_line: bool) -> str:
-    remedy = "run the forward and the backward pass in one cell under %%backward_debug to see them."
+    remedy = "to see them, run the code again after %backward_debug --watch."
     if has_line:
         return f"Gradients were not observed: {remedy}"
     setting = _KEEPS_LINES.get(diagnoser.producer)

@@ -232,3 +232,11 @@ def test_a_sparse_gradient_is_said_to_be_unobserved(framework):
         framework, "nn.Embedding(5, 3, sparse=True)(paddle.to_tensor([1])).sum().backward()"
     )
     assert "part of the run was not observed" in repr(report)
+
+
+def test_a_nan_that_no_node_sent_is_not_ruled_out(producer):
+    earlier = Cell(producer, "model = nn.Linear(2, 1)\n(model(paddle.ones([2])) / 0).backward()")
+    cell = Cell(producer, "model(paddle.ones([2])).backward()")
+    cell.names["model"] = earlier.run().names["model"]
+    report = cell.diagnose()
+    assert report.has_gaps and "no observed node sent it" in report.notes[0]

@@ -291,7 +291,6 @@ def test_checkpoints_and_compiled_code_stay_in_full_from_their_first_use(call, s
 
 def test_no_activation_outlives_its_use_and_memory_stays_flat(framework, cheap_passes, monkeypatch):
     monkeypatch.setattr("sot_notebook.diagnosis.timeline.MOST_ENTRIES", 20)
-    monkeypatch.setattr("sot_notebook.diagnosis.timeline._STRETCHES", 4)
     source = """
         model = nn.Linear(4, 1)
         optimizer = paddle.optimizer.SGD(0.001, parameters=model.parameters())

@@ -126,7 +126,8 @@ x.sqrt().sum().backward()
         for _ in range(2):
             shell.run_cell({cell!r}).raise_error()
             line = report.findings[0].origin.lineno
-            print(early, trace.producer, report.producer, bool(trace.steps), line)
+            translated = any(not step.earlier for step in trace.steps)
+            print(early, trace.producer, report.producer, translated, line)
     """
     done = python("cell.py", files={"cell.py": source})
     # As without the magic: to Dynamo a redefined function is new, and to Paddle it is the same.

@@ -31,6 +31,7 @@ class NonFiniteValues(Check):
         self._stopped: list[Verdict] = []
         """On the calls that refused a NaN, and the steps that were kept from applying one."""
         self._is_threatened = self._awaits_scaler = False
+        self._was_ever_bad = self._has_unexplained = False
         self._passes = 0
         self._running: dict[events.PassRecord, BackwardTracer] = {}
         self._first_bad: BackwardTracer | None = None
@@ -92,6 +93,8 @@ class NonFiniteValues(Check):
     def pass_measured(self, event: events.PassMeasured) -> None:
         self._passes = self._abandoned.passes = event.number
         self._awaits_scaler = event.is_scaled
+        is_finite = all(map(math.isfinite, event.gradient_norms.values()))
+        self._has_unexplained |= not (is_finite or event.is_scaled)
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         if event.epsilon is not None:
@@ -140,7 +143,7 @@ class NonFiniteValues(Check):
         self._abandoned.backward_finished(event.backward)
         if tracer.harmed or tracer.loss:
             self._later_bad += self._first_bad is not None
-            self._first_bad = self._first_bad or tracer
+            self._first_bad, self._was_ever_bad = self._first_bad or tracer, True
             self._explain_further(tracer.culprits())
 
     def scaler_decided(self, event: events.ScalerDecided) -> None:
@@ -175,6 +178,13 @@ class NonFiniteValues(Check):
             self._skipped_in_a_row = 0
         self._first_bad, self._stopped, self._is_threatened = None, [], False
         self._abandoned.forget()
+
+    def gaps(self) -> Iterator[str]:
+        if self._has_unexplained and not self._was_ever_bad:
+            yield (
+                "A parameter's grad held a NaN or an infinity that no observed node sent it. It "
+                "may have come from another process, or from before the run."
+            )
 
     def notes(self) -> Iterator[str]:
         yield from self._notes
