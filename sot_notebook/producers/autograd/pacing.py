@@ -18,7 +18,8 @@ from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
 from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.replay import Replay
-from sot_notebook.producers.autograd.tape import Tape, TapeAdapter
+from sot_notebook.producers.autograd.tape import Tape
+from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
 from sot_notebook.support.frames import RawStack, calling_stack
 from sot_notebook.support.patches import Watching
 from sot_notebook.support.weak import WeakIdentityMap

@@ -10,7 +10,8 @@ from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
-from sot_notebook.producers.autograd.tape import Entry, Slot, Tape, TapeAdapter
+from sot_notebook.producers.autograd.tape import Entry, Slot, Tape
+from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.weak import WeakIdentityMap
 

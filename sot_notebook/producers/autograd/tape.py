@@ -4,20 +4,20 @@ The tape refers to the results of calls by slot, and so keeps no activation aliv
 the tensors that entered the step: the batch, parameters and buffers.
 """
 
-import abc
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from threading import get_ident
 from types import FrameType
-from typing import Any, ClassVar
+from typing import Any
 
 from sot_notebook.diagnosis.check import place
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
+from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
 from sot_notebook.support.frames import RawStack, calling_frame
 from sot_notebook.support.patches import Function
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
@@ -28,66 +28,6 @@ _RANDOM = re.compile(
     "geometric|cauchy|gumbel|rrelu|attention|attn|rnn|lstm|gru|fractional|shuffle|sample"
 )
 _MOST_SCALARS = 256
-
-
-class TapeAdapter(abc.ABC):
-    """What taping and replaying need to know of one framework."""
-
-    constants: ClassVar[tuple[type, ...]]
-    """The framework's own kinds of argument that are plain data, such as dtypes."""
-
-    @abc.abstractmethod
-    def can_copy(self, tensor: Tensor) -> bool:
-        """Whether it is an ordinary dense tensor, whose ops run none of the user's code."""
-
-    @abc.abstractmethod
-    def is_parameter(self, tensor: Tensor) -> bool:
-        """Whether it is a layer's parameter, frozen or not."""
-
-    @abc.abstractmethod
-    def is_float_scalar(self, result: Tensor) -> bool:
-        """It is asked of every result on the tape."""
-
-    @abc.abstractmethod
-    def obstacle(self, leaf: Tensor) -> str:
-        """What a replay could not repeat or would disturb, as a trainable leaf is used."""
-
-    @abc.abstractmethod
-    def address(self, tensor: Tensor) -> int:
-        """A number that it shares with its views."""
-
-    @abc.abstractmethod
-    def version(self, tensor: Tensor) -> int:
-        """How often its memory has been written to."""
-
-    @abc.abstractmethod
-    def copy(self, tensor: Tensor, shares_memory: bool, is_trainable: bool) -> Tensor:
-        """A tensor with the same values and no history."""
-
-    @abc.abstractmethod
-    def modes(self) -> Any:
-        """Whether gradients are on, and the settings of mixed precision."""
-
-    @abc.abstractmethod
-    def in_modes(self, modes: Any) -> AbstractContextManager[object]:
-        """Put such `modes` in force. None stands for gradients on, in full precision."""
-
-    @abc.abstractmethod
-    def random_state(self) -> Any: ...
-
-    @abc.abstractmethod
-    def set_random_state(self, state: Any) -> None: ...
-
-    @abc.abstractmethod
-    def observed(self) -> AbstractContextManager[object]:
-        """Meanwhile this diagnosis, and nothing else, sees the calls that a watcher makes."""
-
-    @abc.abstractmethod
-    def set_paused(self, is_paused: bool) -> None:
-        """Observation becomes cheap, or full again."""
-
-    def stand_in(self, copy: Tensor, leaf: Tensor) -> None:  # noqa: B027 (It is optional.)
-        """The node of a trainable `leaf` is to be that of its `copy` too."""
 
 
 @dataclass(slots=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 import paddle
 
 from sot_notebook.diagnosis.events import Tensor
-from sot_notebook.producers.autograd.tape import TapeAdapter
+from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
 from sot_notebook.producers.paddle.backward.modes import Modes, current_modes, modes_in_force
 from sot_notebook.producers.paddle.backward.reader import PaddleReader, address, is_float
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from sot_notebook.diagnosis.events import Tensor
-from sot_notebook.producers.autograd.tape import TapeAdapter
+from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
 from sot_notebook.producers.torch.backward import values
 from sot_notebook.producers.torch.backward.mode import FunctionMode
 from sot_notebook.producers.torch.backward.reader import TorchReader
