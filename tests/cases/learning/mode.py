@@ -87,3 +87,10 @@ net.train()
 fit(net, optimizer)
 net.eval()
 fit(net, optimizer)
+
+# case: dropout_alone_is_switched_on_healthy
+net = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 1))
+net.eval()
+net[1].train()
+with paddle.no_grad():
+    F.mse_loss(net(x), y)

@@ -42,10 +42,12 @@ class DropoutInValidation(TrainingCheck):
         self._calls: dict[object, _Call] = {}
         self._noisy: WeakIdentityMap[_Call] = WeakIdentityMap()
         self._is_switched_on = False
-        """Whether a dropout layer alone was put in training mode, as Monte Carlo dropout does."""
+        """Whether a dropout alone was switched on after an `eval()`, as Monte Carlo dropout is."""
+        self._has_seen_eval = False
 
     def mode_changed(self, event: events.ModeChanged) -> None:
-        if self.reader.depends_on_mode(event.layer) == "dropout":
+        self._has_seen_eval |= not event.is_training
+        if self._has_seen_eval and self.reader.depends_on_mode(event.layer) == "dropout":
             self._is_switched_on |= event.is_training
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
