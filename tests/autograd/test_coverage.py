@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.paddle, pytest.mark.filterwarnings("ignore")]
 def assert_all_are_placed(rows, outputs_of):
     """A pass through a node with no forward line would get a note."""
     paddle = import_module("paddle")
-    with sot_notebook.backward_debug(on="paddle", detailed_passes=len(rows)) as report:
+    with sot_notebook.backward_debug(on="paddle", detailed_passes=10**6) as report:
         for row in rows:
             total = test_ops.weighted_total(paddle, outputs_of(paddle, row))
             if total is not None:
