@@ -1,4 +1,4 @@
-"""Writes docs/breaks.md from the translator's catalogue: python -m scripts.break_reference"""
+"""Writes docs/reference/breaks.md from the catalogue: python -m scripts.break_reference"""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ A break in a cell's own statements is expected too, unless it is a branch on ten
 operation that raised, or was requested.
 
 These are the built-in translator's reasons. They do not predict
-[Paddle's or Dynamo's](frameworks.md).
+[Paddle's or Dynamo's](../using/frameworks.md).
 """
 
 
@@ -36,4 +36,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    (Path(__file__).parents[1] / "docs" / "breaks.md").write_text(page())
+    (Path(__file__).parents[1] / "docs" / "reference" / "breaks.md").write_text(page())

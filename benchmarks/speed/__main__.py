@@ -3,7 +3,7 @@
     python -m benchmarks.speed [WORKLOAD ...] [--rounds N] [--threads N]
 
 The frameworks take turns, each in a process of its own, and the best round counts. The exit status
-is 1 if a target is missed. See docs/benchmarks.md.
+is 1 if a target is missed. See docs/reference/benchmarks.md.
 """
 
 import argparse

@@ -10,7 +10,7 @@ from tests.needs import torch_is_older_than
 ROOT = Path(__file__).parent.parent.parent
 FOLDER = ROOT / "tests" / "cases" / "backward"
 
-# docs/frameworks.md gives the reason for each of these.
+# docs/using/frameworks.md gives the reason for each of these.
 HEALTHY_THERE = {
     ("paddle", "critic_stepped_too_early"),
     ("paddle", "label_on_a_masked_class"),
@@ -66,7 +66,7 @@ def test_the_only_finding_is_on_the_marked_line_and_no_bit_changes(producer, pat
 
 
 def test_the_manual_lists_each_case_that_differs_between_producers():
-    manual = (ROOT / "docs" / "frameworks.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "using" / "frameworks.md").read_text(encoding="utf-8")
     assert not [case for _, case in HEALTHY_THERE | CANNOT_RUN if f"`{case}`" not in manual]
 
 

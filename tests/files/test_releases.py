@@ -1,4 +1,4 @@
-"""What any release saved opens whole. docs/trace-format.md says what to do when these fail."""
+"""What any release saved opens whole. If these fail, see docs/reference/trace-format.md."""
 
 import json
 import re

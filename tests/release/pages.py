@@ -8,7 +8,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 
 _MARK = re.compile(r"<!-- (needs|raises|file|from|not run): (.+?) -->", re.DOTALL)
 _MARKDOWN = MarkdownIt().enable("table")

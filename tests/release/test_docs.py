@@ -1,4 +1,4 @@
-"""Every fenced block in the manual is run, compared or skipped aloud. See docs/development.md."""
+"""Runs, compares or openly skips each block of the manual. See docs/developing/development.md."""
 
 import json
 import os
@@ -81,7 +81,7 @@ def check(block, code, outcomes):
     if source := block.marks.get("from"):
         assert occurs(block.text, contents(ROOT / source)), f"{source} does not hold this block"
         return
-    assert is_followed(code), "Nothing checks this block. docs/development.md lists the marks."
+    assert is_followed(code), "Nothing checks this block. See docs/developing/development.md."
     output, error = outcomes()[code.line]
     if block is not code:
         assert occurs(block.text, output), f"The block at line {code.line} printed:\n{output}"

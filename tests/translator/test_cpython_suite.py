@@ -12,7 +12,7 @@ from sot_notebook.engine.jit import to_static
 
 MODULES = "test_exception_variations", "test_raise", "test_with", "test_grammar", "test_exceptions"
 
-# Each is a limit that docs/translator.md states.
+# Each is a limit that docs/reference/translator.md states.
 LIMITS = {"testExceptionCleanupState": "expects an object to die in the middle of a segment"}
 NOT_RUN = {
     "test_recursion_in_except_handler": "its time doubles with each frame under the limit",

@@ -313,7 +313,7 @@ def test_to_static_names_a_bad_target():
 
 
 def test_the_reference_page_is_current():
-    page = Path(__file__).parents[2] / "docs" / "breaks.md"
+    page = Path(__file__).parents[2] / "docs" / "reference" / "breaks.md"
     assert page.read_text() == break_reference.page(), "run python -m scripts.break_reference"
 
 

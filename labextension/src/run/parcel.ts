@@ -1,4 +1,4 @@
-/** Unpacks what `sot_notebook.widgets.parcel` packs. docs/trace-format.md describes the tables. */
+/** Unpacks what `sot_notebook.widgets.parcel` packs. See docs/reference/trace-format.md. */
 import format from "./format.json";
 import type {
   ComparisonRecord,

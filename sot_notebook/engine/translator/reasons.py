@@ -1,4 +1,4 @@
-"""Why a graph ends or code runs untranslated. docs/breaks.md is generated from this catalogue."""
+"""Why a graph ends or code runs untranslated. docs/reference/breaks.md is generated from this."""
 
 from dataclasses import dataclass
 from enum import Enum

@@ -1,1 +1,1 @@
-"""The versioned JSON form of a run. docs/trace-format.md describes it, and how it may change."""
+"""The versioned JSON form of a run. docs/reference/trace-format.md says how it may change."""
