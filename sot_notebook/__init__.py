@@ -4,7 +4,8 @@
 `backward_debug` do the same work in a `with` block, and `load` opens a saved result.
 `fingerprint` and `compare` find where two runs part.
 
-The names in `__all__` and the `engine` package are public. Every other module may change.
+The names in `__all__`, `__version__` and the `engine` package are public. Every other module may
+change.
 """
 
 from importlib import import_module
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from sot_notebook.results import BadStep, Comparison, Fingerprint, Report, Trace
     from sot_notebook.trace.strict import StrictError
 
+__version__ = "0.2.0"
 __all__ = [
     "BadStep",
     "Comparison",

@@ -124,7 +124,7 @@ def test_false_and_unchecked_blocks_fail(tmp_path):
         "<!-- file: a.txt -->\n```text\nwritten\n```": True,
         "```sh\ngrep written a.txt\n```": True,
         "```sh\ngrep absent a.txt\ntrue\n```": False,
-        "<!-- from: pyproject.toml -->\n```toml\n[project] ... version\n```": True,
+        "<!-- from: pyproject.toml -->\n```toml\n[project] ... name\n```": True,
         "<!-- from: pyproject.toml -->\n```toml\n[absent]\n```": False,
         "```\nno language\n```": False,
     }
