@@ -103,6 +103,7 @@ class Report(_Result[Diagnosis]):
     """What was seen of the backward passes: `findings`, `warnings`, `timeline`, `passes`."""
 
     _record = Diagnosis
+    _offered = tuple(field.name for field in fields(Diagnosis) if field.name != "replicas")
 
 
 class BadStep(Interruption):

@@ -14,6 +14,7 @@ from types import ModuleType, NoneType, UnionType
 import sot_notebook
 from sot_notebook import commands, engine, jobs, magics, results, widgets
 from sot_notebook.engine import flags
+from sot_notebook.trace import translation
 from sot_notebook.widgets.shelf import SotViews
 
 # A program gets these from a call. It neither imports nor constructs them.
@@ -26,6 +27,12 @@ _NOT_CONSTRUCTED = (
 )
 # The engine's own modules share these, so they have no underscore.
 _UNDOCUMENTED = {engine.dtype: {"is_floating", "is_half", "is_plain", "kind", "numpy"}}
+# Only the views and the text read these fields.
+_FOR_DISPLAY = {
+    translation.Handler: {"cleanup"},
+    translation.Recompile: {"cause"},
+    translation.Step: {"cached_graphs", "cached_turns", "cleanup", "earlier"},
+}
 _PROTOCOL = re.compile(
     r"__(r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor)|[lg][te]|neg|abs|invert"
     r"|(get|set|del)item|len|iter|contains|bool|int|float|index|array|call|enter|exit)__"
@@ -40,6 +47,7 @@ def sections(inherited=False):
         for prefix, module in modules.items()
         for name in sorted(module.__all__)
     }
+    exported = {"sot_notebook.__version__": sot_notebook.__version__} | exported
     exported |= {cls.__name__: cls for cls in _GIVEN}
     classes = {value: name for name, value in exported.items() if inspect.isclass(value)}
     found = {
@@ -97,7 +105,7 @@ def _class(name, cls, classes, inherited):
         yield f"{name} extends {classes[root]}"
         members -= set() if inherited else _members(root)
     elif issubclass(cls, Exception):
-        yield f"{name} extends {cls.__base__.__name__}"
+        yield f"{name} extends {next(it for it in cls.__mro__ if not _is_ours(it)).__name__}"
     if _is_result(cls):
         members |= {it for it in _fields(cls._record) if _is_offered(cls, it)}
     yield from (f"{name}.{member}" for member in sorted(members))
@@ -146,7 +154,7 @@ def _signature(function, bound=False):
 
 
 def _is_offered(result, line):
-    return not result._offered or re.match(r"\w+", line)[0] in result._offered
+    return re.match(r"\w+", line)[0] in result._fields()
 
 
 def _records(results):
@@ -166,6 +174,8 @@ def _records(results):
 def _fields(record):
     hints = typing.get_type_hints(record)
     for field in dataclasses.fields(record):
+        if field.name in _FOR_DISPLAY.get(record, ()):
+            continue
         yield f"{field.name}: {_type(hints[field.name])}"
         choices = (part for part in _parts(hints[field.name]) if isinstance(part, str))
         yield from (f"{field.name} can be {choice!r}" for choice in choices)

@@ -1,10 +1,32 @@
+import json
+
 import pytest
 
 import sot_notebook
 from sot_notebook import engine
+from tests.fixtures.releases import RELEASES
+from tests.release.pages import ROOT
 from tests.release.promise import PROMISE, RECORD, complaint, lines_of, offered, written
 
 PROMISED = lines_of(RECORD.read_text(encoding="utf-8"))
+# The record of 0.1.0 lists these, but only that release's decoder layer had them.
+LISTED_BY_MISTAKE = {
+    f"engine.nn.TransformerEncoderLayer.{name}" for name in ("cross_attn", "dropout3", "norm3")
+}
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_everything_that_a_release_offered_is_still_offered(release):
+    """Against the release's frozen record, so that editing today's cannot hide a removal."""
+    released = lines_of((release / "public_api.txt").read_text(encoding="utf-8"))
+    if broken := complaint([it for it in released if it not in LISTED_BY_MISTAKE], offered()):
+        pytest.fail(broken, pytrace=False)
+
+
+@pytest.mark.parametrize("name", ["package.json", "package-lock.json", "prebuilt/package.json"])
+def test_the_extension_has_the_packages_version(name):
+    extension = json.loads((ROOT / "labextension" / name).read_bytes())
+    assert extension["version"] == sot_notebook.__version__
 
 
 def test_everything_that_was_promised_is_still_offered():
