@@ -9,10 +9,12 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
+import sot_notebook
 from sot_notebook.trace.format import schema
 from sot_notebook.trace.format.encoding import VERSION, encode
 from sot_notebook.widgets.parcel import MIME_TYPE, mime_bundle, pack
 from tests.browser import cells
+from tests.browser.lab import Watched
 from tests.fixtures.releases import RELEASES, documents_in_cells, expanded
 from tests.views import runs
 
@@ -58,11 +60,20 @@ def texts_by_tab(document):
         }
     if document["kind"] == "Diagnosis":
         [first, *_] = run["passes"]
-        return {
-            "Summary": [run["findings"][0]["message"]],
+        tabs = {
+            "Summary": [it["message"] for it in [*run["findings"], *run.get("warnings", ())]],
             "Backward": [node["name"] for node in first["nodes"]],
             "Gradients": [parameter["name"] for parameter in first["parameters"]],
         }
+        if timeline := run.get("timeline"):
+            tabs["Timeline"] = [layer["name"] for layer in timeline["layers"]]
+        return tabs
+    if document["kind"] == "FingerprintRecord":
+        lines = {line["line"] for entry in run["entries"] for line in entry["stack"][-1:]}
+        return {"Tensors": [*lines, *(entry["summary"]["checksum"] for entry in run["entries"])]}
+    if document["kind"] == "ComparisonRecord":
+        first = run["first"]
+        return {"Summary": [run["message"]], "Compare": [first["op"], first["origin"]["line"]]}
     tabs = {
         "Operators": [count["op"] for count in run["operators"]],
         "Checker": [hit["op"] for hit in run["hits"]],
@@ -82,6 +93,24 @@ def test_a_releases_notebook_opens_whole_with_no_kernel(lab, release):
                 view.get_by_role("tab", name=tab).click()
                 for text in texts:
                     expect(view.get_by_role("tabpanel", name=tab)).to_contain_text(text)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_tab_of_a_releases_files_and_jobs_opens_as_a_page(browser, release, tmp_path):
+    path = tmp_path / "run.html"
+    watched = Watched(browser, path.as_uri(), offline=True)
+    page = watched.page
+    for saved in [*release.glob("*.json"), *release.glob("*job")]:
+        sot_notebook.load(saved).to_html(path)
+        page.goto(path.as_uri())
+        expect(page.get_by_role("tabpanel").first).to_be_visible()
+        expect(page.get_by_text("Opening…")).to_have_count(0)
+        for tab in page.get_by_role("tab").all():
+            tab.click()
+            expect(tab).to_have_attribute("aria-selected", "true")
+        expect(page.get_by_role("alert"), saved.name).to_have_count(0)
+    page.close()
+    assert watched.problems == []
 
 
 def cell_holding(run, document):

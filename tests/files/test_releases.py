@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 import sot_notebook
@@ -11,6 +12,8 @@ from sot_notebook.engine.amp import debugging
 from sot_notebook.trace import files
 from sot_notebook.trace.format.decoding import decode
 from sot_notebook.trace.format.encoding import VERSION
+from tests.comparison.kit import quietly_compare
+from tests.fixtures.programs import TRAIN
 from tests.fixtures.releases import (
     FOLDER,
     RELEASES,
@@ -21,6 +24,7 @@ from tests.fixtures.releases import (
 
 TRACES = sorted(path for release in RELEASES for path in release.rglob("*.json"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+since_0_2 = pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
 
 
 def assert_holds(found, stored, place="run"):
@@ -64,6 +68,47 @@ def test_a_notebooks_outputs_open_whole(release):
 )
 def test_the_verdicts_are_printed(release, name, verdict):
     assert verdict in repr(sot_notebook.load(release / name))
+
+
+@since_0_2
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        ("warnings.json", "A prediction of shape [4, 1] meets a target of shape [4]"),
+        ("samples.json", "sample 5 of the dataset"),
+        ("fingerprint.json", "4 backward passes, with 33 tensors"),
+        ("parting.json", "The runs part in step 1, forward: softmax"),
+        ("log.json", "a log of 12 tensors"),
+        ("drifting-job", "came to differ in step 4"),
+    ],
+)
+def test_warnings_and_comparisons_are_printed(release, name, verdict):
+    assert verdict in repr(sot_notebook.load(release / name))
+
+
+def fingerprint_of_today(axis):
+    names = {"np": np, "paddle": paddle}
+    exec(TRAIN, names)
+    paddle.seed(0)
+    with sot_notebook.fingerprint(on="engine", steps=2) as taken:
+        names["train"](axis)
+    return taken
+
+
+@since_0_2
+def test_a_saved_fingerprint_compares_with_one_taken_today(release):
+    """Opening is not enough: its projections must still mean what today's do."""
+    same = quietly_compare(release / "fingerprint.json", fingerprint_of_today(axis=-1))
+    assert same.verdict == "agree", same
+    found = quietly_compare(release / "fingerprint.json", fingerprint_of_today(axis=0)).first
+    assert (found.step, found.phase, found.op) == (1, "forward", "softmax")
+
+
+@since_0_2
+def test_an_md5_log_reads_as_it_did(release):
+    stored = expanded(json.loads((release / "log.json").read_bytes()))
+    entries = sot_notebook.load(release / "md5" / "md5.log")._run.entries
+    assert_holds(entries, stored["entries"])
 
 
 @each_release
