@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
 
-from sot_notebook.jobs import load_job
+from sot_notebook.jobs import RANK_FILES, load_job
 from sot_notebook.observing.choice import choose
 from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
@@ -164,7 +164,7 @@ def load(
 
 def _read_log(path: Path, max_bytes: int) -> FingerprintRecord | None:
     """One of Paddle's own logs. None if `path` is something else."""
-    is_checker = path.is_dir() and any(path.glob("*worker_*")) and not any(path.glob("*.json"))
+    is_checker = path.is_dir() and any(path.glob("*worker_*")) and not any(path.glob(RANK_FILES))
     if not (is_checker or (path.is_file() and foreign.is_md5_log(path))):
         return None
     from sot_notebook.comparison import logs

@@ -11,6 +11,7 @@ from sot_notebook.support.words import counted
 from sot_notebook.trace import files
 from sot_notebook.trace.backward import Finding
 from sot_notebook.trace.drift import drift
+from sot_notebook.trace.fingerprint import FingerprintRecord
 from sot_notebook.trace.script import Script
 from sot_notebook.widgets.html import to_html
 from sot_notebook.widgets.text.backward import ruled_out
@@ -19,6 +20,7 @@ from sot_notebook.widgets.text.layout import footer, printable
 # Within one pass, what is likelier to be the cause of the others comes first.
 _NONFINITE, _ERROR, _RECEIVED = range(3)
 _SHOWN = 8
+RANK_FILES = "*rank[0-9]*.json"
 
 
 class Job:
@@ -96,10 +98,15 @@ class Job:
 def load_job(folder: Path, **limits: int) -> Job:
     """Read the files that `python -m sot_notebook run` wrote to `folder` under a launcher."""
     scripts: dict[int, Script] = {}
-    for path in sorted(folder.glob("*rank[0-9]*.json")):
+    for path in sorted(folder.glob(RANK_FILES)):
         if path.name.startswith("."):
             continue  # Such as the `._rank0.json` that macOS leaves on other file systems.
         script = files.load(path, **limits)
+        if isinstance(script, FingerprintRecord):
+            raise ValueError(
+                f"Cannot load {folder}: it holds a fingerprint for each rank. Give one, such as "
+                f"{path}."
+            )
         if not isinstance(script, Script) or script.rank is None:
             raise ValueError(f"Cannot load {folder}: {path.name} was not written by a rank.")
         if script.rank in scripts:
@@ -109,7 +116,10 @@ def load_job(folder: Path, **limits: int) -> Job:
             )
         scripts[script.rank] = script
     if not scripts:
-        raise ValueError(f"Cannot load {folder}: it holds no file like rank0.json.")
+        raise ValueError(
+            f"Cannot load {folder}: it holds no file like rank0.json, as a job does, or like "
+            "worker_cpu, as a tensor checker's folder does. Give any other result or log as a file."
+        )
     return Job(scripts)
 
 

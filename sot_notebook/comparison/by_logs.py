@@ -51,16 +51,16 @@ def by_checker(first: FingerprintRecord, second: FingerprintRecord) -> Outcome:
     """By the rules of `compare_accuracy`, with the first run as the reference."""
     assert first.numerics is not None and second.numerics is not None
     found, hits = Outcome(), (first.numerics.hits, second.numerics.hits)
-    entries = {
-        id(hit): entry
-        for each, run in zip(hits, (first, second), strict=True)
-        for hit, entry in zip(each, run.entries, strict=True)
-    }
+    # The rows hold every tensor of both runs, in order.
+    first_entries, second_entries = iter(first.entries), iter(second.entries)
     for row in judge(list(pair_up(*hits)), loss_scale=1):
-        if row.low is None or not (row.reference or row.verdict):
+        reference = next(first_entries) if row.reference else None
+        if row.low is None:
             continue
-        a, b = entries[id(row.reference or row.low)], entries[id(row.low)]
-        blamed = None
+        b = next(second_entries)
+        if not (reference or row.verdict):
+            continue
+        a, blamed = reference or b, None
         if row.verdict and found.first is None:
             blamed = wording.difference(
                 b.phase, b.step, row.verdict.rstrip("."), "unknown", first=a, second=b

@@ -26,6 +26,11 @@ def compare_records(
     if first.log != second.log:
         kinds = [f"{name} is {_KINDS[run.log]}" for name, run in zip(names, runs, strict=True)]
         raise ValueError(f"Cannot compare two kinds of record: {' and '.join(kinds)}.")
+    if exact and first.log == "checker":
+        raise ValueError(
+            "Cannot compare a tensor checker's folders bit for bit: they hold only extremes, "
+            "means and counts. Compare md5 logs or fingerprints, or leave out exact."
+        )
     if not first.log and all(map(_has_values, runs)):
         return _Comparer(Run(first), Run(second), exact).outcome().record(runs, names)
     # It loads the engine, whose `compare_accuracy` has the rules for a checker's figures.

@@ -29,14 +29,7 @@ _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "fl
 
 def read_md5_log(path: Path, max_bytes: int) -> FingerprintRecord:
     """A file that `FLAGS_tensor_md5_checksum_output_path` named, with the stacks beside it."""
-    tensors = []
-    for number, text in enumerate(_text(path, max_bytes).splitlines(), start=1):
-        if not (line := text.strip()):
-            continue
-        if (match := _LINE.fullmatch(line)) is None:
-            raise ValueError(f"{path} line {number:,} is cut short or damaged: {line[:200]!r}")
-        if match["md5"] != "None":  # That is a gradient which nothing needed.
-            tensors.append((match["name"], match["md5"].lower()))
+    tensors = _checksums_in(path, max_bytes)
     parts = [_NAME.fullmatch(name.removesuffix(_GRADIENT)) for name, _ in tensors]
     stacks, notes = _stacks_beside(path, {part["call"] for part in parts if part}, max_bytes)
     entries = []
@@ -46,6 +39,27 @@ def read_md5_log(path: Path, max_bytes: int) -> FingerprintRecord:
         kind = _kind(op, is_gradient=name.endswith(_GRADIENT))
         entries.append(Entry(kind, 0, op.rstrip("_"), summary, stacks.get(call, ()), name=name))
     return _record(path, "md5", entries, notes)
+
+
+def _checksums_in(path: Path, max_bytes: int) -> list[tuple[str, str]]:
+    """The name and the checksum of each tensor in an md5 log."""
+    tensors: list[tuple[str, str]] = []
+    for number, text in enumerate(_text(path, max_bytes).splitlines(), start=1):
+        if not (line := text.strip()):
+            continue
+        if (match := _LINE.fullmatch(line)) is None:
+            raise ValueError(f"{path} line {number:,} is cut short or damaged: {line[:200]!r}")
+        if match["md5"] == "None":  # That is a gradient which nothing needed.
+            continue
+        name = match["name"]
+        # A process numbers its calls from 1, so only another process repeats the first result.
+        if tensors and tensors[0][0] == name != tensors[-1][0] and _NAME.fullmatch(name):
+            raise ValueError(
+                f"{path} holds more than one run: line {number:,} starts again with {name}. "
+                "A log is appended to, so delete it before a run, or cut the earlier runs out."
+            )
+        tensors.append((name, match["md5"].lower()))
+    return tensors
 
 
 def read_checker_folder(folder: Path, max_bytes: int) -> FingerprintRecord:
@@ -113,9 +127,8 @@ def _stacks_beside(
     chosen = min(dumped, key=lambda file: abs(file.stat().st_mtime - log.stat().st_mtime))
     doubt = f"Of {len(dumped)} stack dumps that fit this log, {chosen.name} is the nearest in time."
     lines = {text: _users_lines(text) for text in set(dumped[chosen].values())}
-    return {call: lines[text] for call, text in dumped[chosen].items()}, (doubt,) * (
-        len(dumped) > 1
-    )
+    stacks_by_call = {call: lines[text] for call, text in dumped[chosen].items()}
+    return stacks_by_call, (doubt,) if len(dumped) > 1 else ()
 
 
 def _is_stack_dump(file: Path) -> bool:

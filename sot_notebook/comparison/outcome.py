@@ -97,6 +97,8 @@ def _remarks(
             f"{names[0]} has {counted(runs[0].step_count, 'backward pass', 'backward passes')} and "
             f"{names[1]} has {runs[1].step_count:,}. Only what both have was compared."
         )
+        if runs[0].log:
+            remarks.append("Paddle appends to a log, so the longer may start with an earlier run.")
     for name, run in zip(names, runs, strict=True):
         remarks += [f"{name} ended with {run.error}."] if run.error else []
         remarks += (f"{name}: {note}" for note in run.notes)

@@ -19,6 +19,8 @@ _KINDS = {
     rb'\s*\{\s*"cells"': "a notebook",
     rb'\s*\{\s*"format":\s*"sot_notebook"': "a trace, which sot_notebook.load opens",
     rb".{2}\0{6}\{\"": "a safetensors file",
+    rb"\[(PRECISION|SOURCE)\] ": "one file of a tensor checker's folder; give the folder",
+    rb"\w+ :\s+File ": "a stack dump; give the md5 log beside it",
 }
 
 

@@ -153,6 +153,29 @@ def test_a_log_reads_the_same_from_windows_and_is_refused_when_cut(tmp_path):
         sot_notebook.compare(path, fingerprinted(train, "engine", 2.0))
 
 
+def test_a_log_that_a_second_process_appended_to_is_refused(tmp_path):
+    """Else the earlier run would be compared, and said to agree."""
+    first, second = (md5_log(tmp_path / name, "engine", it) for name, it in (("a", 2), ("b", 3)))
+    earlier = first.read_text()
+    second.write_text(earlier + second.read_text())
+    with pytest.raises(ValueError, match=f"one run: line {len(earlier.splitlines()) + 1} starts"):
+        sot_notebook.compare(first, second)
+
+
+def test_the_wrong_part_of_a_log_or_of_a_job_is_named_for_what_it_is(tmp_path):
+    log, checked = md5_log(tmp_path / "a", "engine", 2), checker_folder(tmp_path / "b", 2)
+    (tmp_path / "ranks").mkdir()
+    fingerprinted(train, "engine", 2).save(tmp_path / "ranks" / "rank0.json")
+    for path, cause in {
+        next(log.parent.glob("calls.*")): "a stack dump; give the md5 log",
+        log.parent: "Give any other result or log as a file",
+        checked / "worker_cpu": "checker's folder; give the folder",
+        tmp_path / "ranks": "a fingerprint for each rank",
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            sot_notebook.load(path)
+
+
 def checker_folder(folder, scale):
     config = debugging.TensorCheckerConfig(True, debugging.DebugMode.CHECK_ALL, str(folder))
     debugging.enable_tensor_checker(config)
@@ -171,6 +194,38 @@ def test_two_checker_folders_part_where_the_extremes_do(tmp_path):
     found = quietly_compare(folders[0], folders[2]).first
     assert (found.phase, found.step, found.origin.line) == ("forward", 1, LINE)
     assert len(sot_notebook.load(folders[0]).search("tanh_grad")) == 2
+
+
+def test_a_checker_folder_may_hold_other_files_and_has_no_bits_to_compare(tmp_path):
+    folder = checker_folder(tmp_path / "a", 2)
+    clean = sot_notebook.load(folder)
+    (folder / "config.json").write_text("{}")
+    assert sot_notebook.load(folder) == clean
+    with pytest.raises(ValueError, match="bit for bit"):
+        sot_notebook.compare(folder, folder, exact=True)
+
+
+def repeated_steps(folder, value, steps):
+    """A checker's folder whose steps all have the same figures."""
+    line = (
+        "[PRECISION] in [device=cpu, op={}, tensor=, dtype=fp32], numel=2, num_zero=0, "
+        f"max={value:e}, min={value:e}, mean={value:e}\n"
+    )
+    folder.mkdir()
+    (folder / "worker_cpu").write_text((line.format("exp") + line.format("exp_grad")) * steps)
+    return folder
+
+
+def test_saved_checker_folders_part_in_the_step_that_the_folders_do(tmp_path):
+    """Equal records are one object after loading, so their identity cannot tell the step."""
+    for name, value in (("a", 1.0), ("b", 5.0)):
+        sot_notebook.load(repeated_steps(tmp_path / name, value, 3)).save(tmp_path / f"{name}.json")
+    assert quietly_compare(tmp_path / "a.json", tmp_path / "b.json").first.step == 1
+
+
+def test_the_longer_of_two_logs_is_said_to_be_perhaps_appended_to(tmp_path):
+    folders = repeated_steps(tmp_path / "a", 1.0, 2), repeated_steps(tmp_path / "b", 1.0, 4)
+    assert "may start with an earlier run" in str(quietly_compare(*folders))
 
 
 CHECKED_BY_PADDLE = """
