@@ -1,4 +1,4 @@
-"""Take the manual's screenshots in a real JupyterLab.
+"""Take the manual's screenshots in a real JupyterLab. It needs Chromium and PyTorch.
 
 python -m scripts.screenshots
 """
@@ -9,20 +9,51 @@ from pathlib import Path
 from tests.browser.lab import Lab, chromium, jupyterlab
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
+WIDTH = 1440
 
 SETUP = """
 %load_ext sot_notebook
-import sot_notebook.engine as paddle
+import sot_notebook
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
-paddle.seed(0)
-x = paddle.randn([8, 4])
-encoder = paddle.nn.Linear(4, 3)
+torch.manual_seed(0)
+x = torch.randn(8, 4)
+readings = torch.randn(512, 4)
+distances = readings.norm(dim=1) + 1
+readings[137] = 0
+loader = DataLoader(TensorDataset(readings, distances), batch_size=32, shuffle=True)
+encoder = nn.Linear(4, 16, bias=False)
+optimizer = torch.optim.SGD(encoder.parameters(), lr=0.1)
+"""
+DIAGNOSED = """
+%%backward_debug
+for batch, distance in loader:
+    length = encoder(batch).square().sum(-1).sqrt()
+    optimizer.zero_grad()
+    nn.functional.mse_loss(length, distance).backward()
+    optimizer.step()
+"""
+DIVERGING = """
+%%backward_debug
+net = nn.Sequential(*(nn.Linear(4, 4) for _ in range(6)))
+optimizer = torch.optim.SGD(net.parameters(), lr=0.05)
+schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, gamma=1.05)
+for step in range(100):
+    loss = nn.functional.mse_loss(net(x), x)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    schedule.step()
+    if loss > 1000:
+        break
 """
 TRANSLATED = """
 %%sot
-@paddle.jit.to_static
+@torch.compile(backend="eager")
 def gate(x, mode):
-    h = paddle.tanh(encoder(x))
+    h = torch.tanh(x)
     try:
         scale = {"train": 0.5}[mode]
     except LookupError:
@@ -31,34 +62,23 @@ def gate(x, mode):
 
 outputs = [gate(x, mode) for mode in ("train", "train", "eval")]
 """
-DIAGNOSED = """
-%%backward_debug
-def distances(points):
-    squared = ((points[:, None] - points[None]) ** 2).sum(-1)
-    return paddle.sqrt(squared)
-
-loss = distances(encoder(x)).mean()
-loss.backward()
-"""
 FINGERPRINTED = """
-import sot_notebook
-
 def old(h):
     scores = h @ h.T / 3
-    return paddle.nn.functional.softmax(scores, -1) @ h
+    return scores.softmax(-1) @ h
 
 def new(h):
     scores = (h / 3) @ h.T
-    return paddle.nn.functional.softmax(scores, 0) @ h
+    return scores.softmax(0) @ h
 
 def train(attend):
-    paddle.seed(0)
-    model = paddle.nn.Sequential(*(paddle.nn.Linear(4, 4) for _ in range(3)))
-    optimizer = paddle.optimizer.Adam(0.01, parameters=model.parameters())
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3)))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for _ in range(2):
         attend(model(x).tanh()).square().mean().backward()
         optimizer.step()
-        optimizer.clear_grad()
+        optimizer.zero_grad()
 
 with sot_notebook.fingerprint() as before:
     train(old)
@@ -72,21 +92,27 @@ def stepper(lab: Lab) -> None:
     cell.locator(".sot-verdict", has_text="KeyError").get_by_role("button", name="Step").click()
     for _ in range(3):
         cell.get_by_role("button", name="Forward").click()
-    take(lab, "stepper.png")
+    take(lab, "stepper.png", height=970)
 
 
 def backward(lab: Lab) -> None:
     lab.run(DIAGNOSED).get_by_role("button", name="Node").click()
-    take(lab, "backward.png")
+    take(lab, "backward.png", height=780)
+
+
+def timeline(lab: Lab) -> None:
+    lab.run(DIVERGING).get_by_role("tab", name="Timeline").click()
+    take(lab, "timeline.png", height=820)
 
 
 def compared(lab: Lab) -> None:
     lab.run(FINGERPRINTED)
     lab.run("sot_notebook.compare(before, after)").get_by_role("button", name="Compare").click()
-    take(lab, "compare.png")
+    take(lab, "compare.png", height=730)
 
 
-def take(lab: Lab, name: str) -> None:
+def take(lab: Lab, name: str, height: int) -> None:
+    lab.page.set_viewport_size({"width": WIDTH, "height": height})
     lab.on_panel("content.activeCell.node.scrollIntoView({block: 'start'})")
     lab.on_panel("context.save()")
     lab.page.evaluate("document.activeElement.blur()")
@@ -96,7 +122,7 @@ def take(lab: Lab, name: str) -> None:
 
 
 def main() -> None:
-    viewport = {"width": 1440, "height": 970}
+    viewport = {"width": WIDTH, "height": 970}
     with (
         tempfile.TemporaryDirectory() as folder,
         chromium() as browser,
@@ -107,15 +133,13 @@ def main() -> None:
         lab.command("sot-notebook:show-runs")
         lab.page.evaluate("jupyterapp.shell._hsplitPanel.setRelativeSizes([0, 0.76, 0.24])")
         lab.run(SETUP)
-        stepper(lab)
+        backward(lab)
+        timeline(lab)
+        compared(lab)
         lab.command("apputils:change-theme", theme="JupyterLab Dark")
         lab.page.wait_for_selector("body[data-jp-theme-light=false]", state="attached")
         lab.started()
-        backward(lab)
-        lab.command("apputils:change-theme", theme="JupyterLab Light")
-        lab.page.wait_for_selector("body[data-jp-theme-light=true]", state="attached")
-        lab.started()
-        compared(lab)
+        stepper(lab)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The README and the pages under docs/, read into blocks, links and anchors."""
+"""The README, the changelog and the pages under docs/, read into blocks, links and anchors."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*/*.md"))]
 
 _MARK = re.compile(r"<!-- (needs|raises|file|from|not run): (.+?) -->", re.DOTALL)
 _MARKDOWN = MarkdownIt().enable("table")
