@@ -42,6 +42,12 @@ def links(page):
     return [target for token in inline if (target := token.attrGet("href") or token.attrGet("src"))]
 
 
+def code_words(page):
+    """Each word of the page's inline code."""
+    inline = (child for token in _parse(page) for child in token.children or ())
+    return [word for each in inline if each.type == "code_inline" for word in each.content.split()]
+
+
 def anchors(page):
     """The fragments that GitHub gives the page's headings."""
     tokens = _parse(page)
