@@ -59,6 +59,8 @@ class Check:
     follows_ops = True
     """While no check sets this, a producer need report only where passes and optimizer steps
     start and end. It must not change during a pass."""
+    follows_clearing = False
+    """While no check that hears `GradientsCleared` sets this, a producer need not report it."""
     looks_for = ""
     """What a run with no verdict is free of, such as "NaN". Empty if it can claim nothing."""
 

@@ -1,7 +1,7 @@
 """Takes the loss and each parameter's gradient norm after a pass, in one read from the device."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sot_notebook.diagnosis import events
@@ -49,8 +49,7 @@ class Measurer:
         """
         reader, scale = self._reader, 1.0 if self._scale is None else self._scale
         is_scalar = len(roots) == 1 and math.prod(reader.layout(roots[0])[0]) == 1
-        held = ((node, self._gradient(node)) for node in parameters if accumulated)
-        gradients = {node: gradient for node, gradient in held if gradient is not None}
+        gradients = self._gradients(parameters) if accumulated else {}
         scales = [] if isinstance(scale, int | float) else [scale]
         scalars = [*others, *roots[:is_scalar], *scales]
         read = iter(reader.read_together(scalars, [*gradients.values()]))
@@ -63,9 +62,13 @@ class Measurer:
         unscaled = {node: norms[node] / factor for node in parameters if node in norms}
         return Measures(loss and loss / factor, unscaled, self._scale is not None, values)
 
-    def _gradient(self, node: GraphNode) -> Tensor | None:
-        parameter = node.parameter() if node.parameter else None
-        return None if parameter is None else self._reader.gradient(parameter)
+    def _gradients(self, nodes: Iterable[GraphNode]) -> dict[GraphNode, Tensor]:
+        found = {}
+        for node in nodes:
+            parameter = node.parameter() if node.parameter else None
+            if parameter is not None and (gradient := self._reader.gradient(parameter)) is not None:
+                found[node] = gradient
+        return found
 
     def _exact_norm(self, gradient: Tensor) -> float:
         """The squares of finite elements may have overflowed."""

@@ -57,6 +57,7 @@ class Monitor:
             for event, name in _METHODS.items()
         }
         self._op_tests = [check.needs_op for check in self._overriding("op_ran")]
+        self._clearing_checks = self._overriding("gradients_cleared")
         self.measurer = Measurer(reader)
         self._listeners[events.LossScaled].append(self.measurer.loss_scaled)
         self.wants_measures = bool(self._listeners[events.PassMeasured])
@@ -73,12 +74,20 @@ class Monitor:
                 return True
         return False
 
+    def ignores_clearing(self) -> bool:
+        """Whether no check wants `GradientsCleared` just now. Asking is optional."""
+        for check in self._clearing_checks:  # noqa: SIM110 (Asked of each parameter in each step.)
+            if check.follows_clearing:
+                return False
+        return True
+
     def emit(self, event: object) -> None:
         """Give an event to the checks, unless one has failed: half a record could blame wrongly."""
         self.event_count += 1
-        for listener in self._listeners[type(event)]:
-            if not self.guard.has_failed:
-                self.guard.call(listener, event)
+        with self.guard:
+            for listener in self._listeners[type(event)]:
+                if not self.guard.has_failed:
+                    listener(event)
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
         """Whether any check wants `OpRan` for an op that made a node. Asking is optional."""

@@ -12,7 +12,9 @@ def tensors_in(value: Any, kind: type, depth: int = _DEEPEST) -> Iterator[Any]:
     if issubclass(actual, kind):
         yield value
     elif depth and issubclass(actual, tuple | list | dict):
-        base: Any = next(base for base in (tuple, list, dict) if issubclass(actual, base))
-        for item in dict.values(value) if base is dict else base.__iter__(value):
-            if type(item) not in (int, float):
+        base: Any = tuple if issubclass(actual, tuple) else list
+        for item in dict.values(value) if issubclass(actual, dict) else base.__iter__(value):
+            if issubclass(type(item), kind):
+                yield item
+            elif type(item) not in (int, float):
                 yield from tensors_in(item, kind, depth - 1)

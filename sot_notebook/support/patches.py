@@ -24,6 +24,9 @@ class Outcome(NamedTuple):
 
 Watching: TypeAlias = Generator[None, Outcome, None]
 """A watcher: it runs up to its `yield` before the call, and is sent the outcome after it."""
+Watcher: TypeAlias = Callable[..., Watching]
+Idle: TypeAlias = Callable[[], object] | None
+"""Tells that a watcher has nothing to do just now. It is not guarded, and a compiler may see it."""
 
 
 @dataclass(slots=True)
@@ -147,21 +150,26 @@ class Patches:
             patch.begin()
         return patch
 
-    def watch(self, target: str, capability: str, watcher: Callable[..., Watching]) -> bool:
+    def watch(self, target: str, capability: str, watcher: Watcher, unless: Idle = None) -> bool:
         """Run `watcher` around each call of `target`, with the same arguments.
 
         The call itself happens exactly once, whatever the watcher does. A watcher that has no use
-        for the outcome need not reach its `yield`.
+        for the outcome need not reach its `yield`. While `unless()` is true, it is not started.
         """
-        return self.replace(target, capability, lambda f: self.watched(f, capability, watcher))
+        wrap = functools.partial(
+            self.watched, capability=capability, watcher=watcher, unless=unless
+        )
+        return self.replace(target, capability, wrap)
 
     def watched(
-        self, original: Function, capability: str, watcher: Callable[..., Watching]
+        self, original: Function, capability: str, watcher: Watcher, unless: Idle = None
     ) -> Function:
         """What `watch` puts in the place of `original`."""
 
         @functools.wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
+            if unless is not None and unless():
+                return original(*args, **kwargs)
             watching = self.attempt(capability, _start, watcher, args, kwargs)
             if watching is None:
                 return original(*args, **kwargs)
@@ -192,9 +200,7 @@ class Patches:
         )
 
 
-def _start(
-    watcher: Callable[..., Watching], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Watching | None:
+def _start(watcher: Watcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watching | None:
     watching = watcher(*args, **kwargs)
     for _ in watching:
         return watching

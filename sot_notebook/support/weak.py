@@ -40,6 +40,9 @@ class WeakIdentityMap(Generic[_Value]):
     def has_any(self, keys: Iterable[object]) -> bool:
         return bool(self._entries) and not self._entries.keys().isdisjoint(map(id, keys))
 
+    def missing(self, keys: Iterable[Any]) -> list[Any]:
+        return [key for key in keys if id(key) not in self._entries]
+
     def get_or_make(self, key: Any, make: Callable[[Any], _Value]) -> _Value:
         value = self.get(key)
         if value is None:

@@ -36,7 +36,7 @@ class TrainingHistory(Check):
         self.detailed_passes = detailed_passes
         self.early_steps = max(detailed_passes, ENOUGH_STEPS + 1)
         self.passes = 0
-        self.is_early = True
+        self.is_early = self.follows_clearing = True
         """Whether the latest optimizer is in its first steps, when looking closely is allowed."""
         self.optimizers: deque[OptimizerHistory] = deque(maxlen=_MOST_OPTIMIZERS)
         self.reached: list[ParameterHistory] = []
@@ -117,6 +117,7 @@ class TrainingHistory(Check):
         self.observed = event.backward or self.observed
         steps = self.latest.steps if self.latest else 0
         self.is_early = steps <= self.early_steps >= number / _MOST_PASSES_A_STEP
+        self.follows_clearing = self.is_early
         if is_due(number, self.early_steps):
             idle = [it for it in self.reached if not (it.optimizer and it.optimizer.steps)]
             if updates := idle and measure_updates(self.reader, idle, (self, number), False):

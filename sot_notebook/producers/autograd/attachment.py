@@ -1,5 +1,6 @@
 """Patches a framework so that neither it, its compiler nor the patches see our own work."""
 
+import abc
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -8,13 +9,14 @@ from types import ClassMethodDescriptorType, MethodType
 from typing import Any, ParamSpec, TypeVar
 
 from sot_notebook.support.faults import FaultGuard
-from sot_notebook.support.patches import Function, Patch, Patches, Watching
+from sot_notebook.support.patches import Function, Idle, Patch, Patches, Watcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_NOTHING = nullcontext()
 
 
-class Isolation:
+class Isolation(abc.ABC):
     """How to keep one framework's compiler and function modes from seeing our code."""
 
     def __init__(self, set_compiler: Callable[[Any], Any]) -> None:
@@ -28,10 +30,11 @@ class Isolation:
 
     def unseen(self) -> AbstractContextManager[object]:
         """Hides tensor operations from whatever else is watching them."""
-        return nullcontext()
+        return _NOTHING
 
+    @abc.abstractmethod
     def is_observed_thread(self) -> bool:
-        return threading.get_ident() in self.threads
+        """Whether this thread runs eagerly, as one of the run's `threads` or for one of them."""
 
 
 class _ThreadState(threading.local):
@@ -91,9 +94,11 @@ class Attachment(Patches):
         finally:
             _thread.busy = False
 
-    def watched(self, original: Function, capability: str, watcher: Callable[..., Watching]) -> Any:
+    def watched(
+        self, original: Function, capability: str, watcher: Watcher, unless: Idle = None
+    ) -> Any:
         """Also takes a class method that is written in C. The watcher is given the class first."""
-        watched = self._isolation.exempt(super().watched(original, capability, watcher))
+        watched = self._isolation.exempt(super().watched(original, capability, watcher, unless))
         return classmethod(watched) if isinstance(original, ClassMethodDescriptorType) else watched
 
     def replace_in(self, owner: object, name: str, make: Callable[[Any], object]) -> Patch:

@@ -9,10 +9,10 @@ new code, is then replayed for the checks.
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from itertools import filterfalse
+from functools import partial
 from threading import get_ident
 
-from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.events import GraphNode, Tensor
 from sot_notebook.producers.autograd.arguments import OpCall
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
@@ -20,7 +20,7 @@ from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.replay import Replay
 from sot_notebook.producers.autograd.tape import Tape
 from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
-from sot_notebook.support.frames import RawStack, calling_stack
+from sot_notebook.support.frames import RawStack, calling_stack, stack_key
 from sot_notebook.support.patches import Watching
 from sot_notebook.support.weak import WeakIdentityMap
 
@@ -48,7 +48,9 @@ class Pacer:
         self._thread = get_ident()
         self._wait = self._passes_left = max(self._monitor.detailed_passes, 2)
         self._known_places: set[int] = set()
-        self._known_parameters: WeakIdentityMap[bool] = WeakIdentityMap()
+        self._latest_stacks: list[RawStack] = []
+        self._nodes: WeakIdentityMap[GraphNode] = WeakIdentityMap()
+        """The nodes of the leaves of earlier steps."""
         self._longest_step = 0
         self._spoiled_at: dict[int, RawStack] = {}
         """By parameter's id, the write that made its gradient non-finite after the pass."""
@@ -68,10 +70,15 @@ class Pacer:
         if error is None:
             self._monitor.stop_if_bad()
 
+    def has_seen_gradients(self) -> bool:
+        """Whether the gradients are still those that were read at the end of a cheap pass."""
+        tape = self._forward.tape
+        return self._monitor.is_paused and not (tape and tape.gradients_changed)
+
     def stepping(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
         """An optimizer is about to step. It may raise `BadStep`."""
         monitor, reader, tape = self._monitor, self._reader, self._forward.tape
-        if monitor.is_paused and not (tape and tape.gradients_changed):
+        if self.has_seen_gradients():
             return
         pairs = zip(parameters, gradients, strict=False)
         readable = [(p, it) for p, it in pairs if it is not None and reader.is_readable(it)]
@@ -85,15 +92,19 @@ class Pacer:
                 if not math.isfinite(norm) and (write := reader.last_write(gradient)):
                     self._spoiled_at[id(parameter)] = write
 
-    def stepped(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
+    def stepped(
+        self, parameters: Sequence[Tensor], gradients: Sequence[Tensor | None], stack: RawStack
+    ) -> None:
         """An optimizer has stepped. While the checks are paused, its writes were not seen."""
         if self._forward.tape is None or get_ident() != self._thread:
             return
         self._cut()
-        stack = calling_stack()
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            if self._monitor.is_paused and gradient is not None:
-                self._reader.note_write(parameter, self._spoiled_at.pop(id(parameter), stack))
+        if self._monitor.is_paused:
+            pairs = zip(parameters, gradients, strict=True)
+            written = [parameter for parameter, gradient in pairs if gradient is not None]
+            self._reader.note_step(written, stack)
+            for parameter in written if self._spoiled_at else ():
+                self._reader.note_step([parameter], self._spoiled_at.pop(id(parameter), stack))
 
     def catch_up(self, has_raised: bool) -> None:
         """The user's code has ended. What it runs next is new code."""
@@ -110,7 +121,7 @@ class Pacer:
             self._refuse("backward passes run in several threads")
         elif not is_plain:
             self._refuse("it calls grad(), or builds a graph of its gradients")
-        elif not all(root in tape for root in roots):
+        elif not all(map(tape.__contains__, roots)):
             self._refuse("its graph was begun before an earlier backward pass or optimizer step")
         return self._forward.tape
 
@@ -130,10 +141,11 @@ class Pacer:
             self._set_paused(True)
             self._monitor.why_full = ""
         if tape:
+            self._learn_nodes(tape)
             self._next_step(tape)
         elif self._passes_left <= _TAPED_PASSES:
-            thread = self._forward.thread
-            callbacks = (lambda: thread.switch), self._refuse, self._cut_if_done
+            switch = partial(getattr, self._forward.thread, "switch")
+            callbacks = switch, self._refuse, self._cut_if_done
             self._forward.tape = Tape(self._reader, self._adapter, *callbacks)
             self._start_afresh(self._forward.tape)
 
@@ -141,11 +153,10 @@ class Pacer:
         self, tape: Tape, call: OpCall, roots: Sequence[Tensor], error: Exception | None
     ) -> None:
         monitor, stack = self._monitor, calling_stack()
-        parameters = dict.fromkeys(monitor.nodes(reversed(tape.leaves)))
+        is_new_model = any(map(self._adapter.is_parameter, self._learn_nodes(tape)))
+        parameters = dict.fromkeys(filter(None, map(self._nodes.get, reversed(tape.leaves))))
         found = monitor.measurer.measure(roots, {} if error else parameters, tape.scalars)
         is_bad = error is not None or not found.is_finite
-        weights = filter(self._adapter.is_parameter, tape.leaves)
-        is_new_model = not all(it in self._known_parameters for it in weights)
         count, replay = monitor.pass_count, None
         if self._is_new_code(tape) or is_bad or is_new_model:
             tape.add_pass(call)
@@ -226,7 +237,11 @@ class Pacer:
 
     def _is_new_code(self, tape: Tape) -> bool:
         """Whether it has a call from a stack that was not seen before. From now on it has been."""
-        new = tape.places() - self._known_places
+        stacks = [entry.site.stack for entry in tape.entries if not entry.is_report]
+        if stacks == self._latest_stacks:
+            return False
+        self._latest_stacks = stacks
+        new = {hash(stack_key(stack)) for stack in stacks} - self._known_places
         if len(self._known_places) < _MOST_PLACES:
             self._known_places |= new
         return bool(new)
@@ -238,10 +253,16 @@ class Pacer:
         finally:
             self._set_paused(True)
 
+    def _learn_nodes(self, tape: Tape) -> list[Tensor]:
+        """Return the leaves that no earlier step had."""
+        new = self._nodes.missing(tape.leaves)
+        for leaf in new:
+            if (node := self._reader.node(leaf)) is not None:
+                self._nodes[leaf] = node
+        return [leaf for leaf in new if leaf in self._nodes]
+
     def _next_step(self, tape: Tape) -> None:
         self._longest_step = max(self._longest_step, len(tape.entries))
-        for leaf in filterfalse(self._known_parameters.__contains__, tape.leaves):
-            self._known_parameters[leaf] = True
         self._start_afresh(tape)
 
     def _start_afresh(self, tape: Tape) -> None:
@@ -266,11 +287,12 @@ class Pacer:
     def _observe_in_full(self) -> None:
         if self._forward.tape is not None:
             self._forward.tape.close()
-        self._forward.tape, self._passes_left = None, self._wait
+        self._forward.tape, self._passes_left, self._latest_stacks = None, self._wait, []
         if self._monitor.is_paused:
             self._set_paused(False)
 
     def _set_paused(self, is_paused: bool) -> None:
+        self._reader.store_steps()
         self._monitor.is_paused = is_paused
         self._adapter.set_paused(is_paused)
 

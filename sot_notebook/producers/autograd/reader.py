@@ -3,6 +3,7 @@
 import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import repeat
 from types import FrameType
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,7 +12,7 @@ from sot_notebook.producers.layers import LayerClass, unwrapped
 from sot_notebook.producers.reader import BaseReader
 from sot_notebook.support.frames import RawStack, calling_stack
 from sot_notebook.support.patches import Function
-from sot_notebook.support.weak import WeakIdentityMap
+from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
 
 class CallSite(NamedTuple):
@@ -38,12 +39,14 @@ class FrameworkReader(BaseReader):
         self.replayed_site: CallSite | None = None
         """During a replay, where the program made the call that is being repeated."""
         self._paths: WeakIdentityMap[dict[int, str]] = WeakIdentityMap()
+        self._stepped: dict[int, tuple[OwnReference[Tensor], RawStack]] = {}
 
     @abc.abstractmethod
     def is_leaf(self, tensor: Tensor) -> bool: ...
 
     @abc.abstractmethod
-    def note_write(self, tensor: Tensor, stack: RawStack) -> None: ...
+    def store_write(self, tensor: Tensor, stack: RawStack) -> None:
+        """Make `stack` the tensor's `last_write`."""
 
     @abc.abstractmethod
     def new_nodes(
@@ -60,6 +63,22 @@ class FrameworkReader(BaseReader):
     @abc.abstractmethod
     def like(self, tensor: Tensor, values: Array) -> Tensor:
         """A constant with the tensor's dtype and device."""
+
+    def note_write(self, tensor: Tensor, stack: RawStack) -> None:
+        if self._stepped:
+            self.store_steps()
+        self.store_write(tensor, stack)
+
+    def note_step(self, parameters: Sequence[Tensor], stack: RawStack) -> None:
+        """Note a write to each parameter cheaply. `store_steps` makes it their `last_write`."""
+        writes = zip(map(OwnReference, parameters), repeat(stack))
+        self._stepped.update(zip(map(id, parameters), writes, strict=True))
+
+    def store_steps(self) -> None:
+        stepped, self._stepped = self._stepped, {}
+        for reference, stack in stepped.values():
+            if (parameter := reference()) is not None and self.is_readable(parameter):
+                self.store_write(parameter, stack)
 
     def sublayers(self, layer: Any) -> Iterable[tuple[str, object]]:
         return self.layers.sublayers(layer)

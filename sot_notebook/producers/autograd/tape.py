@@ -114,11 +114,6 @@ class Tape:
     def __contains__(self, tensor: Tensor) -> bool:
         return self._slot(tensor) is not None
 
-    def places(self) -> set[int]:
-        """A hash of each call's stack."""
-        stacks = (entry.site.stack for entry in self.entries if not entry.is_report)
-        return {hash(tuple([id(code) + offset for code, offset in stack])) for stack in stacks}
-
     @property
     def is_recording(self) -> bool:
         return self._thread == get_ident()
@@ -143,16 +138,18 @@ class Tape:
 
         Return False if its arguments or its result need `begin` and `end` after all.
         """
-        tensor_type, slots, inputs, new = self._reader.tensor_type, self._slots, [], []
+        tensor_type, slots, inputs = self._reader.tensor_type, self._slots, []
         if type(result) is not tensor_type or len(self.entries) >= self.length_limit:
             return False
+        new: dict[int, Slot] = {}
         given = [*args, *kwargs.values()]
         for position, value in enumerate(given):
             if (kind := type(value)) in _PLAIN:
                 continue
             if (slot := slots.get(id(value))) is None or slot.real() is not value:
                 if value in self._parameters or (kind is tensor_type and self._is_data(value)):
-                    new.append(slot := self._new_slot(value))
+                    is_trainable = self._reader.is_trainable(value)
+                    slot = new.setdefault(id(value), Slot(OwnReference(value), value, is_trainable))
                 elif (kind is list or kind is tuple) and _PLAIN.issuperset(map(type, value)):
                     given[position] = kind(value)
                     continue
@@ -160,15 +157,14 @@ class Tape:
                     return False
             given[position] = slot
             inputs.append(slot)
-        if not inputs or (
-            new and (len({id(it.entered) for it in new}) < len(new) or self._obstacle(new))
-        ):
+        if not inputs or (new and self._obstacle(new.values())):
             return False
+        if new:
+            self._admit(new.values())
         named = dict(zip(kwargs, given[len(args) :], strict=True)) if kwargs else kwargs
         site, modes = self._reader.call_site(frame), self._adapter.modes()
         entry = Entry(function, given[: len(args)], named, inputs, site, self._switch(), modes)
-        self._admit(new)
-        entry.outputs = [self._slot(result) or self._made(result)]
+        entry.outputs = [self._slot_of_result(result)]
         self.entries.append(entry)
         return True
 
@@ -189,7 +185,7 @@ class Tape:
         targets = () if written is None else [*self._tensors(written)]
         if new or targets:
             entering = [slot.entered for slot in new.values()]
-            strangers = [it for it in entering if it not in self._parameters]
+            strangers = self._parameters.missing(entering)
             if not all(map(self._adapter.can_copy, strangers)):
                 return self._leave_out(call, is_unsafe=True)
             if self._of_gradients.has_any(strangers) and not self._is_in_graph(call):
@@ -203,6 +199,8 @@ class Tape:
                 self.refuse(f"{obstacle}, for the call at {place(entry.site.stack)}")
                 return None
             self._admit(new.values())
+            for parameter in filter(self._adapter.is_parameter, strangers):
+                self._parameters[parameter] = True
             if not all(map(self.writing, targets)):
                 return self._leave_out(call)
         name, roles = call.traits.op
@@ -219,7 +217,7 @@ class Tape:
             for output in outputs:
                 self.mark_gradient(output)
         elif outputs or result is None:  # Any other only answered a question.
-            entry.outputs = [self._slot(it) or self._made(it) for it in outputs]
+            entry.outputs = [*map(self._slot_of_result, outputs)]
             self.entries.append(entry)
 
     def note(self, report: Function, *args: object) -> None:
@@ -306,9 +304,6 @@ class Tape:
                 return obstacle
         return ""
 
-    def _new_slot(self, tensor: Tensor) -> Slot:
-        return Slot(OwnReference(tensor), tensor, self._reader.is_trainable(tensor))
-
     def _admit(self, slots: Iterable[Slot]) -> None:
         """Let tensors enter the step."""
         for slot in slots:
@@ -317,8 +312,6 @@ class Tape:
             self.entered.append(slot)
             if slot.is_trainable:
                 self.leaves.append(tensor)
-            if tensor not in self._parameters and self._adapter.is_parameter(tensor):
-                self._parameters[tensor] = True
 
     def _has_history(self, tensor: Tensor) -> bool:
         return self._reader.is_trainable(tensor) and not self._reader.is_leaf(tensor)
@@ -344,7 +337,8 @@ class Tape:
             elif issubclass(kind, self._reader.tensor_type):
                 slot = self._slot(value) or new.get(id(value))
                 if slot is None:
-                    slot = new[id(value)] = self._new_slot(value)
+                    is_trainable = self._reader.is_trainable(value)
+                    slot = new[id(value)] = Slot(OwnReference(value), value, is_trainable)
                 inputs.append(slot)
                 made.append(slot)
             elif kind is tuple or kind is list:
@@ -359,7 +353,9 @@ class Tape:
                 raise _NotDataError
         return made
 
-    def _made(self, tensor: Tensor) -> Slot:
+    def _slot_of_result(self, tensor: Tensor) -> Slot:
+        if id(tensor) in self._slots and (known := self._slot(tensor)):
+            return known
         slot, adapter = Slot(OwnReference(tensor)), self._adapter
         self._slots[id(tensor)] = slot
         if adapter.is_float_scalar(tensor) and len(self.scalars) < _MOST_SCALARS:

@@ -3,6 +3,7 @@
 import abc
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
 from sot_notebook.diagnosis import events
@@ -15,7 +16,7 @@ from sot_notebook.producers.autograd.pacing import Pacer
 from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.reader import FrameworkReader
 from sot_notebook.producers.failed_calls import failed_call
-from sot_notebook.support.frames import calling_frame, calling_stack
+from sot_notebook.support.frames import RawStack, calling_frame
 from sot_notebook.support.patches import Watching
 
 
@@ -30,6 +31,8 @@ class Watchers(abc.ABC):
         self.attachment = Attachment(diagnoser.note, monitor.guard, isolation)
         self._forward = ForwardReporter(reader, monitor)
         self._passes = self.pass_stack(reader, monitor, diagnoser.note)
+        self._is_paused = partial(getattr, monitor, "is_paused")
+        """It runs no Python code, which a compiler could see."""
         diagnoser.catch_up = lambda error: self.attachment.attempt("Errors", self._catch_up, error)
 
     @abc.abstractmethod
@@ -72,9 +75,10 @@ class Watchers(abc.ABC):
         epsilons: Iterable[object],
         optimizer: object,
         rates: Sequence[Tensor | float | None],
+        stack: RawStack,
     ) -> None:
-        epsilon = min((it for it in epsilons if isinstance(it, int | float)), default=None)
-        details = calling_stack(), epsilon, optimizer, rates
+        epsilon = min([it for it in epsilons if isinstance(it, int | float)], default=None)
+        details = stack, epsilon, optimizer, rates
         self._monitor.emit(events.OptimizerStepped(parameters, gradients, *details))
 
     def _scaler_decided(self, parameters: Sequence[Tensor], skipped: bool) -> None:

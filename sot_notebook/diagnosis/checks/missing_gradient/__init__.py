@@ -62,6 +62,8 @@ class MissingGradient(Check):
         self._in_any_loss: Lineage = {}
         self._first_pass: dict[Cut, events.PassRecord] = {}
         self._optimized: WeakIdentityMap[bool] = WeakIdentityMap()
+        self._held: WeakIdentityMap[bool] = WeakIdentityMap()
+        """The parameters whose nodes are in `_optimized`."""
         self._copied_from: WeakIdentityMap[set[GraphNode]] = WeakIdentityMap()
         self._any_pass = self._any_optimizer = self._any_rounding = False
         self._latest_region: RawStack | None = None
@@ -112,12 +114,12 @@ class MissingGradient(Check):
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         self._any_optimizer = True
-        for parameter, gradient in zip(event.parameters, event.gradients, strict=True):
+        for parameter in self._held.missing(event.parameters):
             if (node := self.reader.node(parameter)) is not None:
-                if node not in self._optimized:
-                    self._optimized[node] = True
-                if gradient is None:
-                    self._doubtful_region = self._latest_region
+                self._held[parameter] = self._optimized[node] = True
+        for parameter, gradient in zip(event.parameters, event.gradients, strict=True):
+            if gradient is None and self.reader.node(parameter) is not None:
+                self._doubtful_region = self._latest_region
 
     def backward_started(self, event: events.BackwardStarted) -> None:
         self._any_pass = True

@@ -7,6 +7,7 @@ from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, Verdict, place
 from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.support.frames import RawStack
 from sot_notebook.support.words import counted
 from sot_notebook.trace.stacks import user_line
 
@@ -33,6 +34,7 @@ class NonFiniteValues(Check):
         self._is_threatened = self._awaits_scaler = False
         self._was_ever_bad = self._has_unexplained = False
         self._passes = 0
+        self._latest_step: tuple[RawStack, float] | None = None
         self._running: dict[events.PassRecord, BackwardTracer] = {}
         self._first_bad: BackwardTracer | None = None
         self._later_bad = 0
@@ -97,7 +99,8 @@ class NonFiniteValues(Check):
         self._has_unexplained |= not (is_finite or event.is_scaled)
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
-        if event.epsilon is not None:
+        if event.epsilon is not None and (event.stack, event.epsilon) != self._latest_step:
+            self._latest_step = event.stack, event.epsilon
             self._forward.epsilons[self.reader.ops.caller(event.stack)] = event.epsilon
         # An op may have made a gradient non-finite since the pass. The optimizer passes that on.
         if self._forward.taints.has_any(event.gradients):

@@ -49,7 +49,7 @@ class PaddleGradients:
         self._remark = remark
         self._returned = leaks.ReusedList()
         self._reshaped: GraphNode | None = None
-        reader.on_gradient = functools.partial(self._attempt, self._received)
+        reader.on_gradient = self._on_gradient
 
     def backward(
         self, roots: Sequence[Tensor], gradients: Sequence[Tensor], retain: bool, *rest: object
@@ -141,6 +141,11 @@ class PaddleGradients:
             self._reader.new_nodes([gradient], {}, CallSite(running.stack))
             if running.monitor.record.gradients.get(port[0]) is None:
                 running.monitor.received(port[0], gradient, port[1])
+
+    def _on_gradient(self, entry: NodeEntry, output: int, gradient: Tensor | None) -> None:
+        """Our hook on each tensor. Those on parameters stay on while passes are cheap."""
+        if self._passes.running is not None:
+            self._attempt(self._received, entry, output, gradient)
 
     def _received(self, entry: NodeEntry, output: int, gradient: Tensor | None) -> None:
         running, node = self._passes.running, entry.node

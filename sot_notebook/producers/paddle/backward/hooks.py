@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 import paddle
@@ -55,7 +56,7 @@ class _PaddleIsolation(Isolation):
     """Leaves out what runs while SOT builds a static graph."""
 
     def is_observed_thread(self) -> bool:
-        return super().is_observed_thread() and paddle.in_dynamic_mode()
+        return get_ident() in self.threads and paddle.in_dynamic_mode()
 
 
 class _PaddleHooks(Watchers):
@@ -118,7 +119,7 @@ class _PaddleHooks(Watchers):
 
     def _watch_training(self) -> None:
         watch, gradients = self.attachment.watch, self._gradients
-        watch(f"{_CORE}:eager.run_backward", CAPABILITY, self._backward)
+        watch(f"{_CORE}:eager.run_backward", CAPABILITY, self._backward, self._is_paused)
         watch(f"{_CORE}:eager.run_partial_grad", CAPABILITY, gradients.grad)
         watch(
             "paddle.autograd.py_layer:PyLayerBackward.backward",
@@ -144,13 +145,19 @@ class _PaddleHooks(Watchers):
         watch("paddle.optimizer:Optimizer.__init__", loop.NEW_OPTIMIZERS, watchers.making_optimizer)
         watch("paddle.optimizer:AdamW.__init__", loop.NEW_OPTIMIZERS, watchers.making_optimizer)
         # Not an optimizer's `clear_grad`: each optimizer keeps a bound copy of that for good.
-        watch("paddle:Tensor.clear_gradient", loop.CLEARING, watchers.clearing)
+        watch(
+            "paddle:Tensor.clear_gradient",
+            loop.CLEARING,
+            watchers.clearing,
+            self._monitor.ignores_clearing,
+        )
         watch("paddle.nn:Layer.train", loop.MODES, watchers.changing_mode)
         watch("paddle.nn:Layer.eval", loop.MODES, watchers.changing_mode)
 
     def _wrap_op(self, name: str, function: Function) -> Any:
         traits = traits_of(name, OPS)
-        watched = self.attachment.watched(function, _CALLS, partial(self._op, traits, function))
+        watcher = partial(self._op, traits, function)
+        watched = self.attachment.watched(function, _CALLS, watcher, self._is_paused)
         return self._taped.op(traits, function, watched)
 
     def _wrap_cut(self, watcher: Function, function: Function, is_flag: bool = False) -> Any:
@@ -218,7 +225,7 @@ class _PaddleHooks(Watchers):
 
     def _switching(self, enabled: bool) -> Watching:
         self._forward.switching(enabled)
-        yield
+        yield from ()
 
     def _exporting(self, how: CutKind, tensor: Tensor, *args: object, **kwargs: object) -> Watching:
         yield
@@ -258,16 +265,17 @@ class _PaddleHooks(Watchers):
 
     def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
         parameters, assigned = _parameters(optimizer), self._assigned
-        gradients = [assigned.get(p) if p in assigned else p.grad for p in parameters]
+        gradients = [assigned.get(p) if assigned and p in assigned else p.grad for p in parameters]
         assigned.clear()
         self._pacer.stepping(parameters, gradients)
-        epsilons = [vars(optimizer).get("_epsilon")]
-        self._stepped(parameters, gradients, epsilons, optimizer, _rates(optimizer, parameters))
+        epsilons, stack = [vars(optimizer).get("_epsilon")], calling_stack()
+        rates = _rates(optimizer, parameters)
+        self._stepped(parameters, gradients, epsilons, optimizer, rates, stack)
         tape = self._forward.recording_tape
         with tape.suspended() if tape else nullcontext():
             _, error = yield
         if error is None:
-            self._pacer.stepped(parameters, gradients)
+            self._pacer.stepped(parameters, gradients, stack)
             self._monitor.emit(ParametersUpdated(parameters))
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: object, **kwargs: object) -> Watching:
@@ -286,5 +294,5 @@ def _rates(optimizer: Any, parameters: list[Tensor]) -> list[float | None]:
     rate = rate.last_lr if isinstance(rate, paddle.optimizer.lr.LRScheduler) else rate
     if not isinstance(rate, int | float):
         return [None] * len(parameters)
-    own = ((getattr(it, "optimize_attr", None) or {}).get("learning_rate", 1) for it in parameters)
+    own = [(getattr(it, "optimize_attr", None) or {}).get("learning_rate", 1) for it in parameters]
     return [rate * factor if isinstance(factor, int | float) else None for factor in own]

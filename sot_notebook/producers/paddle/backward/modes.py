@@ -38,13 +38,15 @@ def modes_in_force(modes: Modes | None) -> Iterator[None]:
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
+def plain_arithmetic() -> Iterator[None]:
+    """Meanwhile ops cast nothing and build no graph."""
     tracer = paddle.base.framework._dygraph_tracer()
-    level, tracer._amp_level = tracer._amp_level, _CORE.AmpLevel.O0
+    before = tracer._amp_level, tracer._has_grad
     try:
+        tracer._amp_level, tracer._has_grad = _CORE.AmpLevel.O0, False
         yield
     finally:
-        tracer._amp_level = level
+        tracer._amp_level, tracer._has_grad = before
 
 
 def _set(modes: Modes) -> None:

@@ -15,7 +15,7 @@ from sot_notebook.diagnosis.ops import NO_OP, OpKind, OpTable
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.producers.paddle import FOLDER, LAYERS
 from sot_notebook.producers.paddle.backward.leaks import grad_fn
-from sot_notebook.producers.paddle.backward.modes import full_precision
+from sot_notebook.producers.paddle.backward.modes import plain_arithmetic
 from sot_notebook.producers.paddle.backward.node_table import NodeEntry, NodeTable
 from sot_notebook.producers.paddle.frame_hook import DetachableHooks
 from sot_notebook.producers.reader import mirror
@@ -79,6 +79,10 @@ class PaddleReader(FrameworkReader):
         self._write_count = 0
         self.hooked: WeakIdentityMap[bool] = WeakIdentityMap()
         """The tensors that the user has put a hook on."""
+        self._ops = {
+            it: getattr(paddle._C_ops, it) for it in ("squared_l2_norm", "reshape", "concat")
+        }
+        """As they were before this run's patches."""
         self.may_run_ops = False
         """Whether it is known that Paddle does not count or check the ops that we run."""
 
@@ -101,18 +105,15 @@ class PaddleReader(FrameworkReader):
 
     def read_together(self, scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
         tensors = [*scalars, *others]
-        places = {str(it.place) for it in tensors} if self.may_run_ops else ()
-        if len(places) != 1 or not all(map(is_float, tensors)):
+        if not (self.may_run_ops and _are_floats_in_one_place(tensors)):
             return super().read_together(scalars, others)
-        ops, is_double = paddle._C_ops, any(it.dtype == paddle.float64 for it in tensors)
-        wide = paddle.float64 if is_double else paddle.float32
-        with full_precision():
-            widened = [
-                it.detach() if it.dtype == wide else it.detach().astype(wide) for it in tensors
-            ]
-            squares = map(ops.squared_l2_norm, widened[len(scalars) :])
-            parts = [*(ops.reshape(it, [1]) for it in widened[: len(scalars)]), *squares]
-            read = ops.concat(parts, 0).numpy().tolist()
+        ops, dtypes = self._ops, [it.dtype for it in tensors]
+        wide = paddle.float64 if paddle.float64 in dtypes else paddle.float32
+        with plain_arithmetic():
+            widened = [it if it.dtype == wide else it.astype(wide) for it in tensors]
+            squares = map(ops["squared_l2_norm"], widened[len(scalars) :])
+            parts = [*(ops["reshape"](it, [1]) for it in widened[: len(scalars)]), *squares]
+            read = ops["concat"](parts, 0).numpy().tolist()
         return [*read[: len(scalars)], *map(math.sqrt, read[len(scalars) :])]
 
     def stand_in(self, copy: Tensor, leaf: Tensor) -> None:
@@ -221,7 +222,7 @@ class PaddleReader(FrameworkReader):
         # Memory is used again, so the version has to agree too.
         return write if write and write.version == tensor.inplace_version else None
 
-    def note_write(self, tensor: Tensor, stack: RawStack) -> None:
+    def store_write(self, tensor: Tensor, stack: RawStack) -> None:
         self._write_count += 1
         self._writes.pop(address(tensor), None)
         self._writes[address(tensor)] = InPlaceWrite(
@@ -296,6 +297,15 @@ def _take(ports: list[Port], node: GraphNode) -> Port:
 
 def is_float(tensor: Tensor) -> bool:
     return tensor.dtype in _FLOATS
+
+
+def _are_floats_in_one_place(tensors: Sequence[Tensor]) -> bool:
+    places = [it.place for it in tensors]
+    return (
+        bool(places)
+        and all(map(places[0]._equals, places))
+        and _FLOATS.issuperset([it.dtype for it in tensors])
+    )
 
 
 def _is_differentiable(tensor: Tensor) -> bool:

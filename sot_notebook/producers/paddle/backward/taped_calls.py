@@ -32,7 +32,7 @@ class TapedCalls:
         attachment, forward = self._attachment, self._forward
         if not is_usual(traits) or _COLLECTIVE.match(traits.op.name):
             taping = functools.partial(self._taping, traits, watched)
-            return attachment.watched(watched, _CAPABILITY, taping)
+            return attachment.watched(watched, _CAPABILITY, taping, self._has_no_tape)
         quickly = attachment.attempt_quickly
 
         @functools.wraps(function)
@@ -58,7 +58,7 @@ class TapedCalls:
                 if is_flag:
                     tape.add_leaf(tensor)
 
-        return self._attachment.watched(watched, _CAPABILITY, taping)
+        return self._attachment.watched(watched, _CAPABILITY, taping, self._has_no_tape)
 
     def gradient(self, getter: Function) -> Function:
         """Paddle gives a new object each time that a `grad` is read."""
@@ -70,6 +70,10 @@ class TapedCalls:
             return gradient
 
         return gradient_of
+
+    def _has_no_tape(self) -> bool:
+        tape = self._forward.tape
+        return tape is None or not tape.is_recording
 
     def _taping(
         self, traits: FunctionTraits, watched: Function, /, *args: Any, **kwargs: Any

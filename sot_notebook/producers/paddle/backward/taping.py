@@ -1,5 +1,6 @@
 """What taping and replaying a step need to know of Paddle."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -41,7 +42,7 @@ class PaddleTaping(TapeAdapter):
         return isinstance(tensor, paddle.base.framework.EagerParamBase)
 
     def is_float_scalar(self, result: Tensor) -> bool:
-        return result.size == 1 and is_float(result)
+        return math.prod(result.shape) == 1 and is_float(result)
 
     def obstacle(self, leaf: Tensor) -> str:
         if leaf in self._reader.hooked:
@@ -55,7 +56,7 @@ class PaddleTaping(TapeAdapter):
         return address(tensor)
 
     def version(self, tensor: Tensor) -> int:
-        return int(tensor.inplace_version)
+        return int(tensor._inplace_version())
 
     def copy(self, tensor: Tensor, shares_memory: bool, is_trainable: bool) -> Tensor:
         copy = tensor.detach() if shares_memory else tensor.detach().clone()

@@ -45,6 +45,7 @@ class CompiledGraphs:
         self.refused: CallRaised | None = None
         """The latest op that Dynamo traced, if that raised for its shapes or dtypes."""
         self._forward = forward
+        self._is_paused = partial(getattr, forward.monitor, "is_paused")
         self._followed: WeakIdentityMap[int] = WeakIdentityMap()
         self._attachment = attachment
         self._reader = reader
@@ -56,7 +57,7 @@ class CompiledGraphs:
     def attach(self) -> None:
         """Generated code calls its graph through a global, so that is where each is watched."""
         self._attachment.defer(self._close)
-        self._attachment.watch(ENGINE, _CAPABILITY, self.backward)
+        self._attachment.watch(ENGINE, _CAPABILITY, self.backward, self._is_paused)
         self._attachment.watch(_NEW_GLOBAL, _CAPABILITY, self._installing)
         self._attachment.watch("torch._dynamo.utils:run_node", _CAPABILITY, self._tracing)
         for made in list((self._attachment.find(_GLOBALS, _CAPABILITY) or {}).values()):

@@ -36,9 +36,10 @@ from sot_notebook.support.patches import Function, Patches, Watching
 
 __all__ = ["observing", "post_mortem"]
 
-_CUSTOM = "Custom functions"
-_OPTIMIZERS = "adadelta", "adagrad", "adam", "adamax", "asgd", "nadam", "radam", "rmsprop", "sgd"
+_CUSTOM, _STEPS = "Custom functions", "Optimizer steps"
+_OPTIMIZERS = "Adadelta", "Adagrad", "Adam", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "SGD"
 """AdamW's arithmetic is Adam's."""
+_DYNAMO_PATCHES = "torch._dynamo.eval_frame:TorchPatcher.patch"
 _SHARDING, _FSDP = "Sharded parameters", "torch.distributed.fsdp._fully_shard._fsdp_param"
 
 
@@ -68,7 +69,7 @@ class _TorchIsolation(Isolation):
 
     def is_observed_thread(self) -> bool:
         # A device's nodes run in a thread of the engine's, which Python did not start.
-        return super().is_observed_thread() or (
+        return threading.get_ident() in self.threads or (
             torch._C._current_graph_task_id() >= 0
             and type(threading.current_thread()).__name__ == "_DummyThread"
         )
@@ -105,7 +106,7 @@ class _TorchHooks(Watchers):
         attachment.defer(self._gradients.close)
         attachment.defer(partial(self._mode.switch, False))
         attachment.defer(self._regions.close)
-        attachment.watch(ENGINE, CAPABILITY, self._gradients.backward)
+        attachment.watch(ENGINE, CAPABILITY, self._gradients.backward, self._is_paused)
         attachment.replace(ENGINE, CAPABILITY, self._pacing)
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
         attachment.watch(f"{functions}:BackwardCFunction.__init__", _CUSTOM, self._applying)
@@ -117,13 +118,13 @@ class _TorchHooks(Watchers):
             self._recomputations.attach()
             attachment.watch(versions.APPLY, _CUSTOM, self._custom)
             watch = attachment.watch
-            watch("torch.optim:Optimizer._optimizer_step_code", "Optimizer steps", self._stepping)
+            watch("torch.optim:Optimizer._optimizer_step_code", _STEPS, self._after_step)
             watch("torch.amp:GradScaler.scale", "Loss scales", self._scaling)
             watch("torch.nn:Parameter.__new__", "New parameters", self._new_parameter)
             watch("torch.amp:GradScaler.step", "Skipped steps", self._scaled)
             Loaders(self._forward).attach(attachment)
             for name in _OPTIMIZERS:
-                watch(f"torch.optim.{name}:{name}", "Optimizer steps", self._updating)
+                self._watch_optimizer(name)
             self._watch_loop()
             for layer in regions.FUSED_LAYERS:
                 watch(f"torch.nn:{layer}.forward", "Fused layers", self._regions.fused)
@@ -134,11 +135,27 @@ class _TorchHooks(Watchers):
         self._once_imported(_FSDP, _SHARDING, self._attach_to_fsdp)
         self._mode.switch(True)
 
+    def _watch_optimizer(self, name: str) -> None:
+        """An optimizer gathers its tensors, and gives them to a function for the arithmetic."""
+        attachment, hide = self.attachment, self._mode.off_while_paused
+        is_idle = self._pacer.has_seen_gradients
+        attachment.replace(f"torch.optim:{name}._init_group", _STEPS, hide)
+        attachment.replace(
+            f"torch.optim.{name.lower()}:{name.lower()}",
+            _STEPS,
+            lambda arithmetic: attachment.watched(
+                hide(arithmetic), _STEPS, self._updating, is_idle
+            ),
+        )
+
     def _watch_loop(self) -> None:
         watch, watchers = self.attachment.watch, loop.LoopWatchers(self._monitor, _parameters)
         watch("torch.optim:Optimizer.__init__", loop.NEW_OPTIMIZERS, watchers.making_optimizer)
-        watch("torch.optim:Optimizer.zero_grad", loop.CLEARING, watchers.clearing_optimizer)
-        watch("torch.nn:Module.zero_grad", loop.CLEARING, watchers.clearing)
+        is_idle = self._monitor.ignores_clearing
+        watch(
+            "torch.optim:Optimizer.zero_grad", loop.CLEARING, watchers.clearing_optimizer, is_idle
+        )
+        watch("torch.nn:Module.zero_grad", loop.CLEARING, watchers.clearing, is_idle)
         watch("torch.nn:Module.train", loop.MODES, watchers.changing_mode)
 
     def _once_imported(self, module: str, capability: str, attach: Callable[[], None]) -> None:
@@ -154,7 +171,13 @@ class _TorchHooks(Watchers):
 
     def _attach_to_dynamo(self) -> None:
         self.attachment.watch(regions.BOUNDARY, "Compiled regions", self._regions.crossing)
+        self.attachment.watch(_DYNAMO_PATCHES, "Compiled regions", self._dynamo_patching)
         self._graphs.attach()
+
+    def _dynamo_patching(self) -> Watching:
+        """Dynamo wraps some methods of optimizers for good, and must not wrap ours."""
+        with self.attachment.lifted():
+            yield
 
     def _attach_to_fsdp(self) -> None:
         # The module is not yet an attribute of its package, so it cannot be found by name.
@@ -212,21 +235,22 @@ class _TorchHooks(Watchers):
     def _updating(self, params: Any, grads: Any, *args: object, **kwargs: object) -> Watching:
         """The arithmetic of one of PyTorch's optimizers, which comes after any closure."""
         self._pacer.stepping(params, grads)
-        tape, is_on = self._forward.tape, self._mode.is_on() and not self._monitor.is_paused
-        with self._mode.switched(is_on), tape.suspended() if tape else nullcontext():
+        tape = self._forward.tape
+        with tape.suspended() if tape else nullcontext():
             yield
 
-    def _stepping(self, optimizer: Any) -> Watching:
-        yield
+    def _after_step(self, optimizer: Any) -> Watching:
+        """PyTorch calls the watched method, which does nothing, after each optimizer's step."""
         parameters = _parameters(optimizer)
-        epsilons = (group.get("eps") for group in optimizer.param_groups)
+        epsilons, stack = [group.get("eps") for group in optimizer.param_groups], calling_stack()
         rates = [group.get("lr") for group in optimizer.param_groups for _ in group["params"]]
         gradients = [parameter.grad for parameter in parameters]
         if not self._monitor.stop:  # This may be the first that is heard of a custom optimizer.
             self._pacer.stepping(parameters, gradients)
-        self._pacer.stepped(parameters, gradients)
-        self._stepped(parameters, gradients, epsilons, optimizer, rates)
+        self._pacer.stepped(parameters, gradients, stack)
+        self._stepped(parameters, gradients, epsilons, optimizer, rates, stack)
         self._monitor.emit(ParametersUpdated(parameters))
+        yield from ()
 
     def _scaled(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watching:
         _, error = yield

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, wraps
 from types import MethodWrapperType
 from typing import Any
 
@@ -48,16 +48,16 @@ _NOTED = frozenset({*_EXPORTS, *_CONSTRUCTORS})
 """A replay reports these calls again, and does not repeat them."""
 _UNTAPED = frozenset(
     {*_NOTED, "backward", "grad", "register_hook", "retain_grad", "_set_grad_enabled"}
-    # These only answer a question.
-    | {"size", "dim", "numel", "stride", "is_complex", "is_floating_point", "is_contiguous"}
-    | {"__len__", "__bool__", "__int__", "__index__", "__repr__", "__format__", "data_ptr"}
-    | {
-        "_record_function_enter_new",
-        "_record_function_exit",
-        "_record_function_exit._RecordFunction",
-    }
 )
+_INERT = frozenset(
+    {"size", "dim", "numel", "stride", "is_complex", "is_floating_point", "is_contiguous"}
+    | {"__len__", "__bool__", "__int__", "__index__", "__repr__", "__format__", "data_ptr"}
+    | {"_record_function_enter_new", "_record_function_exit"}
+    | {"_record_function_exit._RecordFunction"}
+)
+"""These only answer a question, or mark a range for the profiler."""
 _RESULTS = (torch.Tensor, tuple, list)
+_mode_count, _mode_at = torch._C._len_torch_function_stack, torch._C._get_function_stack_at
 
 
 class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -98,12 +98,17 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 if (gradient := function(*args)) is not None and tape is not None:
                     tape.mark_gradient(gradient)
                 return gradient
-        elif tape is not None and self._is_quick(tape, function, kwargs):
-            result = function(*args, **kwargs)
-            if not self._quickly(tape.add_usual, function, args, kwargs, result, sys._getframe(1)):
-                self._attempt(_CAPABILITY, self._tape_late, function, args, kwargs, result)
-            return result
-        name = getattr(function, "__name__", "")
+        if (name := getattr(function, "__name__", "")) in _INERT:
+            return function(*args, **kwargs)
+        if tape is not None and self._monitor.is_paused:
+            if name == "_set_grad_enabled":
+                self._quickly(self._forward.switching, *args)
+                return function(*args)
+            if _is_usual(name, function) and self._is_quick(tape, kwargs):
+                result, frame = function(*args, **kwargs), sys._getframe(1)
+                if not self._quickly(tape.add_usual, function, args, kwargs, result, frame):
+                    self._attempt(_CAPABILITY, self._tape_late, function, args, kwargs, result)
+                return result
         is_taped = name not in _UNTAPED
         if name == "__get__":
             name = getattr(getattr(function, "__self__", None), "__name__", "")
@@ -128,14 +133,31 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._attempt(_CAPABILITY, self._after, name, function, types, args, kwargs, result)
         return result
 
+    def off_while_paused(self, function: Function) -> Function:
+        """Wrap a function of PyTorch's own, none of whose calls belongs on a tape."""
+
+        @wraps(function)
+        def passed_over(*args: Any, **kwargs: Any) -> Any:
+            if not (self._monitor.is_paused and self.is_on()):
+                return function(*args, **kwargs)
+            try:
+                self.switch(False)
+                return function(*args, **kwargs)
+            finally:
+                self.switch(True)
+
+        return passed_over
+
     def is_on(self) -> bool:
-        return any(mode is self for mode in torch.overrides._get_current_function_mode_stack())
+        return id(self) in map(id, map(_mode_at, range(_mode_count())))
 
     def switch(self, on: bool) -> None:
         """Join or leave this thread's stack of modes, wherever in it we are."""
-        depth = torch._C._len_torch_function_stack()
-        others = [torch._C._pop_torch_function_stack() for _ in range(depth)][::-1]
-        for mode in [*(mode for mode in others if mode is not self), *[self] * on]:
+        modes = [self] * on
+        for _ in range(_mode_count()):
+            if (mode := torch._C._pop_torch_function_stack()) is not self:
+                modes.append(mode)
+        for mode in reversed(modes):
             torch._C._push_on_torch_function_stack(mode)
 
     @contextmanager
@@ -172,14 +194,12 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._forward.cut(args[0], "detach", args[0])
         return False
 
-    def _is_quick(self, tape: Tape, function: Function, kwargs: dict[str, Any]) -> bool:
+    def _is_quick(self, tape: Tape, kwargs: dict[str, Any]) -> bool:
         """Whether a call needs only to be added to the tape, and no other mode would see that."""
         return (
-            self._monitor.is_paused
-            and _is_usual(function)
-            and not (kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None))
+            not (kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None))
             and tape.is_recording
-            and not (self._forward.thread.hidden or torch._C._len_torch_function_stack())
+            and not (self._forward.thread.hidden or _mode_count())
         )
 
     def _tape_late(self, function: Any, args: Any, kwargs: dict[str, Any], result: object) -> None:
@@ -254,9 +274,8 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 @lru_cache(maxsize=4096)
-def _is_usual(function: Function) -> bool:
-    name = getattr(function, "__name__", "")
-    is_special = name in _UNTAPED or name in _BEFOREHAND or name in _IGNORED
+def _is_usual(name: str, function: Function) -> bool:
+    is_special = name in _UNTAPED or name in _BEFOREHAND or name in _IGNORED or name == "__get__"
     return not is_special and taped_calls.is_pure(function) and is_usual(traits_of(name, OPS))
 
 

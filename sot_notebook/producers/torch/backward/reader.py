@@ -212,7 +212,7 @@ class TorchReader(FrameworkReader):
     def last_write(self, tensor: Tensor) -> RawStack | None:
         return self.writes.latest(self._held(tensor))
 
-    def note_write(self, tensor: Tensor, stack: RawStack) -> None:
+    def store_write(self, tensor: Tensor, stack: RawStack) -> None:
         self.writes.note(tensor, stack)
 
     def _held(self, tensor: Tensor) -> Tensor:

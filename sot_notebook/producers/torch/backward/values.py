@@ -14,6 +14,7 @@ from sot_notebook.diagnosis.events import Array, Tensor
 from sot_notebook.producers.torch.versions import data_pointer
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NO_DISPATCH = torch.Tensor.__torch_dispatch__
 _SHARED_DTYPES = frozenset({torch.float32, torch.float64})
 
 
@@ -27,7 +28,7 @@ def is_distributed(kind: type) -> bool:
 
 def local(tensor: Tensor) -> Tensor:
     """The tensor that holds this process's values: for most tensors, that is the tensor itself."""
-    while is_distributed(type(tensor)):
+    while type(tensor) not in _PLAIN and is_distributed(type(tensor)):
         # Until a collective has been waited for, its result holds whatever was in that memory.
         is_shard = hasattr(tensor, "_local_tensor")
         tensor = tensor._local_tensor if is_shard else tensor.trigger_wait()
@@ -38,8 +39,7 @@ def is_dense(tensor: Tensor) -> bool:
     """Whether it is an ordinary tensor with a shape, whose values may or may not be there now."""
     kind = type(tensor)
     return (
-        (kind in _PLAIN or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
-        and not is_lazy(tensor)
+        (kind in _PLAIN or (kind.__torch_dispatch__ is _NO_DISPATCH and not is_lazy(tensor)))
         and tensor.layout is torch.strided
         and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
         and torch._C._has_storage(tensor)
@@ -87,8 +87,10 @@ def read_together(scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[f
     alike: dict[object, list[int]] = {}
     for position, tensor in enumerate(tensors):
         is_scalar = position < len(scalars)
-        if tensor.is_cpu or tensor.is_complex():
+        if tensor.is_complex():
             found[position] = float(array(tensor).item()) if is_scalar else norm(tensor)
+        elif tensor.is_cpu:
+            found[position] = float(tensor.item()) if is_scalar else norm(tensor)
         elif is_scalar:
             on_devices[position] = tensor.detach().reshape(())
         else:
