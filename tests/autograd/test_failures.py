@@ -70,7 +70,7 @@ def test_post_mortem_of_an_unrecorded_write_says_how_to_get_the_lines(cell, fram
     assert (finding.phase, finding.origin, finding.write) == ("stale", None, None)
     shows_node = framework == "torch" and not torch_is_older_than("2.10")
     assert finding.node == ("ExpBackward0" if shows_node else "an unidentified node")
-    assert "%%backward_debug" in diagnosis.notes[0]
+    assert "%backward_debug --watch" in diagnosis.notes[0]
 
 
 def test_post_mortem_of_a_recorded_failure_has_its_lines(cell, framework):
@@ -92,7 +92,7 @@ def test_post_mortem_leaves_other_errors_alone(cell, framework, source):
 def test_post_mortem_of_a_loss_without_history_says_what_to_run():
     diagnosis = post_mortem("torch", Cell("torch", "torch.ones(()).backward()").run().error)
     assert not diagnosis.findings and "does not require grad" in diagnosis.error
-    assert "%%backward_debug" in diagnosis.notes[0]
+    assert "%backward_debug --watch" in diagnosis.notes[0]
 
 
 @pytest.mark.paddle

@@ -18,6 +18,8 @@ with sot_notebook.backward_debug() as report:
     optimizer = torch.optim.SGD([weight], lr=0.1)
     assert "torch._dynamo" in sys.modules
     torch.compile(size, backend="aot_eager")(weight).sum().backward()
+method = torch.optim.SGD._init_group  # Dynamo has wrapped it for good.
+assert method.__wrapped__.__code__.co_filename.startswith(torch.__path__[0])
 print(report.findings[0].origin.line, *report.notes, sep="\\n")
 """
 

@@ -291,6 +291,7 @@ def test_checkpoints_and_compiled_code_stay_in_full_from_their_first_use(call, s
 
 def test_no_activation_outlives_its_use_and_memory_stays_flat(framework, cheap_passes, monkeypatch):
     monkeypatch.setattr("sot_notebook.diagnosis.timeline.MOST_ENTRIES", 20)
+    monkeypatch.setattr("sot_notebook.diagnosis.timeline._MOST_UPDATES", 4)
     source = """
         model = nn.Linear(4, 1)
         optimizer = paddle.optimizer.SGD(0.001, parameters=model.parameters())
@@ -308,10 +309,12 @@ def test_no_activation_outlives_its_use_and_memory_stays_flat(framework, cheap_p
                 blocks.append(allocated_blocks())
         """
     cell = Cell(framework, source)
-    cell.names |= {"allocated_blocks": allocated_blocks, "weakref": weakref}
+    # The fixture keeps a number for each cheap pass.
+    cell.names["allocated_blocks"] = lambda: allocated_blocks() - len(cheap_passes)
+    cell.names["weakref"] = weakref
     report = cell.diagnose()
     assert len(cheap_passes) > 1470 and cell.names["alive"] == {False}
-    assert cell.names["blocks"][1] - cell.names["blocks"][0] < 1000  # Under one for each step.
+    assert cell.names["blocks"][1] - cell.names["blocks"][0] < 900  # Under one for each step.
     (last,) = report.passes
     assert last.number == 1500 and all(it.gradient.norm > 0 for it in last.parameters)
 

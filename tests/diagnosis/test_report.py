@@ -135,7 +135,7 @@ def test_ten_thousand_steps_keep_memory_flat(monkeypatch):
     with observing(diagnoser):
         for step in range(10_000):
             (online * 2).backward()
-            if step % 25 == 0:
+            if step % 5 == 0:
                 loss = ((online + mask).exp() - target.detach()).sum()
                 loss.backward()
                 optimizer.step()
@@ -143,8 +143,8 @@ def test_ten_thousand_steps_keep_memory_flat(monkeypatch):
             if step in (1_000, 9_999):
                 blocks.append(allocated_blocks())
     report = diagnoser.finish()
-    assert (report.findings, report.pass_count, len(report.passes)) == ((), 10_400, 1)
-    assert blocks[1] - blocks[0] < 360  # Under one block for each of the rarer steps.
+    assert (report.findings, report.pass_count, len(report.passes)) == ((), 12_000, 1)
+    assert blocks[1] - blocks[0] < 1_700  # Under one block for each of the rarer steps.
 
 
 def test_a_deep_graph_needs_no_recursion():
