@@ -114,8 +114,6 @@ def diagnosing_of(options: argparse.Namespace) -> Diagnosing:
 
 
 def explain_last_failure(shell: Any, request: Request, last: LastFailure) -> None:
-    if request.magics["backward_debug"].fingerprint:
-        raise UsageError("--fingerprint needs code to run. Put it under %%backward_debug.")
     on = _choose(shell, request, (), shell.user_ns).producer if request.on else None
     diagnosis = last.explain(on)
     if diagnosis is None:

@@ -33,6 +33,8 @@ def handle_watch_options(shell: Any, request: Request) -> bool:
     options, watch = request.magics.get("backward_debug"), watch_of(shell)
     if options is None:
         return False
+    if request.is_post_mortem and not options.watch:
+        _refuse_options_that_need_code(options)
     if not (options.watch or options.no_watch):
         if watch is not None and request.is_post_mortem:
             present(shell, Report(watch.watch.report()), options)
@@ -54,6 +56,16 @@ def handle_watch_options(shell: Any, request: Request) -> bool:
     if options.watch:
         _watches[shell] = CellWatch(shell, Watch(on, diagnosing_of(options)), options)
     return True
+
+
+def _refuse_options_that_need_code(options: argparse.Namespace) -> None:
+    if options.fingerprint:
+        raise UsageError("--fingerprint needs code to run. Put it under %%backward_debug.")
+    if options.stop or options.ignore:
+        raise UsageError(
+            f"{'--stop' if options.stop else '--ignore'} applies to code that is yet to run. Put "
+            "the code under %%backward_debug, or add --watch, which starts a new watch."
+        )
 
 
 class CellWatch:

@@ -106,6 +106,13 @@ def test_the_option_stands_alone(run, line):
     assert "on a line of its own" in run(f"%backward_debug {line}")
 
 
+def test_an_option_that_could_not_change_the_report_so_far_is_refused(run):
+    run("%backward_debug --watch")
+    assert "--ignore applies to code" in run("%backward_debug --ignore mode")
+    assert "--stop applies to code" in run("%backward_debug --stop")
+    assert "needs code to run" in run("%backward_debug --fingerprint taken")
+
+
 @pytest.mark.torch
 def test_a_framework_that_is_imported_later_is_watched():
     cells = [
