@@ -12,7 +12,6 @@ from sot_notebook.jobs import RANK_FILES, load_job
 from sot_notebook.observing.choice import choose
 from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
-from sot_notebook.producers.table import ProducerName
 from sot_notebook.results import Comparison, Fingerprint, Measurements, Report, ScriptRun, Trace
 from sot_notebook.trace import files, foreign
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, Diagnosis
@@ -20,6 +19,7 @@ from sot_notebook.trace.comparison import ComparisonRecord
 from sot_notebook.trace.fingerprint import DEFAULT_STEPS, FingerprintRecord
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS
 from sot_notebook.trace.numerics import Numerics
+from sot_notebook.trace.producer import ProducerName
 from sot_notebook.trace.script import Script
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import Translation

@@ -1,9 +1,12 @@
 """Lays a lasting difference between gradients to the op, hook or cut that made it."""
 
+from collections.abc import Sequence
+
 from sot_notebook.comparison import wording
 from sot_notebook.comparison.distances import overall
 from sot_notebook.comparison.runs import Run
 from sot_notebook.comparison.sweeps import Backward, Judged
+from sot_notebook.support.graphs import breadth_first
 from sot_notebook.trace.comparison import Cause, Difference
 from sot_notebook.trace.fingerprint import Entry
 
@@ -44,21 +47,18 @@ _Blamed = tuple[Cause, str, tuple[Entry, Entry]]
 
 def _senders(sweep: Backward, run: Run, node: int) -> list[int]:
     """The ops between `node` and the gradients that agree, in the order of the backward pass."""
-    found: set[int] = set()
-    for index in (queue := [node]):
-        fresh = set(sweep.before(run, index)) - found
-        found |= fresh
-        queue += (it for it in fresh if not sweep.agrees(run, it))
-    return sorted(found, reverse=True)
+
+    def consumers(index: int) -> Sequence[int]:
+        return sweep.before(run, index) if index == node or not sweep.agrees(run, index) else ()
+
+    return sorted(breadth_first([node], consumers)[1:], reverse=True)
 
 
 def _counterpart(run: Run, other: Run, index: int, otherwise: list[int]) -> Entry:
     """The other run's entry for this one, or for the first one made from it that has a partner."""
-    for each in (queue := [index]):
-        if each in run.partner:
-            return other.entries[run.partner[each]]
-        queue += (it for it in run.consumers.get(each, ()) if it not in queue)
-    return other.entries[otherwise[0]]
+    made_from_it = breadth_first([index], lambda it: run.consumers.get(it, ()))
+    partners = (run.partner[it] for it in made_from_it if it in run.partner)
+    return other.entries[next(partners, otherwise[0])]
 
 
 def _at_hook(sweep: Backward, judged: Judged, theirs: list[int], own: list[int]) -> _Blamed | None:

@@ -9,6 +9,8 @@ from sot_notebook.comparison import precisions, rounding, wording
 from sot_notebook.comparison.distances import distance, is_in_same_order, is_transposed, overall
 from sot_notebook.comparison.runs import SOURCES, Run
 from sot_notebook.comparison.sweeps import Forward, Judged
+from sot_notebook.diagnosis.ops import COMPILED_REGION
+from sot_notebook.support.graphs import breadth_first
 from sot_notebook.trace.comparison import Cause, Difference
 from sot_notebook.trace.fingerprint import Entry
 from sot_notebook.trace.location import Location
@@ -144,18 +146,12 @@ def _suspects(sweep: Forward, judged: Judged) -> tuple[list[int], list[int]]:
 
 def _unverified(sweep: Forward, run: Run, start: int) -> list[int]:
     """The entry and what went into it, as far back as values that agree, in the run's order."""
-    found = set(queue := [start])
-    for index in queue:
-        fresh = {
-            it for it in run.sources(index) if it not in found and not _is_sound(sweep, run, it)
-        }
-        found |= fresh
-        queue += fresh
-    return sorted(found)
 
+    def unverified_sources(index: int) -> list[int]:
+        sources = (it for it in run.sources(index) if run.entries[it].phase == "forward")
+        return [it for it in sources if not sweep.agrees(run, it)]
 
-def _is_sound(sweep: Forward, run: Run, index: int) -> bool:
-    return sweep.agrees(run, index) or run.entries[index].phase != "forward"
+    return sorted(breadth_first([start], unverified_sources))
 
 
 def _computing(run: Run, indices: Sequence[int]) -> list[int]:
@@ -180,7 +176,7 @@ def _at_region(
     first, second = sweep.first, sweep.second
     for run, other, suspects, rest in ((second, first, own, theirs), (first, second, theirs, own)):
         region = run.entries[suspects[0]] if suspects else None
-        if region is None or region.op != "compiled region" or region.origin is None:
+        if region is None or region.op != COMPILED_REGION.name or region.origin is None:
             continue
         line = region.origin.label, region.origin.lineno
         calls = {it: _cut_at(other.entries[it], line) for it in rest}
@@ -287,7 +283,7 @@ def _first_call(run: Run, suspects: list[int]) -> list[int]:
     if not computed:
         return []
     start = run.entries[computed[0]]
-    if start.op == "compiled region":
+    if start.op == COMPILED_REGION.name:
         return computed[:1]
     count = next(
         (n for n, it in enumerate(computed) if run.entries[it].layer != start.layer), len(computed)

@@ -3,12 +3,13 @@
 from functools import partial
 
 from sot_notebook.comparison.recorder import Recorder
-from sot_notebook.comparison.recording import ProducerName, Recording
+from sot_notebook.comparison.recording import Recording
 from sot_notebook.comparison.totals import TotalsRecorder
 from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import TensorReader
 from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.support.faults import FaultGuard
+from sot_notebook.trace.producer import ProducerName
 
 
 class Listener(Diagnoser):

@@ -10,7 +10,7 @@ from sot_notebook.engine.amp.debugging import dumps
 from sot_notebook.trace import foreign
 from sot_notebook.trace.fingerprint import Entry, EntryKind, FingerprintRecord, Summary
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.numerics import Numerics
+from sot_notebook.trace.numerics import DTYPE_TAGS, Numerics, is_gradient
 from sot_notebook.trace.stacks import locate_line
 
 _LINE = re.compile(r"(?P<name>.*?):(?P<md5>[0-9a-fA-F]{32}|None)")
@@ -24,7 +24,7 @@ _GRADIENT = "@Grad"
 _OPTIMIZERS = re.compile(
     r"(merged_)?(sgd|momentum|ada(m|mw|max|grad|delta)|rmsprop|lamb|[nr]adam)_?"
 )
-_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_DTYPES = {tag: dtype for dtype, tag in DTYPE_TAGS.items()}
 
 
 def read_md5_log(path: Path, max_bytes: int) -> FingerprintRecord:
@@ -36,7 +36,7 @@ def read_md5_log(path: Path, max_bytes: int) -> FingerprintRecord:
     for (name, md5), part in zip(tensors, parts, strict=True):
         op, dtype, shape, call = part.group("op", "dtype", "shape", "call") if part else [""] * 4
         summary = Summary(dtype, tuple(map(int, filter(None, shape.split("x")))), md5)
-        kind = _kind(op, is_gradient=name.endswith(_GRADIENT))
+        kind = _kind(op, name.endswith(_GRADIENT))
         entries.append(Entry(kind, 0, op.rstrip("_"), summary, stacks.get(call, ()), name=name))
     return _record(path, "md5", entries, notes)
 
@@ -67,7 +67,7 @@ def read_checker_folder(folder: Path, max_bytes: int) -> FingerprintRecord:
     hits = tuple(hit for file in dumps.workers(folder) for hit in dumps.read(file, max_bytes))
     entries = [
         Entry(
-            _kind(hit.op, is_gradient=hit.op.endswith("_grad") or "GradNode" in hit.op),
+            _kind(hit.op, is_gradient(hit)),
             0,
             hit.op,
             Summary(
@@ -83,8 +83,8 @@ def read_checker_folder(folder: Path, max_bytes: int) -> FingerprintRecord:
     return replace(run, numerics=Numerics(run.producer, run.environment, run.title, hits=hits))
 
 
-def _kind(op: str, is_gradient: bool) -> EntryKind:
-    return "gradient" if is_gradient else "update" if _OPTIMIZERS.fullmatch(op) else "result"
+def _kind(op: str, is_backward: bool) -> EntryKind:
+    return "gradient" if is_backward else "update" if _OPTIMIZERS.fullmatch(op) else "result"
 
 
 def _record(

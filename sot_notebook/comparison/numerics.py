@@ -8,10 +8,9 @@ import numpy as np
 
 from sot_notebook.diagnosis.events import Array
 from sot_notebook.trace.fingerprint import Entry, FingerprintRecord
-from sot_notebook.trace.numerics import Checked, Numerics, OperatorCount
+from sot_notebook.trace.numerics import DTYPE_TAGS, Checked, Numerics, OperatorCount
 
 MAX_HITS = 100
-_TAGS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 
 
 class Tally:
@@ -34,7 +33,7 @@ class Tally:
         zeros = values.size - int(np.count_nonzero(values))
         with np.errstate(all="ignore"):
             figures = float(values.max()), float(values.min()), float(values.mean(dtype=float))
-        tag = _TAGS.get(dtype, dtype)
+        tag = DTYPE_TAGS.get(dtype, dtype)
         self._hits[index] = Checked(op, "", tag, values.size, *counts, zeros, *figures)
 
     def finish(self, run: FingerprintRecord, entries: Sequence[Entry]) -> Numerics:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sot_notebook.comparison.recording import Draft, ProducerName, Recording, Site
+from sot_notebook.comparison.recording import Draft, Recording, Site
 from sot_notebook.comparison.summaries import (
     divided,
     faint_shares,
@@ -21,6 +21,7 @@ from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.frames import RawStack, calling_stack
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.fingerprint import EntryKind, Summary
+from sot_notebook.trace.producer import ProducerName
 
 _RESHAPES = frozenset({"reshape", "view", "flatten", "squeeze", "unsqueeze", "contiguous", "clone"})
 _FROM_GRADIENTS = ("gradient", "adjusted gradient")

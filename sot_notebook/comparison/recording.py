@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from types import CodeType
-from typing import Literal, TypeAlias
 
 from sot_notebook.comparison.numerics import Tally
 from sot_notebook.diagnosis.ops import OpTable
@@ -19,9 +18,8 @@ from sot_notebook.trace.fingerprint import (
     Summary,
 )
 from sot_notebook.trace.location import Location
-from sot_notebook.trace.stacks import expand, locate
-
-ProducerName: TypeAlias = Literal["engine", "paddle", "torch"]
+from sot_notebook.trace.producer import ProducerName
+from sot_notebook.trace.stacks import expand, locate, user_line
 
 MAX_BYTES = 128 * 1024 * 1024
 """About how large a fingerprint may grow. It is half of what `load` accepts."""
@@ -109,7 +107,7 @@ class Recording:
         return len(self.entries) - 1
 
     def user_line(self, stack: RawStack, ops: OpTable) -> Location | None:
-        return next((line for line in self._resolve(stack, ops)[::-1] if not line.library), None)
+        return user_line(self._resolve(stack, ops))
 
     def busiest(self, otherwise: ProducerName) -> ProducerName:
         return max(self.activity, key=self.activity.__getitem__, default=otherwise)

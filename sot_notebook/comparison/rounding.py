@@ -4,6 +4,7 @@ import math
 
 from sot_notebook.comparison.precisions import EXACT, SINGLE
 from sot_notebook.comparison.runs import Run
+from sot_notebook.diagnosis.ops import COMPILED_REGION
 
 _FLOAT16_STEP = 2.0**-24
 """The smallest float16 above zero."""
@@ -66,7 +67,7 @@ def is_discrete(run: Run, index: int) -> bool:
 def has_kink(run: Run, index: int) -> bool:
     """Whether its derivative may jump. A fused or custom op may hide one that does."""
     entry = run.entries[index]
-    is_opaque = entry.is_custom or entry.op == "compiled region" or entry.op[:1].isupper()
+    is_opaque = entry.is_custom or entry.op == COMPILED_REGION.name or entry.op[:1].isupper()
     name = entry.op.replace("softmax", "").replace("gelu", "")
     return is_opaque or any(kink in name for kink in _KINKS.split())
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from sot_notebook.comparison.distances import Figures
 from sot_notebook.comparison.precisions import unit
 from sot_notebook.diagnosis.ops import OpTable, Role
+from sot_notebook.support.graphs import breadth_first
 from sot_notebook.trace.fingerprint import Entry, FingerprintRecord
 
 _OPS = OpTable("", {})
@@ -52,12 +53,7 @@ class Run:
 
     def ancestors(self, starts: Iterable[int]) -> set[int]:
         """These entries, and all that went into them."""
-        found = set(queue := list(starts))
-        for index in queue:
-            fresh = set(self.sources(index)) - found
-            found |= fresh
-            queue += fresh
-        return found
+        return set(breadth_first(starts, self.sources))
 
     def gradients_before_hooks(self, gradient: int | None) -> Figures | None:
         return (

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from sot_notebook.comparison import precisions, rounding
 from sot_notebook.comparison.distances import Figures, are_identical, distance, is_in_same_order
 from sot_notebook.comparison.runs import SOURCES, Run
+from sot_notebook.diagnosis.ops import COMPILED_REGION
+from sot_notebook.support.graphs import breadth_first
 from sot_notebook.trace.fingerprint import Summary
 
 _GROSS = 0.2
@@ -226,7 +228,7 @@ class Forward(Sweep):
         precision = self._precision(a, b)
         unit = precisions.unit(precision)
         is_same_kernel = first.record.producer == second.record.producer and (
-            entries[0].op == entries[1].op != "compiled region"
+            entries[0].op == entries[1].op != COMPILED_REGION.name
         )
         own = rounding.own_error(unit, rounding.terms(second, b), is_same_kernel)
         judged = Judged(a, b, distance(left, right), inherited, 0.0, precision)
@@ -324,7 +326,7 @@ class Backward(Sweep):
         return rounding.flips(noise, size, run.figures[node].blocks) if noise else 0.0
 
     def _kink_noise(self, run: Run, user: int) -> float:
-        is_fused = not run.roles(user) and run.entries[user].op == "compiled region"
+        is_fused = not run.roles(user) and run.entries[user].op == COMPILED_REGION.name
         own = self.forward.noise_of(run, user) if is_fused else 0.0
         return max(self.forward.inherited(run, user), own)
 
@@ -358,10 +360,9 @@ class Backward(Sweep):
 
 def _graph(run: Run, step: int) -> set[int]:
     """The entries that a step's gradients reach, or would reach but for a cut."""
-    found = set(queue := [*run.gradients[step], *run.losses[step]])
-    for index in queue:
-        if index in run.gradients[step] or run.entries[index].step == step:
-            fresh = set(run.sources(index)) - found
-            found |= fresh
-            queue += fresh
-    return found
+
+    def sources(index: int) -> Sequence[int]:
+        is_of_step = index in run.gradients[step] or run.entries[index].step == step
+        return run.sources(index) if is_of_step else ()
+
+    return set(breadth_first([*run.gradients[step], *run.losses[step]], sources))

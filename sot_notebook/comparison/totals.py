@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from sot_notebook.comparison.recording import ProducerName, Recording
+from sot_notebook.comparison.recording import Recording
 from sot_notebook.comparison.summaries import divided, loss_scale, pooled, summarise
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.fingerprint import StepTotals, Summary
+from sot_notebook.trace.producer import ProducerName
 
 
 class TotalsRecorder(Check):

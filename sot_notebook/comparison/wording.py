@@ -7,6 +7,8 @@ from dataclasses import replace
 from sot_notebook.comparison import distances
 from sot_notebook.comparison.distances import Figures
 from sot_notebook.comparison.summaries import block_span
+from sot_notebook.diagnosis.ops import COMPILED_REGION
+from sot_notebook.support import words
 from sot_notebook.trace.comparison import Cause, Difference
 from sot_notebook.trace.fingerprint import Entry, Phase
 from sot_notebook.trace.location import Location
@@ -63,7 +65,7 @@ def difference(
     second: Entry,
 ) -> Difference:
     """A difference that is laid to one entry of each run."""
-    layer = second.layer or (first.layer if second.op == "compiled region" else "")
+    layer = second.layer or (first.layer if second.op == COMPILED_REGION.name else "")
     found = at_lines(phase, step, clause, cause, *explanation, layer=layer, op=second.op)
     return replace(
         found,
@@ -94,7 +96,7 @@ def at_lines(
 def noun(entry: Entry) -> str:
     """What to call a forward tensor or a parameter."""
     if entry.kind == "result":
-        return "the compiled region" if entry.op == "compiled region" else entry.op
+        return "the compiled region" if entry.op == COMPILED_REGION.name else entry.op
     kind = {"data": "the data", "input": "an input"}.get(entry.kind, "a parameter")
     return entry.name or f"{kind} of shape {[*entry.summary.shape]}"
 
@@ -102,7 +104,7 @@ def noun(entry: Entry) -> str:
 def listed(entries: list[Entry]) -> str:
     names = [*dict.fromkeys(map(noun, entries))]
     names = names if len(names) <= 6 else [*names[:5], f"{len(names) - 5} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return words.listed(names)
 
 
 def _inside(entry: Entry) -> Location | None:

@@ -11,8 +11,9 @@ from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from sot_notebook.producers.table import PRODUCERS, ProducerName
+from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.support.bytecode import read_instructions
+from sot_notebook.trace.producer import ProducerName
 
 _MAX_DEPTH = 5
 _MAX_OBJECTS = 2_000

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 from sot_notebook.observing.choice import named, paddle_is_engine
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.sources import forget_edited_files
-from sot_notebook.producers.table import PRODUCERS, ProducerName
+from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.results import Fingerprint
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.imports import after_import
 from sot_notebook.trace.fingerprint import DEFAULT_STEPS, FingerprintRecord
 from sot_notebook.trace.log import PYTHON
+from sot_notebook.trace.producer import ProducerName
 
 if TYPE_CHECKING:
     from sot_notebook.comparison.recording import Recording

@@ -14,13 +14,14 @@ from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.progress import Progress
 from sot_notebook.observing.sources import doubts_about_lines, forget_edited_files
-from sot_notebook.producers.table import PRODUCERS, Producer, ProducerName
+from sot_notebook.producers.table import PRODUCERS, Producer
 from sot_notebook.results import BadStep, Report, Trace, saw_any
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.imports import after_import
 from sot_notebook.trace.backward import DEFAULT_DETAILED_PASSES, WARNING_KINDS, Diagnosis
 from sot_notebook.trace.log import DEFAULT_MAX_STEPS, PYTHON, TranslationLog
+from sot_notebook.trace.producer import ProducerName
 from sot_notebook.trace.translation import Translation
 from sot_notebook.widgets.live import live_display
 

@@ -7,10 +7,11 @@ from sot_notebook.observing.choice import Choice
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.observation import Diagnosing, Observation
 from sot_notebook.observing.sources import forget_edited_files
-from sot_notebook.producers.table import PRODUCERS, ProducerName
+from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.results import saw_any
 from sot_notebook.trace.backward import Diagnosis
 from sot_notebook.trace.log import PYTHON
+from sot_notebook.trace.producer import ProducerName
 
 _TITLE = "watch"
 

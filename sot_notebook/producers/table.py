@@ -6,16 +6,16 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.trace.backward import Diagnosis
 from sot_notebook.trace.log import PYTHON, TranslationLog
+from sot_notebook.trace.producer import ProducerName
 
 if TYPE_CHECKING:  # It loads NumPy, which must wait for the user's own settings.
     from sot_notebook.diagnosis.diagnoser import Diagnoser
 
-ProducerName: TypeAlias = Literal["engine", "paddle", "torch"]
 
 # Hooks read private names as they load, and another version of the framework may lack those.
 _VERSION_ERRORS = ImportError, AttributeError

@@ -4,11 +4,11 @@ import sys
 from typing import Any
 
 from sot_notebook.observing.observation import post_mortem
-from sot_notebook.producers.table import ProducerName
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.frames import traceback_frames
 from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.trace.producer import ProducerName
 
 _PASSES = ("backward", "grad")
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from sot_notebook.trace.location import Location
+from sot_notebook.trace.producer import ProducerName
 
 DEFAULT_DETAILED_PASSES = 20
 """For how many passes of a run gradients are measured in full, and not by norm alone."""
@@ -171,7 +172,7 @@ class Replicas:
 class Diagnosis:
     """Everything that `%%backward_debug` or `backward_debug()` saw."""
 
-    producer: Literal["engine", "paddle", "torch"]
+    producer: ProducerName
     environment: str
     title: str = ""
     findings: tuple[Finding, ...] = ()

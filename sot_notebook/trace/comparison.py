@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from sot_notebook.trace.fingerprint import Phase, SourceLine
 from sot_notebook.trace.location import Location
+from sot_notebook.trace.producer import ProducerName
 
 Cause: TypeAlias = Literal["mathematics", "data", "weights", "precision", "random", "unknown"]
 
@@ -60,7 +61,7 @@ class ComparedRun:
 
 @dataclass(frozen=True, slots=True)
 class ComparisonRecord:
-    producer: Literal["engine", "paddle", "torch"]
+    producer: ProducerName
     """That of the first run."""
     environment: str
     verdict: Literal["agree", "part", "undecided"]

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from sot_notebook.trace.location import Location
 from sot_notebook.trace.numerics import Numerics
+from sot_notebook.trace.producer import ProducerName
 
 DEFAULT_STEPS = 5
 
@@ -119,7 +120,7 @@ class SourceLine:
 class FingerprintRecord:
     """A run in summaries. A step is a backward pass, what led to it and the update after it."""
 
-    producer: Literal["engine", "paddle", "torch"]
+    producer: ProducerName
     environment: str
     title: str = ""
     entries: tuple[Entry, ...] = ()

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from types import CodeType
-from typing import Literal
 
 from sot_notebook.trace.exceptions import ExceptionFollower
+from sot_notebook.trace.producer import ProducerName
 from sot_notebook.trace.recompiles import Recompiles
 from sot_notebook.trace.recordings import Recording
 from sot_notebook.trace.rewrapping import Rewrapping
@@ -33,7 +33,7 @@ class TranslationLog:
 
     def __init__(
         self,
-        producer: Literal["engine", "paddle", "torch"],
+        producer: ProducerName,
         environment: str = PYTHON,
         max_steps: int = DEFAULT_MAX_STEPS,
     ) -> None:

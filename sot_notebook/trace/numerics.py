@@ -1,9 +1,12 @@
 """What `amp.debugging` measured: operator counts, checker hits and a comparison of two runs."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from sot_notebook.trace.location import Location
+from sot_notebook.trace.producer import ProducerName
+
+DTYPE_TAGS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
+"""How the checker spells each dtype in a `[PRECISION]` line."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,11 @@ class Checked:
     device: str = "cpu"
 
 
+def is_gradient(checked: Checked) -> bool:
+    """Whether the tensor was made in a backward pass."""
+    return checked.op.endswith("_grad") or "GradNode" in checked.op
+
+
 @dataclass(frozen=True, slots=True)
 class Compared:
     """The same op's output in the reference run and in the low-precision run."""
@@ -48,7 +56,7 @@ class Compared:
 
 @dataclass(frozen=True, slots=True)
 class Numerics:
-    producer: Literal["engine", "paddle", "torch"]
+    producer: ProducerName
     environment: str
     title: str = ""
     operators: tuple[OperatorCount, ...] = ()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sot_notebook.trace.location import Location
+from sot_notebook.trace.producer import ProducerName
 
 
 @dataclass(frozen=True, slots=True)
@@ -266,7 +267,7 @@ class Raised:
 class Translation:
     """Everything that `%%sot` or `record()` saw."""
 
-    producer: Literal["engine", "paddle", "torch"]
+    producer: ProducerName
     environment: str
     """Like `Python 3.11` or `torch 2.13.0, Python 3.11`."""
     title: str = ""

@@ -13,10 +13,9 @@ from sot_notebook.engine.core.observers import Observer
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.ops.table import Op
 from sot_notebook.support.frames import RawStack, capture
-from sot_notebook.trace.numerics import Checked
+from sot_notebook.trace.numerics import DTYPE_TAGS, Checked
 from sot_notebook.trace.stacks import resolve, user_line
 
-_TAGS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 _FLOAT16_MAX = 65504.0
 _Figures: TypeAlias = tuple[int, int, int, float, float, float]
 """From `nans` to `mean`, in the order of `Checked`."""
@@ -25,7 +24,7 @@ _Figures: TypeAlias = tuple[int, int, int, float, float, float]
 def measure(tensor: Tensor, op: str, name: str) -> Checked:
     """The figures of a floating tensor. A NaN anywhere makes the extremes and the mean NaN."""
     figures = _figures_on_gpu if tensor.place is GPU and tensor.size else _figures
-    tag = _TAGS[tensor.dtype.name]
+    tag = DTYPE_TAGS[tensor.dtype.name]
     return Checked(op, name, tag, tensor.size, *figures(tensor), device=tensor.place.device)
 
 

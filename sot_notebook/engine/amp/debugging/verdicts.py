@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sot_notebook.trace.numerics import Checked, Compared
+from sot_notebook.trace.numerics import Checked, Compared, is_gradient
 
 FLOAT16_MAX = 65504.0
 DRIFT = 0.1
@@ -28,7 +28,7 @@ def judge(rows: Sequence[Compared], loss_scale: float) -> list[Compared]:
 
 
 def scale_of(checked: Checked, loss_scale: float) -> float:
-    return loss_scale if checked.op.endswith("_grad") or "GradNode" in checked.op else 1
+    return loss_scale if is_gradient(checked) else 1
 
 
 def nonfinite(checked: Checked) -> int:

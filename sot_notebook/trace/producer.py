@@ -1,0 +1,5 @@
+"""The frameworks that a run can come from."""
+
+from typing import Literal, TypeAlias
+
+ProducerName: TypeAlias = Literal["engine", "paddle", "torch"]
