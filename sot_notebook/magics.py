@@ -27,6 +27,8 @@ _CELL_CALLS = tuple(f"get_ipython().run_cell_magic({name!r}, " for name in _NAME
 
 @magics_class
 class SotMagics(Magics):
+    """The `sot` and `backward_debug` magics of one shell."""
+
     shell: Any
 
     def __init__(self, shell: Any) -> None:

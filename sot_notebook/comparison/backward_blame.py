@@ -1,4 +1,4 @@
-"""Lays a lasting difference between gradients to the op, hook or cut that made it."""
+"""Finds the op, hook or detach that made two runs' gradients differ."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from sot_notebook.trace.fingerprint import Entry
 
 
 def blame(sweep: Backward, judged: Judged, step: int) -> Difference:
+    """Describe a difference between two gradients, at the line that made it."""
     first, second = sweep.first, sweep.second
     figures = sweep.pair_figures(judged.a, judged.b)
     assert figures is not None
@@ -62,6 +63,7 @@ def _counterpart(run: Run, other: Run, index: int, otherwise: list[int]) -> Entr
 
 
 def _at_hook(sweep: Backward, judged: Judged, theirs: list[int], own: list[int]) -> _Blamed | None:
+    """Blame a gradient hook, unless the gradients differed before it ran."""
     first, second = sweep.first, sweep.second
     hooks = _hooks(sweep, first, judged.a, theirs), _hooks(sweep, second, judged.b, own)
     if not any(hooks):
@@ -98,7 +100,7 @@ def _hooks(sweep: Backward, run: Run, node: int, senders: list[int]) -> list[Ent
 
 
 def _at_cut(sweep: Backward, judged: Judged, theirs: list[int], own: list[int]) -> _Blamed | None:
-    """A path to the loss that carries a gradient in one run only."""
+    """Blame a path to the loss that carries a gradient in one run only."""
     first, second = sweep.first, sweep.second
     counts = [
         sum(run.entries[it].op == "detach" for it in each)
@@ -127,7 +129,7 @@ def _at_cut(sweep: Backward, judged: Judged, theirs: list[int], own: list[int]) 
 
 
 def _beside_cut(run: Run, other: Run, cut: int, otherwise: list[int]) -> Entry:
-    """Where the other run would have the cut: at the op before it, if that is on the cut's line."""
+    """The other run's entry to show beside a detach: the op before it, if they share a line."""
     entry = run.entries[cut]
     for source in entry.inputs if entry.op == "detach" else ():
         if source in run.partner and run.entries[source].shares_line(entry):
@@ -162,7 +164,10 @@ def _at_derivative(sweep: Backward, judged: Judged, theirs: list[int], own: list
 
 
 def _likeliest(run: Run, other: Run, senders: list[int], node: int) -> int:
-    """A derivative that the user wrote, else one that the other run lacks, else any."""
+    """The op likeliest to have sent a wrong gradient.
+
+    That is one whose derivative the user wrote, else one that the other run lacks, else any.
+    """
 
     def rank(index: int) -> tuple[bool, bool, bool]:
         entry, partner = run.entries[index], run.partner.get(index)

@@ -20,7 +20,10 @@ _NO_SIZE = "A checksum does not say by how much, so this may be no more than rou
 
 
 def by_checksums(first: FingerprintRecord, second: FingerprintRecord) -> Outcome:
-    """A tensor agrees if the other run has its checksum in that step, under whatever name."""
+    """Compare two runs by their tensors' checksums alone.
+
+    A tensor agrees if the other run has its checksum in that step, under whatever name.
+    """
     found = Outcome()
     known = [{(it.step, it.summary.checksum) for it in run.entries} for run in (first, second)]
     paired = _paired(first.entries, second.entries)
@@ -48,7 +51,7 @@ def by_checksums(first: FingerprintRecord, second: FingerprintRecord) -> Outcome
 
 
 def by_checker(first: FingerprintRecord, second: FingerprintRecord) -> Outcome:
-    """By the rules of `compare_accuracy`, with the first run as the reference."""
+    """Compare two checker folders as `compare_accuracy` does, with the first as the reference."""
     assert first.numerics is not None and second.numerics is not None
     found, hits = Outcome(), (first.numerics.hits, second.numerics.hits)
     # The rows hold every tensor of both runs, in order.
@@ -76,7 +79,7 @@ def by_checker(first: FingerprintRecord, second: FingerprintRecord) -> Outcome:
 
 
 def _paired(left: Sequence[Entry], right: Sequence[Entry]) -> Iterator[tuple[Entry, Entry]]:
-    """By op and shape, and what is left of each step and phase by shape alone."""
+    """Pair two logs' entries by op and shape, and a lone leftover by its shape alone."""
     groups: defaultdict[tuple[int, int], tuple[list[Entry], list[Entry]]] = defaultdict(
         lambda: ([], [])
     )
@@ -99,7 +102,7 @@ def _paired(left: Sequence[Entry], right: Sequence[Entry]) -> Iterator[tuple[Ent
 
 
 def _overwritten(pairs: Sequence[tuple[Entry, Entry]], differs: Sequence[bool]) -> set[int]:
-    """The initial weights that differ, if a checkpoint was then loaded over them."""
+    """The positions of initial weights that differ, if a checkpoint was then loaded over them."""
     read = next((at for at, (_, b) in enumerate(pairs) if _READS_WEIGHTS.search(b.op)), None)
     if read is None or differs[read]:
         return set()

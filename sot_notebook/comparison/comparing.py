@@ -22,6 +22,7 @@ _GROWN = 0.5
 def compare_records(
     runs: tuple[FingerprintRecord, FingerprintRecord], names: tuple[str, str], exact: bool
 ) -> ComparisonRecord:
+    """Compare two fingerprints, or two logs of one kind. `names` are what the user calls them."""
     first, second = runs
     if first.log != second.log:
         kinds = [f"{name} is {_KINDS[run.log]}" for name, run in zip(names, runs, strict=True)]
@@ -41,12 +42,14 @@ def compare_records(
 
 
 def _has_values(run: FingerprintRecord) -> bool:
-    """It has none if it was saved with `values=False`."""
+    """Whether a fingerprint has norms and projections, which `values=False` leaves out."""
     summaries = [it.summary for it in run.entries[:1]] + [it.loss for it in run.totals[:1]]
     return all(summary is None or summary.norm is not None for summary in summaries)
 
 
 class _Comparer:
+    """Compares two fingerprints step by step: forward results, gradients, then updates."""
+
     def __init__(self, first: Run, second: Run, exact: bool) -> None:
         self._first, self._second, self._exact = first, second, exact
         self._forward = Forward(first, second, exact)
@@ -267,7 +270,7 @@ class _Comparer:
             )
 
     def _grown(self) -> float:
-        """The largest difference in the last tensor that a step's forward pass makes."""
+        """The largest difference that rounding has built up in a step's last forward tensor."""
         second, largest = self._second, 0.0
         for step in self._full:
             results = (it for it in second.forward[step][::-1] if _matters(second, it, step))
@@ -281,7 +284,7 @@ class _Comparer:
         return largest
 
     def _vouched_for(self, run: Run) -> tuple[int, int]:
-        """How many of its results agree or went into one that does, and how many there are."""
+        """Count a run's results that agree or went into one that does, and all its results."""
         results: Sequence[int] = [
             index
             for step in self._full
@@ -293,7 +296,7 @@ class _Comparer:
 
 
 def _matters(run: Run, index: int, step: int) -> bool:
-    """Logging does not, nor does what an initialiser computes."""
+    """Whether a tensor leads to the run's outcome, unlike logging or an initialiser's draws."""
     if run.losses[step]:
         return index in run.feeds_loss
     is_used = bool(run.consumers.get(index))

@@ -16,7 +16,10 @@ _OUTLIER = 5
 
 
 class Figures:
-    """A summary with its projections unpacked. One from `StepTotals` is `pooled`."""
+    """A tensor's summary, with its projections decoded so that distances can be computed.
+
+    `pooled` says that the summary is one of `StepTotals`, which stands for many tensors.
+    """
 
     def __init__(self, summary: Summary, pooled: bool = False) -> None:
         self.summary = summary
@@ -28,7 +31,7 @@ class Figures:
         self._count = self.blocks * each
 
     def is_copy_of(self, other: "Figures") -> bool:
-        """Most pairs of two runs on one machine are, and need no arithmetic."""
+        """Whether two summaries are equal, as most pairs of two runs on one machine are."""
         own, theirs = self.summary, other.summary
         is_alike = own.checksum == theirs.checksum and own.projections == theirs.projections
         return is_alike and self.norm == other.norm and self.size == other.size
@@ -62,7 +65,7 @@ def is_transposed(first: Figures, second: Figures) -> bool:
 
 
 def overall(first: Figures, second: Figures) -> float:
-    """The distance as a share of the larger norm, in whichever layout the tensors agree best."""
+    """The distance between two tensors over the larger norm, in the layout that agrees best."""
     if first.is_copy_of(second):
         return 0.0
     if first.size != second.size or _overflows(first, second) or _overflows(second, first):
@@ -77,7 +80,7 @@ def overall(first: Figures, second: Figures) -> float:
 
 
 def distance(first: Figures, second: Figures, is_even: bool = True) -> float:
-    """As `overall`, but larger when the difference is all in one part of a large tensor.
+    """The relative distance, raised when the difference is all in one part of a large tensor.
 
     Rounding `is_even` over the rows of a result. In a gradient, a few rows may have most of it.
     """
@@ -104,7 +107,7 @@ def by_block(first: Figures, second: Figures) -> Array:
 
 
 def are_identical(first: Figures, second: Figures) -> bool:
-    """Whether they have the same bits, in one layout or another."""
+    """Whether two tensors have the same bits, in one layout or another."""
     if first.summary.bit_sum != second.summary.bit_sum:
         return False
     # The last bits of projections vary between machines.
@@ -114,7 +117,10 @@ def are_identical(first: Figures, second: Figures) -> bool:
 
 
 def _overflows(first: Figures, second: Figures) -> bool:
-    """A mask may be -inf in one run and -1e9 in the other, and then the projections agree."""
+    """Whether only the first tensor has NaN or Inf, and not as another spelling of a mask.
+
+    A mask may be -inf in one run and -1e9 in the other, and then the projections agree.
+    """
     if not first.summary.nonfinite or second.summary.nonfinite:
         return False
     return relative(length(first.projections - second.projections), first, second) > 0.02

@@ -1,4 +1,4 @@
-"""Lays a lasting difference in the forward pass to one op of each run, and says why it is there."""
+"""Finds the op in each run that made the forward results differ, and says why it did."""
 
 import re
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ _MOST_COMPARED = 200
 
 
 def blame(sweep: Forward, judged: Judged, step: int) -> Difference:
+    """Describe a difference between two forward results, at the op that made it."""
     second = sweep.second
     while earlier := [it for it in second.sources(judged.b) if _is_upstream(sweep, it, step)]:
         judged = sweep.judged[earlier[0]]
@@ -37,11 +38,15 @@ def blame(sweep: Forward, judged: Judged, step: int) -> Difference:
 
 
 def _is_upstream(sweep: Forward, index: int, step: int) -> bool:
-    """A dataset may differ in rows that only a later step reads."""
+    """Whether an input from an earlier step already differed.
+
+    A dataset may differ in rows that only a later step reads.
+    """
     return sweep.differs(index) and sweep.second.entries[index].step < step
 
 
 def _at_source(sweep: Forward, judged: Judged, step: int) -> Difference:
+    """Describe a difference in data, weights or random draws, where they enter the run."""
     first, second = sweep.first.entries[judged.a], sweep.second.entries[judged.b]
     figures = sweep.first.figures[judged.a], sweep.second.figures[judged.b]
     cause, why = _entering(second)
@@ -63,6 +68,7 @@ def _entering(entry: Entry) -> tuple[Cause, str]:
 
 
 def _at_pair(sweep: Forward, judged: Judged, step: int, *more: str) -> Difference:
+    """Describe a difference that the paired op itself made."""
     first, second = sweep.first.entries[judged.a], sweep.second.entries[judged.b]
     figures = sweep.first.figures[judged.a], sweep.second.figures[judged.b]
     inputs = "its input" if len(second.inputs) == 1 else "its inputs"
@@ -159,7 +165,7 @@ def _computing(run: Run, indices: Sequence[int]) -> list[int]:
 
 
 def _reordering(run: Run, indices: Sequence[int]) -> list[int]:
-    """Those that are more than a copy of their input."""
+    """The entries among `indices` that do more than copy their input."""
 
     def is_copy(index: int, source: int) -> bool:
         copy, original = run.figures[index], run.figures[source]
@@ -172,7 +178,7 @@ def _reordering(run: Run, indices: Sequence[int]) -> list[int]:
 def _at_region(
     sweep: Forward, judged: Judged, step: int, theirs: list[int], own: list[int]
 ) -> Difference | None:
-    """One run calls compiled code where the other, under the same line, runs the ops one by one."""
+    """Blame a compiled region, if the other run has its ops one by one under the same line."""
     first, second = sweep.first, sweep.second
     for run, other, suspects, rest in ((second, first, own, theirs), (first, second, theirs, own)):
         region = run.entries[suspects[0]] if suspects else None
@@ -202,7 +208,7 @@ def _at_region(
 
 
 def _cut_at(entry: Entry, line: tuple[str, int]) -> tuple[Location, ...]:
-    """Its stack as far as this line. It is empty if the line is not in it."""
+    """An entry's stack down to `line`, or nothing if the line is not in it."""
     places = [(it.label, it.lineno) for it in entry.stack]
     return entry.stack[: places.index(line) + 1] if line in places else ()
 
@@ -210,7 +216,7 @@ def _cut_at(entry: Entry, line: tuple[str, int]) -> tuple[Location, ...]:
 def _among(
     sweep: Forward, judged: Judged, step: int, theirs: list[int], own: list[int]
 ) -> Difference:
-    """The second run has ops that nothing vouches for."""
+    """Blame one of the second run's ops whose results have no agreeing counterpart."""
     first, second = sweep.first, sweep.second
     draws = [it for it in own if _RANDOM.search(second.entries[it].op)]
     unstable = [it for it in own if it in sweep.unstable[second]]
@@ -250,7 +256,7 @@ def _among(
 
 
 def _overflows(run: Run, index: int) -> bool:
-    """Whether it computes a NaN or an infinity from finite values. A mask is given its own."""
+    """Whether an op other than a mask computes a NaN or an infinity from finite values."""
     inputs = [run.entries[it].summary for it in run.sources(index)]
     is_masking = "choice" in run.roles(index) or index not in run.from_values
     is_new = run.entries[index].summary.nonfinite and not any(it.nonfinite for it in inputs)
@@ -275,7 +281,9 @@ def _cause_among(
 
 
 def _first_call(run: Run, suspects: list[int]) -> list[int]:
-    """Those that ran in the same layer as the first. Had its result been right, it would be paired.
+    """The suspects that ran in the same layer as the first.
+
+    Had that layer's result been right, it would have been paired.
 
     Constants, such as a mask that is built in another way, come last.
     """
@@ -292,7 +300,7 @@ def _first_call(run: Run, suspects: list[int]) -> list[int]:
 
 
 def _standing_for(run: Run, entries: list[Entry]) -> Entry:
-    """One entry for several: the last if they share a line, else the user's call of their layer."""
+    """One entry to show for several: the last if they share a line, else their layer's call."""
     first = entries[0]
     if all(map(first.shares_line, entries)):
         return entries[-1]
@@ -306,7 +314,7 @@ def _standing_for(run: Run, entries: list[Entry]) -> Entry:
 
 
 def _left_out(sweep: Forward, judged: Judged, step: int, theirs: list[int]) -> Difference:
-    """The second run lacks some ops of the first. That is laid to the line they belong in."""
+    """Blame ops that only the first run has, at the second run's line where they belong."""
     first, second = sweep.first, sweep.second
     missing = [first.entries[it] for it in _first_call(first, theirs)]
     blamed = second.entries[judged.b]

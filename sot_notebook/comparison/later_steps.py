@@ -27,7 +27,10 @@ _NAMES: dict[Phase, str] = {
 
 
 class LaterSteps:
-    """Is given every step's totals in order, whether or not that step is also kept in full."""
+    """Compares each step's loss, gradients and update, allowing for the recent differences.
+
+    It is given every step's totals in order, whether or not that step is also kept in full.
+    """
 
     def __init__(self, exact: bool) -> None:
         self.drift = 0.0
@@ -66,7 +69,7 @@ class LaterSteps:
             )
 
     def _value(self, phase: Phase, pair: tuple[Figures, Figures]) -> tuple[float, float, float]:
-        """The distance, what it is a share of, and the least allowance."""
+        """Measure a loss or a gradient: its relative distance, its norm and the least allowance."""
         unit = max(precisions.unit(it.summary.dtype) for it in pair)
         floor = rounding.own_error(max(unit, precisions.SINGLE), 1000, is_same_kernel=False)
         if not self._is_identical:
@@ -101,6 +104,7 @@ class LaterSteps:
 
 
 def blame(pair: PairedTensor) -> Difference:
+    """Describe a difference in a step of which only totals were kept."""
     found = pair.difference or 0.0
     how = "has NaN or Inf in one run" if math.isinf(found) else f"differs by {wording.share(found)}"
     clause = f"{pair.op} {how if found else 'differs in its last bits'}"

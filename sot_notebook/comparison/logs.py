@@ -28,7 +28,7 @@ _DTYPES = {tag: dtype for dtype, tag in DTYPE_TAGS.items()}
 
 
 def read_md5_log(path: Path, max_bytes: int) -> FingerprintRecord:
-    """A file that `FLAGS_tensor_md5_checksum_output_path` named, with the stacks beside it."""
+    """Read a `FLAGS_tensor_md5_checksum_output_path` file, with the stack dump beside it."""
     tensors = _checksums_in(path, max_bytes)
     parts = [_NAME.fullmatch(name.removesuffix(_GRADIENT)) for name, _ in tensors]
     stacks, notes = _stacks_beside(path, {part["call"] for part in parts if part}, max_bytes)
@@ -63,7 +63,7 @@ def _checksums_in(path: Path, max_bytes: int) -> list[tuple[str, str]]:
 
 
 def read_checker_folder(folder: Path, max_bytes: int) -> FingerprintRecord:
-    """The `output_dir` of a `TensorCheckerConfig`."""
+    """Read the `output_dir` of a `TensorCheckerConfig`."""
     hits = tuple(hit for file in dumps.workers(folder) for hit in dumps.read(file, max_bytes))
     entries = [
         Entry(
@@ -99,7 +99,7 @@ def _record(
 
 
 def _in_steps(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """A log marks no steps. One starts at the first result after some gradients."""
+    """Number the steps, which a log does not mark. One starts at a result after gradients."""
     step, has_gradients = 1, False
     for entry in entries:
         if entry.kind == "result" and has_gradients:

@@ -14,7 +14,7 @@ MAX_HITS = 100
 
 
 class Tally:
-    """What Paddle's operator statistics and tensor checker show, on any framework."""
+    """Collects what Paddle's operator statistics and tensor checker show, on any framework."""
 
     def __init__(self) -> None:
         self._calls: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -28,7 +28,7 @@ class Tally:
         self._calls[op][dtype] += 1
 
     def hit(self, index: int, op: str, dtype: str, values: Array) -> None:
-        """The entry at `index` has a NaN or an infinity."""
+        """Record that the entry at `index` has a NaN or an infinity."""
         counts = int(np.isnan(values).sum()), int(np.isinf(values).sum())
         zeros = values.size - int(np.count_nonzero(values))
         with np.errstate(all="ignore"):

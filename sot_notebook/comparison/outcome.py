@@ -12,7 +12,7 @@ MAX_PAIRS = 2000
 
 @dataclass(slots=True)
 class Outcome:
-    """It is filled in as two runs are gone through."""
+    """The pairs, notes and verdict that a comparison has gathered so far."""
 
     first: Difference | None = None
     message: str = ""
@@ -66,7 +66,7 @@ class Outcome:
         )
 
     def _thinned(self) -> list[int]:
-        """The largest difference of each stretch, and the pairs around the first."""
+        """The indices of the pairs to keep: each stretch's largest, and those near the first."""
         count, pairs = len(self._pairs), self._pairs
         width = max(math.ceil(count / MAX_PAIRS), 1)
         stretches = (range(start, min(start + width, count)) for start in range(0, count, width))

@@ -31,6 +31,8 @@ def pair(first: Run, second: Run, left: Sequence[int], right: Sequence[int]) -> 
 
 
 class _Pairing:
+    """Pairs the forward entries of one step in two runs, and stores that in their `partner`."""
+
     def __init__(self, first: Run, second: Run, left: Sequence[int], right: Sequence[int]) -> None:
         self._first, self._second = first, second
         self._left, self._right = left, right
@@ -77,7 +79,7 @@ class _Pairing:
                 link(*runs, group[0][i], group[1][j])
 
     def _by_value(self) -> bool:
-        """Return whether any pair was changed."""
+        """Pair entries anew where another's values are much nearer. Return whether any moved."""
         first, second, moved = self._first, self._second, False
         pools, expected = _Pools(first, self._left), 0
         for b in self._right:
@@ -96,7 +98,10 @@ class _Pairing:
         return moved
 
     def _may_pair(self, a: int, b: int) -> bool:
-        """A weight's values also pass through the op that drew them, and through its casts."""
+        """Whether two entries with nearly equal values can be the same tensor.
+
+        A weight's values also pass through the op that drew them, and through its casts.
+        """
         first, second = self._first, self._second
         if (_group(first, a) == "weights") != (_group(second, b) == "weights"):
             return not (first.sources(a) or second.sources(b)) and bool(
@@ -126,7 +131,7 @@ class _Pairing:
         self._by_order(left, [it for it in self._right if it not in second.partner], *anchors)
 
     def _weights_by_gradient(self) -> None:
-        """Biases that all start at zero can be told apart only by what becomes of them."""
+        """Pair equal weights, such as biases that all start at zero, by their gradients."""
         first, second = self._first, self._second
         step = second.entries[self._right[0]].step
         theirs, own = first.gradients[step], second.gradients[step]
@@ -165,7 +170,7 @@ class _Pairing:
             link(self._first, self._second, ends[0][i], ends[1][j])
 
     def _last_results(self) -> None:
-        """One run may go on from the other's final result: it adds a residual, or a softmax."""
+        """Pair the final results where one run adds a last op, such as a residual or softmax."""
         runs = self._first, self._second
         for in_layer in (True, False):
             a, b = (
@@ -227,7 +232,7 @@ class _Pools:
 
 
 def _group(run: Run, index: int) -> str:
-    """Data made during the run is an op's result as far as order goes."""
+    """Whether an entry is ordered among "weights" or "ops". Data made in the run is an op's."""
     return "weights" if run.entries[index].kind in ("parameter", "input") else "ops"
 
 
@@ -246,7 +251,10 @@ def _last(run: Run, indices: Sequence[int], in_layer: bool) -> int | None:
 
 
 def _is_result(run: Run, index: int, last: int) -> bool:
-    """A single number that is not the last thing computed is more likely to be for a log."""
+    """Whether an entry is one of the run's outputs, which no later op used.
+
+    A single number that is not the last thing computed is more likely to be for a log.
+    """
     entry = run.entries[index]
     is_unused = entry.kind == "result" and not entry.output and not run.consumers.get(index)
     is_wanted = index in run.in_model or not run.in_model

@@ -36,7 +36,7 @@ class _Known(NamedTuple):
 
 
 class Recorder(Check):
-    """Keeps the steps that are wanted in full. It gives no verdict."""
+    """Summarises every result, gradient and update in the steps that are kept in full."""
 
     explains_faults = False
 
@@ -288,7 +288,7 @@ class Recorder(Check):
         self._remember(gradient, index)
 
     def _as_applied(self, parameter: Tensor, gradient: Tensor) -> tuple[int, tuple[float, ...]]:
-        """The entry of a gradient as an optimizer is given it, and its faint shares."""
+        """The entry of the gradient that an optimizer is given, and its `Entry.faint`."""
         known = self._known.get(parameter)
         index = self._gradients.get(known.entry) if known else None
         if index is None or not is_unchanged(self.reader, gradient, self._entries[index].summary):
@@ -297,7 +297,7 @@ class Recorder(Check):
         return index, faint_shares(self.reader, gradient, summary.norm or 0.0)
 
     def _adjusted(self, summary: Summary) -> int:
-        """An entry for a gradient that is not as its pass left it, at the op that last wrote it."""
+        """Add an entry for a gradient that was changed after its pass, at the op that did it."""
         index = self._by_value.get(_value(summary))
         if index is not None and self._entries[index].kind in _FROM_GRADIENTS:
             made, site = self._entries[index], self._entries[index].site

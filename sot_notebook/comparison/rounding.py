@@ -16,34 +16,42 @@ _KINKS = "relu prelu hard clip abs max min where masked_fill threshold topk sort
 
 
 def own_error(rounding: float, terms: float, is_same_kernel: bool) -> float:
-    """What one op adds. It sums about `terms` numbers for each result, in float32 or better."""
+    """The relative error that one op adds, if it sums about `terms` numbers for each result.
+
+    The sum is taken in float32 or better.
+    """
     if not is_same_kernel and rounding > EXACT:
         return 3 * rounding + SINGLE * (64 + 8 * math.sqrt(terms))
     return 3 * rounding + min(rounding, SINGLE) * (16 + 2 * math.sqrt(terms))
 
 
 def carried(inherited: float) -> float:
-    """What an ordinary op may make of its inputs' difference. A tiny one is given more room."""
+    """The relative difference that an ordinary op may pass on, given that of its inputs.
+
+    A tiny one is given more room.
+    """
     return float(max(6 * inherited, inherited**0.7))
 
 
 def tolerable(rounding: float) -> float:
-    """Beyond this an op has lost half of its digits, however well rounding explains that."""
+    """The relative error beyond which an op has lost half of its digits, whatever the cause."""
     return 4 * math.sqrt(rounding)
 
 
 def flips(inherited: float, size: int, blocks: int) -> float:
-    """What comes of elements that rounding has put on the other side of a threshold."""
+    """The relative error from elements that rounding has moved across a threshold, as ReLU's."""
     if inherited * size < 1e-4:
         return 0.0
     return max(4 * math.sqrt(inherited), 8 * math.sqrt(blocks / size))
 
 
 def underflow(dtype: str, rms: float) -> float:
+    """The relative error from elements that are too small for float16."""
     return _FLOAT16_STEP / rms if dtype == "float16" and rms else 0.0
 
 
 def terms(run: Run, index: int) -> float:
+    """About how many numbers an entry's op sums for each element of its result."""
     sizes = sorted((run.figures[it].size for it in run.sources(index)), reverse=True)
     own = run.figures[index].size or 1
     if "product" in run.roles(index) and len(sizes) > 1:
@@ -53,7 +61,7 @@ def terms(run: Run, index: int) -> float:
 
 
 def is_reduction(run: Run, index: int) -> bool:
-    """Whether it sums many elements into each result, which may then be near zero by chance."""
+    """Whether an op sums many elements into each result, which may be near zero by chance."""
     return "product" in run.roles(index) or any(
         run.figures[it].size >= 2 * run.figures[index].size and not run.only_moves(index)
         for it in run.sources(index)
@@ -65,7 +73,7 @@ def is_discrete(run: Run, index: int) -> bool:
 
 
 def has_kink(run: Run, index: int) -> bool:
-    """Whether its derivative may jump. A fused or custom op may hide one that does."""
+    """Whether an op's derivative may jump. A fused or custom op may hide one that does."""
     entry = run.entries[index]
     is_opaque = entry.is_custom or entry.op == COMPILED_REGION.name or entry.op[:1].isupper()
     name = entry.op.replace("softmax", "").replace("gelu", "")
@@ -73,7 +81,7 @@ def has_kink(run: Run, index: int) -> bool:
 
 
 def amplification(run: Run, index: int, norm: float = 0.0) -> float:
-    """By how much its op magnifies a relative error in its inputs. `norm` is its partner's."""
+    """By how much an op magnifies its inputs' relative error. `norm` is that of its partner."""
     inputs = [run.figures[it] for it in run.sources(index)]
     own, op, roles = run.figures[index], run.entries[index].op, run.roles(index)
     if not (inputs and own.size):

@@ -66,7 +66,7 @@ class Run:
         return _OPS.kind(self.entries[index].op).roles
 
     def only_moves(self, index: int) -> bool:
-        """Whether its op only copies, converts or rearranges elements."""
+        """Whether an entry's op only copies, converts or rearranges elements."""
         return self.entries[index].op in _MOVES or "view" in self.roles(index)
 
     def _lowest_precision(self, entry: Entry) -> str:

@@ -33,7 +33,7 @@ FAINT = 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1
 
 @lru_cache(maxsize=256)
 def _table(length: int, columns: int, purpose: str, is_double: bool) -> Array:
-    """Numbers of either sign with a mean square of 1. They come from a hash, not a generator."""
+    """A fixed random matrix with a mean square of 1. It comes from a hash, not a generator."""
     digest = hashlib.shake_128(f"{purpose} {columns}".encode()).digest(2 * length * columns)
     drawn = np.frombuffer(digest, "<i2").reshape(length, columns)
     # No number is near zero, so that no element goes unseen.
@@ -114,7 +114,9 @@ class _Values:
 def summarise(
     reader: TensorReader, tensor: Tensor, two_sided: bool = False, to_pool: bool = False
 ) -> Summary:
-    """With `two_sided`, a matrix also gets the projections that can be transposed.
+    """Reduce a tensor to its checksum, norm, sum, maximum and random projections.
+
+    With `two_sided`, a matrix also gets the projections that can be transposed.
 
     With `to_pool`, the figures that `pooled` does not read are left out.
     """
@@ -172,7 +174,7 @@ def pooled(summaries: Sequence[Summary]) -> Summary | None:
 
 
 def faint_shares(reader: TensorReader, gradient: Tensor, norm: float) -> tuple[float, ...]:
-    """For each of `FAINT`, the share of the nonzero elements that are so far below the typical."""
+    """For each ratio in `FAINT`, the share of nonzero elements that far below the typical size."""
     xp, values = reader.on_device(gradient)
     sizes = abs(values.ravel())
     nonzero = int(xp.count_nonzero(sizes))
@@ -197,7 +199,7 @@ def divided(summary: Summary, scale: float) -> Summary:
 
 
 def _projections(values: _Values) -> Array:
-    """A few for each stretch of the elements, scaled so that together they have its norm."""
+    """Project each block of the elements, scaled so that together they have the tensor's norm."""
     flat, size = values.flat, len(values.flat)
     blocks, each = projection_counts(size)
     if blocks == 1:

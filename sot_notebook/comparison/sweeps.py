@@ -27,7 +27,10 @@ MOST_AMBIENT = 0.02
 
 @dataclass(slots=True)
 class Judged:
-    """A pair of entries, by their indices in the first run and the second."""
+    """A pair of entries, with their distance and how much of it rounding allows.
+
+    `a` is an index into the first run, and `b` into the second.
+    """
 
     a: int
     b: int
@@ -45,7 +48,10 @@ class Judged:
 
 
 class Sweep(abc.ABC):
-    """One direction of travel. Its nodes are forward entries, which it may see the gradients of."""
+    """Follows differences through a step in one direction, forward or backward.
+
+    Its nodes are always forward entries. The backward sweep compares their gradients.
+    """
 
     def __init__(self, first: Run, second: Run, exact: bool) -> None:
         self.first, self.second, self.exact = first, second, exact
@@ -101,7 +107,7 @@ class Sweep(abc.ABC):
         return max([0.0, *[self.noise_of(run, it) for it in self.before(run, node)]])
 
     def noise_of(self, run: Run, node: int) -> float:
-        """As measured for a node that agrees with its partner, and as estimated for any other."""
+        """A node's rounding noise: measured if it agrees with its partner, else estimated."""
         if node in (noise := self.noise[run]):
             return noise[node]
         waiting = [node]
@@ -179,7 +185,7 @@ class Sweep(abc.ABC):
 
 
 class Forward(Sweep):
-    """Compares the results of ops. One serves for the whole run."""
+    """Compares the results of ops. One instance serves for all steps."""
 
     def __init__(self, first: Run, second: Run, exact: bool) -> None:
         super().__init__(first, second, exact)
@@ -272,7 +278,7 @@ class Backward(Sweep):
         return None if gradient is None else run.figures[gradient]
 
     def pair_figures(self, a: int, b: int) -> tuple[Figures, Figures] | None:
-        """The two gradients. A weight that has one in only one run has zeros in the other."""
+        """A pair's two gradients. A weight that has one in only one run has zeros in the other."""
         left, right = self.figures(self.first, a), self.figures(self.second, b)
         if left and right:
             return left, right
@@ -289,7 +295,7 @@ class Backward(Sweep):
         return has_gradient and not any(it in self.gradients[self.second] for it in sources)
 
     def _amplification(self, run: Run, node: int, norm: float = 0.0) -> float:
-        """A gradient is a sum, which may cancel. This is its size if it did not, over its size."""
+        """How much the sum that makes a gradient cancels: its size if it did not, over its size."""
         own, value, natural, steepest = self.figures(run, node), run.figures[node], 0.0, 1.0
         for consumer in self.before(run, node):
             if (received := self.figures(run, consumer)) is None:
@@ -359,7 +365,7 @@ class Backward(Sweep):
 
 
 def _graph(run: Run, step: int) -> set[int]:
-    """The entries that a step's gradients reach, or would reach but for a cut."""
+    """The entries that a step's gradients reach, or would reach but for a detach."""
 
     def sources(index: int) -> Sequence[int]:
         is_of_step = index in run.gradients[step] or run.entries[index].step == step

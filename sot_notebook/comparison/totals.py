@@ -14,7 +14,7 @@ from sot_notebook.trace.producer import ProducerName
 
 
 class TotalsRecorder(Check):
-    """Needs no op, so that a step which is not kept in full costs little. It gives no verdict."""
+    """Summarises each step's loss, gradients and weights. It follows no op, so it costs little."""
 
     explains_faults = False
     follows_ops = False

@@ -26,7 +26,7 @@ _FORMULA = 1e-4
 
 
 class Updates:
-    """One serves for the whole run. It gives the new values their partners and their noise."""
+    """Compares each step's parameter updates, and pairs the new values for the next step."""
 
     def __init__(self, forward: Forward) -> None:
         self._forward = forward
@@ -39,7 +39,7 @@ class Updates:
         """Whether the runs are known to part at or before the step in hand."""
 
     def judge(self, steps: tuple[int, int], gradient_noise: dict[int, float]) -> Iterator[Judged]:
-        """Each pair of new values. `gradient_noise` is by the second run's old value."""
+        """Judge each parameter's update. `gradient_noise` is by the second run's old value."""
         first, second = self._first, self._second
         theirs, own = first.updates[steps[0]], second.updates[steps[1]]
         olds = {*own, *(first.partner[it] for it in theirs if it in first.partner)}
@@ -56,7 +56,7 @@ class Updates:
             yield judged
 
     def _accept(self, judged: Judged, old: int) -> None:
-        """A difference between the new values is noise, unless a fault has had a part in it."""
+        """Count the difference between the new values as noise, unless a fault had a part in it."""
         first, second, forward = self._first, self._second, self._forward
         noise = overall(first.figures[judged.a], second.figures[judged.b])
         if judged.differs or self.has_parted:
@@ -109,7 +109,7 @@ class Updates:
         )
 
     def _at_gradient(self, judged: Judged, name: str, step: int) -> Difference:
-        """The gradients that the optimizers were given differ, though no backward pass did."""
+        """Blame what changed a gradient between the backward pass and the optimizer's step."""
         runs = (self._first, judged.a), (self._second, judged.b)
         given = [run.entries[it].inputs[0] for run, it in runs]
         entries = [run.entries[it] for (run, _), it in zip(runs, given, strict=True)]

@@ -18,14 +18,14 @@ _CONCENTRATED = 0.9
 
 
 def share(value: float) -> str:
-    """`41%`, `0.52%` or `2e-7`."""
+    """Format a ratio, like `41%`, `0.52%` or `2e-7`."""
     if value >= 0.001:
         return f"{value:.0%}" if value >= 0.0995 else f"{value * 100:.2g}%"
     return re.sub(r"e-0", "e-", f"{value:.0e}") if value else "0"
 
 
 def differs(first: Figures, second: Figures) -> str:
-    """A predicate that says how two tensors differ."""
+    """Say how two tensors differ, in words that follow a tensor's name."""
     if first.size != second.size:
         return f"has shape {[*second.summary.shape]}, against {[*first.summary.shape]}"
     found, counts = (
@@ -64,7 +64,7 @@ def difference(
     first: Entry,
     second: Entry,
 ) -> Difference:
-    """A difference that is laid to one entry of each run."""
+    """Make a `Difference` that points at one entry of each run."""
     layer = second.layer or (first.layer if second.op == COMPILED_REGION.name else "")
     found = at_lines(phase, step, clause, cause, *explanation, layer=layer, op=second.op)
     return replace(
@@ -86,6 +86,7 @@ def at_lines(
     op: str = "",
     lines: tuple[Location | None, Location | None] = (None, None),
 ) -> Difference:
+    """Make a `Difference` that points at one line of each run."""
     message = (
         f"The runs part in step {step:,}, {phase}{f', at {layer}' if layer else ''}: {clause}."
     )
@@ -102,6 +103,7 @@ def noun(entry: Entry) -> str:
 
 
 def listed(entries: list[Entry]) -> str:
+    """The entries' distinct names as a list in words, cut short if it is long."""
     names = [*dict.fromkeys(map(noun, entries))]
     names = names if len(names) <= 6 else [*names[:5], f"{len(names) - 5} more"]
     return words.listed(names)

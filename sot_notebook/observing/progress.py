@@ -11,7 +11,10 @@ _PAUSE_PER_COST = 100
 
 
 class Progress:
-    """Called after each pass. Making a report takes a hundredth of the run's time at most."""
+    """Decides after each backward pass whether to show the report so far.
+
+    Called after each pass. Making a report takes a hundredth of the run's time at most.
+    """
 
     def __init__(self, so_far: Callable[[], Diagnosis], show: Callable[[Diagnosis], None]) -> None:
         self._so_far, self._show = so_far, show

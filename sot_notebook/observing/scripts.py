@@ -56,7 +56,7 @@ def output_path(output: str | None, script: Path, rank: Rank | None, kind: str =
 
 
 class Keepers(NamedTuple):
-    """What takes the results of one process. Each is called once, at its end."""
+    """The functions that save one process's results. Each is called once, at its end."""
 
     script: Callable[[Script], None]
     fingerprint: Callable[[Fingerprint], None] | None

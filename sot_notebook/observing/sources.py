@@ -79,7 +79,7 @@ def _function_spans(filename: str) -> dict[str, list[range]]:
 
 
 def _loaded_code(filename: str) -> Iterator[CodeType]:
-    """That of the functions and methods of the module that came from the file."""
+    """The code of each function and method in the module that was loaded from the file."""
     for module in list(sys.modules.values()):
         if type(module) is ModuleType and vars(module).get("__file__") == filename:
             members = list(vars(module).values())

@@ -17,7 +17,10 @@ _TITLE = "watch"
 
 
 class Watch:
-    """One observation for each framework, which attaches when that is imported."""
+    """Observes every cell from `--watch` on as one run.
+
+    One observation for each framework, which attaches when that is imported.
+    """
 
     def __init__(self, on: ProducerName | None, diagnosing: Diagnosing) -> None:
         names = [on] if on else PRODUCERS
@@ -36,7 +39,7 @@ class Watch:
         self._has_ended = False
 
     def code_ended(self, error: BaseException | None) -> None:
-        """Call this before anything edits the error's traceback."""
+        """Tell the diagnosers that a cell has ended, before anything edits its traceback."""
         with interrupt_held():
             for observation in () if self._has_ended else self._observations:
                 if observation.diagnoser is not None:

@@ -16,7 +16,10 @@ _PACKAGE = "torch.multiprocessing"
 def wrapping_workers(
     wrap: Callable[[Function, int], Function], note: Callable[[str], None]
 ) -> Iterator[None]:
-    """`wrap` takes the function and the number of processes. Its result must be picklable."""
+    """Pass the function of each spawned worker through `wrap`, for the length of a block.
+
+    `wrap` takes the function and the number of processes. Its result must be picklable.
+    """
 
     def wrapping(start: Function) -> Function:
         @wraps(start)

@@ -25,7 +25,10 @@ _WRAPPED = "function", "original"
 
 
 def failed_call(error: Exception, reader: BaseReader) -> CallRaised | None:
-    """None if the framework did not raise `error`, or did so in no call that was given tensors."""
+    """Describe the call into the framework that raised `error`.
+
+    None if the framework did not raise `error`, or did so in no call that was given tensors.
+    """
     frames, text = traceback_frames(error), error_text(error)
     inside = [*takewhile(lambda it: reader.ops.owns(it.f_code.co_filename), frames[::-1])][::-1]
     if len(inside) == len(frames):

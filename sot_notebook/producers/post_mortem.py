@@ -50,7 +50,7 @@ def diagnose(
 
 
 def _has_line(node: GraphNode, failed: PassRecord) -> bool:
-    """A parameter has no forward line, and is laid to a node that sent it a gradient."""
+    """Whether a node has a forward line. A parameter takes that of a node that sent to it."""
     return bool(node.stack or (node.parameter and any(it.stack for it in failed.gradients)))
 
 

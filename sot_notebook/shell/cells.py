@@ -73,6 +73,8 @@ def _frames() -> list[FrameType]:
 
 
 class CellCompiler:
+    """Compiles the bodies of one shell's magics, and remembers their code objects for reuse."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._remembered: dict[Cell, Cell] = {}

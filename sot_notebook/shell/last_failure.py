@@ -24,7 +24,10 @@ class LastFailure:
         self._read: tuple[int, str] | None = None
 
     def cell_ended(self, result: Any = None) -> None:
-        """Takes IPython's `post_run_cell` event. A fault here comes up again in `explain`."""
+        """Read the error that the cell ended with, if it came from a backward pass.
+
+        Takes IPython's `post_run_cell` event. A fault here comes up again in `explain`.
+        """
         with FaultGuard(str):
             self._note(getattr(sys, "last_value", None))
 

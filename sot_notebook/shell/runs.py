@@ -21,6 +21,8 @@ from sot_notebook.support.faults import FaultGuard
 
 
 class MagicRun:
+    """Compiles the code under one use of the magics, observes it as it runs, and shows results."""
+
     def __init__(
         self, shell: Any, compiler: CellCompiler, request: Request, local_names: Any = None
     ) -> None:
@@ -55,7 +57,7 @@ class MagicRun:
     # leave us attached. Here it lands inside the `try`, and the handler ends the run.
 
     def run(self) -> object:
-        """The value of the code."""
+        """Run the code, and return its value."""
         if any(map(awaits, self._cell.statements)):
             name = self._request.name
             raise UsageError(f"To use await, put the code in a cell that starts with %%{name}.")

@@ -18,7 +18,10 @@ from sot_notebook.support.frames import is_library
 def users_frames_only(
     shell: Any, on_plain_error: Callable[[BaseException], None]
 ) -> Iterator[None]:
-    """`on_plain_error` is given an error that passed through no magic, before it is shown."""
+    """Make the shell leave the magics' frames out of tracebacks, for the length of a block.
+
+    `on_plain_error` is given an error that passed through no magic, before it is shown.
+    """
     previous, show = vars(shell).get("showtraceback"), shell.showtraceback
 
     def showtraceback(exc_tuple: Any = None, *args: Any, **options: Any) -> Any:

@@ -22,7 +22,7 @@ def watch_of(shell: Any) -> "CellWatch | None":
 
 
 def showing_error(shell: Any, error: BaseException) -> None:
-    """The shell is about to show an error, to which a watch's patches may have added frames."""
+    """Let a watch read an error that is about to be shown, and take our frames out of it."""
     if (watch := watch_of(shell)) is not None:
         watch.watch.code_ended(error)
         hide_own_frames(error)

@@ -151,7 +151,7 @@ class Timeline:
 
 @dataclass(frozen=True, slots=True)
 class Checksums:
-    """For each name of its `Replicas`, the checksum of a sample of that parameter's elements."""
+    """One rank's checksums at one step, of a sample of each parameter that `Replicas` names."""
 
     step: int
     """How many passes had been applied."""

@@ -54,6 +54,8 @@ class PairedTensor:
 
 @dataclass(frozen=True, slots=True)
 class ComparedRun:
+    """One of the two runs, with the source lines that the Compare view shows."""
+
     name: str
     environment: str
     source: tuple[SourceLine, ...] = ()
@@ -61,6 +63,8 @@ class ComparedRun:
 
 @dataclass(frozen=True, slots=True)
 class ComparisonRecord:
+    """Everything that `compare()` found."""
+
     producer: ProducerName
     """That of the first run."""
     environment: str

@@ -9,7 +9,7 @@ _LEAD_IN = 20
 
 
 def differing_parts(old: Any, new: Any) -> tuple[str, str] | None:
-    """Both as literals that start just before their first difference.
+    """Quote two long strings from just before their first difference.
 
     None unless they are strings, or bytes, whose beginnings would look the same.
     """

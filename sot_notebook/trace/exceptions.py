@@ -18,7 +18,10 @@ class _Flight:
 
 
 class ExceptionFollower:
-    """Sees every step, also those that the step limit drops, and counts alike exceptions."""
+    """Finds where each exception of a run is raised and caught, and counts alike ones.
+
+    Sees every step, also those that the step limit drops, and counts alike exceptions.
+    """
 
     def __init__(self) -> None:
         self._flights: dict[str, _Flight] = {}
@@ -36,7 +39,7 @@ class ExceptionFollower:
         return changed
 
     def fold(self, text: str, origin: Step, call: Step) -> None:
-        """Count an exception that no step shows, since `call`, of `hasattr` say, caught it."""
+        """Count an exception that no step shows, because a builtin such as `hasattr` caught it."""
         _count(self._folded, _Flight(text, origin, call))
 
     def finish(self) -> tuple[tuple[Raised, ...], tuple[Raised, ...]]:
@@ -95,20 +98,28 @@ def _line(step: Step) -> Location:
 
 
 def _raiser(step: Step) -> Step:
-    """When a generator returns, it is the caller's `next` that raises StopIteration."""
+    """The step at whose line an exception is said to be raised.
+
+    When a generator returns, it is the caller's `next` that raises StopIteration.
+    """
     if step.opname.startswith("RETURN_") and step.callers:
         return replace(step, location=step.callers[-1], callers=step.callers[:-1])
     return step
 
 
 def _is_renamed(step: Step, flights: dict[str, _Flight]) -> bool:
-    """A handler that runs from the cache shows the exception that it was recorded with."""
+    """Whether the exception in flight has another text than when it was raised.
+
+    A handler that runs from the cache shows the exception that it was recorded with.
+    """
     newest = step.exceptions[-1] if step.exceptions else None
     return newest is not None and newest.state == "in flight" and newest.text not in flights
 
 
 def _takes(step: Step, text: str) -> bool:
-    """A matching `except` or a `with` that swallows takes the exception off the value stack.
+    """Whether this step ends the exception.
+
+    A matching `except` or a `with` that swallows takes the exception off the value stack.
 
     A `finally` block and a clause that does not match leave it there.
     """

@@ -87,6 +87,9 @@ def _parse(text: str, max_depth: int) -> object:
 
 
 def _number(spelling: str) -> float:
-    """JSON has one kind of number, so a tool that rewrites a file may spell 1 as 1.0."""
+    """Parse a JSON number, as an int if it is whole.
+
+    JSON has one kind of number, so a tool that rewrites a file may spell 1 as 1.0.
+    """
     number = float(spelling)
     return int(number) if number.is_integer() and not spelling.startswith("-0") else number

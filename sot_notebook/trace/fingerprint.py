@@ -89,7 +89,7 @@ class Entry:
         return next((line for line in reversed(self.stack) if not line.library), None)
 
     def shares_line(self, other: "Entry") -> bool:
-        """Whether the same line of the user's made both."""
+        """Whether the same line of the user's made both entries."""
         lines = {it and (it.filename, it.lineno) for it in (self.origin, other.origin)}
         return len(lines) == 1
 

@@ -25,7 +25,7 @@ _KINDS = {
 
 
 def text_of(content: bytes) -> str:
-    """A log's text. PowerShell writes redirected output as UTF-16."""
+    """Decode a log's bytes, which are UTF-16 if PowerShell redirected them."""
     return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").read()
 
 

@@ -68,13 +68,16 @@ class TranslationLog:
         return self._code_indexes[id(code)][0]
 
     def add_step(self, step: Step, is_final: bool = True) -> None:
-        """A step is not final if the compiler went on to start its function again."""
+        """Add the next step of the run.
+
+        A step is not final if the compiler went on to start its function again.
+        """
         if is_final and self.exceptions.add(step) and self._exception_steps is not None:
             self._exception_steps.append(step)
         self._keep(step)
 
     def begin_recording(self, first: int | None = None) -> None:
-        """The steps from here to `end_recording` are those that make one cache entry."""
+        """Start to collect the steps that make one cache entry, until `end_recording`."""
         self._first_step, self._exception_steps = self.steps.count if first is None else first, []
 
     def end_recording(self, seconds: float, unfinished: Step | None = None) -> Recording:

@@ -56,6 +56,8 @@ class Compared:
 
 @dataclass(frozen=True, slots=True)
 class Numerics:
+    """Everything that `amp.debugging` measured."""
+
     producer: ProducerName
     environment: str
     title: str = ""

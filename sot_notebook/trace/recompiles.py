@@ -14,6 +14,8 @@ _MOST_SETTINGS = 3
 
 @dataclass(frozen=True, slots=True)
 class _Judged:
+    """A recompile, with the kind of value whose change caused it."""
+
     index: int
     recompile: Recompile
     change: Change
@@ -22,7 +24,10 @@ class _Judged:
 
 
 class Recompiles:
-    """One changed input recompiles each function that it passes through. Those make one *wave*."""
+    """Collects a run's recompiles, and gives each its cause and its hint.
+
+    One changed input recompiles each function that it passes through. Those make one *wave*.
+    """
 
     def __init__(self) -> None:
         self._waves: list[list[_Judged]] = []
@@ -32,7 +37,10 @@ class Recompiles:
     def add(
         self, recompile: Recompile, new: Sequence[Guard], call: Hashable, compiler: CompilerName
     ) -> None:
-        """`new` are the new entry's guards. `call` tells apart the user's compiled calls."""
+        """Add the next recompile.
+
+        `new` are the new entry's guards. `call` tells apart the user's compiled calls.
+        """
         change, is_fixed = Change.OTHER, True
         if recompile.failed:
             # A value that is still fixed matters more than one that has gone dynamic.
@@ -76,18 +84,27 @@ def _continues(wave: list[_Judged], recompile: Recompile) -> bool:
 
 
 def _subject(guard: FailedGuard) -> Hashable:
-    """When a dict's keys change, another key is missing each time."""
+    """What a failed guard is grouped by, which is usually its subject.
+
+    When a dict's keys change, another key is missing each time.
+    """
     return Change.KEYS if classify(guard) is Change.KEYS else guard.subject
 
 
 def _signature(guard: FailedGuard) -> Hashable:
-    """A value has another name in each function, and a size leads to other sizes."""
+    """What identifies one changed input in the guards of several functions.
+
+    A value has another name in each function, and a size leads to other sizes.
+    """
     is_size = classify(guard) in (Change.SIZE, Change.SIZE_ONE) or ".stride()" in guard.subject
     return Change.SIZE if is_size else (guard.expected, guard.actual)
 
 
 def _leader(wave: list[_Judged]) -> _Judged:
-    """The first function that has a name for the value, which a decorator does not."""
+    """The recompile that stands for a wave: the first with a name for the value.
+
+    A decorator's `args[0]` is no name.
+    """
 
     def is_nameless(each: _Judged) -> bool:
         return all(it.subject.startswith(("args[", "kwargs[")) for it in each.recompile.failed)
@@ -96,6 +113,7 @@ def _leader(wave: list[_Judged]) -> _Judged:
 
 
 def _recurs(last: _Judged, waves: int) -> bool | None:
+    """Whether a cause keeps coming back: False for warm-up, None if it is too early to tell."""
     if last.change in HAS_FEW_VALUES:
         return waves > _MOST_SETTINGS
     if not last.is_fixed:

@@ -61,5 +61,5 @@ class Recording:
 
 
 def _in_latest_execution(location: Location) -> Location:
-    """A cell that has run again has a new execution count."""
+    """The location under its cell's newest execution count, in case the cell has run again."""
     return replace(location, cell=cell_number(location.filename) or location.cell)

@@ -27,7 +27,10 @@ class _Site:
 
 
 class Rewrapping:
-    """Compares each line's wrappers with the cache lookups that follow them."""
+    """Finds the lines that compile the same function again in each turn of a loop.
+
+    Compares each line's wrappers with the cache lookups that follow them.
+    """
 
     def __init__(self) -> None:
         self._sites: dict[tuple[Location, str, str], _Site] = {}
@@ -74,7 +77,10 @@ class Rewrapping:
 
 
 def _missed_for_being_new(lookup: Lookup) -> bool:
-    """A miss for a new shape would have happened with one wrapper too."""
+    """Whether the cache missed only because the function is a new object.
+
+    A miss for a new shape would have happened with one wrapper too.
+    """
     return all(
         any(classify(guard) is Change.IDENTITY for _, guard in attempt.failed)
         for attempt in lookup.attempts

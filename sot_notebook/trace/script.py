@@ -8,6 +8,8 @@ from sot_notebook.trace.translation import Translation
 
 @dataclass(frozen=True, slots=True)
 class Script:
+    """One process of a script: its translation, its diagnosis and its place in a job."""
+
     translation: Translation
     diagnosis: Diagnosis
     started: float

@@ -84,7 +84,10 @@ def _unless_mathematical(literal: re.Match[str]) -> str:
 
 
 def _keys_in_hint(record: translation.Stop | translation.Recompile) -> Any:
-    """A hint for a compiler is fixed text around the name of a value, such as `table['key']`."""
+    """Hide the dict keys in a hint.
+
+    A hint for a compiler is fixed text around the name of a value, such as `table['key']`.
+    """
     return replace(record, hint=_SUBSCRIPT.sub(f"[{HIDDEN}]", record.hint))
 
 

@@ -35,7 +35,10 @@ def user_line(stack: tuple[Location, ...]) -> Location | None:
 
 
 def is_users(location: Location) -> bool:
-    """Code without a file, such as a dataclass's `__init__`, is a library's work too."""
+    """Whether the user wrote this line.
+
+    Code without a file, such as a dataclass's `__init__`, is a library's work too.
+    """
     return not location.library and location.filename != "<string>"
 
 

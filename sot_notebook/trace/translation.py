@@ -213,6 +213,8 @@ class Lookup:
 
 @dataclass(frozen=True, slots=True)
 class Recompile:
+    """A function that was compiled again, because no cache entry's guards admitted a call."""
+
     function: str
     location: Location
     failed: tuple[FailedGuard, ...]

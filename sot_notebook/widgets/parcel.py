@@ -50,7 +50,7 @@ def pack(run: Run, edits: Edits = WITHOUT_FOLDERS) -> Parcel:
 
 
 def _without_projections(summary: Summary) -> Summary:
-    """They are most of a fingerprint, and no view reads them."""
+    """Leave out the projections, which are most of a fingerprint and which no view reads."""
     return replace(summary, projections="", two_sided="")
 
 

@@ -77,7 +77,10 @@ class Backward:
                 notify("backward_finished", self)
 
     def _visit_all(self) -> None:
-        """Latest first: by then, all that consumed a node's outputs have sent their share."""
+        """Visit every node, the latest first.
+
+        Latest first: by then, all that consumed a node's outputs have sent their share.
+        """
         ready, pending = self._ready, self._pending
         while ready:
             node = heapq.heappop(ready)[1]
@@ -214,7 +217,10 @@ def _accumulate(tensor: Tensor, gradient: Tensor, may_keep: bool = False) -> Non
 
 
 def _is_unshared(gradient: Tensor) -> bool:
-    """One gradient may be on its way to several tensors, be a view, or be the user's own."""
+    """Whether a leaf may keep this gradient without copying it.
+
+    One gradient may be on its way to several tensors, be a view, or be the user's own.
+    """
     if gradient._storage is not None or gradient._edge is not None:
         return False
     return gradient.place is CPU and bool(gradient._array.flags.c_contiguous)

@@ -81,6 +81,8 @@ class PyLayer:
 
 
 class PyLayerNode(GradNode):
+    """The GradNode that calls a PyLayer's `backward`."""
+
     phase = "PyLayer"
 
     def __init__(

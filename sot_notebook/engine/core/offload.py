@@ -40,7 +40,10 @@ def write(target: Tensor, source: Tensor) -> None:
 
 @contextmanager
 def _watched(action: str, inputs: Sequence[Array]) -> Iterator[None]:
-    """Kernels run behind the program, so their errors come late unless each is waited for."""
+    """Wait for the GPU around an action, if anything is watching for its errors.
+
+    Kernels run behind the program, so their errors come late unless each is waited for.
+    """
     if not (installed or flags_in_force["check_cuda_error"]):
         yield
         return

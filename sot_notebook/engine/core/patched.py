@@ -44,5 +44,8 @@ def _note_change(cls: type, name: str, before: object) -> None:
 
 
 def _is_behaviour(attribute: object) -> bool:
-    """Plain data, such as a counter kept on the class, is guarded where it is read."""
+    """Whether an attribute is a method or a descriptor.
+
+    Plain data, such as a counter kept on the class, is guarded where it is read.
+    """
     return callable(attribute) or hasattr(type(attribute), "__get__")

@@ -60,7 +60,7 @@ class Storage:
         self.readers.append(reader)
 
     def expand_readers(self) -> None:
-        """Call before the values change."""
+        """Expand each region that used this storage, before its values change."""
         readers, self.readers = self.readers, []
         for reader in readers:
             if (region := reader()) is not None:
@@ -74,7 +74,7 @@ class Region(Protocol):
         """Give each op its node, as if the call had run op by op."""
 
     def before_write(self) -> None:
-        """One of its inputs or results is about to change."""
+        """Expand, because one of the region's inputs or results is about to change."""
 
     def backward(self, pending: Pending, freed_by: RawStack | None) -> list[Sent] | None:
         """Take this region's gradients out of `pending`, and return those of its inputs.

@@ -77,7 +77,7 @@ def _after_write(target: Tensor) -> None:
 
 
 def _store(target: Tensor, source: Tensor) -> None:
-    """Between any two devices."""
+    """Copy `source` into `target`, between any two devices."""
     if target.place is GPU:
         QUIET.copy().run(offload.write, target, source)
     else:

@@ -20,7 +20,7 @@ def for_this_process(path: str) -> str:
 
 
 def append(path: str, text: str) -> None:
-    """Opens the file each time, so that it is whole after a crash and right after a fork."""
+    """Append to a file, opening it each time so that it is whole after a crash or a fork."""
     with open(path, "a", encoding="utf-8") as file:
         file.write(text)
 
@@ -82,7 +82,7 @@ class Dumper(Observer):
             append(self.checksums, f"{name}:{self._md5(tensor)}\n")
 
     def _md5(self, tensor: Tensor) -> str:
-        """As Paddle computes it, so that the two logs can be compared."""
+        """A tensor's checksum as Paddle computes it, so that the two logs can be compared."""
         values = tensor._read()
         if self.binary:
             data = values.tobytes()

@@ -26,6 +26,8 @@ runs_no_python(operator.truth, bool)
 
 
 class Direct:
+    """The machine's semantics for plain execution, on real objects."""
+
     def constant(self, value: Any) -> Any:
         return value
 

@@ -19,7 +19,10 @@ _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 class Frame:
-    """Its values are in whatever form the machine's semantics uses."""
+    """One interpreted call: its locals, its value stack and its position.
+
+    Its values are in whatever form the machine's semantics uses.
+    """
 
     __slots__ = (
         "finished", "function", "handled", "locals", "names", "native", "pc", "program",

@@ -70,6 +70,8 @@ class ExceptionStack:
 
 
 class Machine:
+    """The bytecode interpreter: a stack of frames, run one action at a time under a semantics."""
+
     __slots__ = ("exceptions", "failed", "frames", "outcome", "semantics")
 
     def __init__(self, frame: Frame, semantics: Semantics) -> None:

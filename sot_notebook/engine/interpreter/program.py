@@ -18,6 +18,8 @@ _PROGRAMS_KEPT = 2048
 
 
 class Program:
+    """A code object with its instructions decoded and lowered to actions."""
+
     def __init__(self, code: CodeType) -> None:
         self.code = code
         self.transparent = is_transparent(code)

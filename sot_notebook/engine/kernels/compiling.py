@@ -32,7 +32,10 @@ class Meter:
 
 @lru_cache(maxsize=1024)
 def kernel_for(fusion: Fusion, device: Device) -> Kernel | None:
-    """None, with a warning, if it cannot be compiled. The ops then run one by one."""
+    """Compile a fusion for its device.
+
+    None, with a warning, if it cannot be compiled. The ops then run one by one.
+    """
     with FaultGuard(_warn):
         if device == "cpu":
             from sot_notebook.engine.kernels.cpu.launcher import CpuKernel

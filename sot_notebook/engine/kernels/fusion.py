@@ -38,7 +38,7 @@ class Fusion:
 
     @property
     def is_by_row(self) -> bool:
-        """If not, its work may be taken as one long row."""
+        """Whether the kernel must know where rows end. If not, its work is one long row."""
         return self.reduces_rows or not {Layout.ROW, Layout.COLUMN}.isdisjoint(self.reads)
 
     def arrays(self) -> list[tuple[Value, Layout]]:

@@ -15,7 +15,10 @@ from sot_notebook.engine.plans.tracing import Tracer, stand_in
 
 
 class BackwardPlan:
-    """Its program takes the forward plan's inputs, what that kept, and then the gradients."""
+    """The generated code for a plan's backward pass.
+
+    Its program takes the forward plan's inputs, what that kept, and then the gradients.
+    """
 
     def __init__(
         self,
@@ -25,7 +28,9 @@ class BackwardPlan:
         wants_gradient: Sequence[bool],
         gradients: Mapping[Value, Tensor],
     ) -> None:
-        """`gradients` holds those of outputs, and those that inputs already have from elsewhere.
+        """Trace the backward pass on stand-ins, and lower it.
+
+        `gradients` holds those of outputs, and those that inputs already have from elsewhere.
 
         The latter are added to inside the plan, in the order that the ops would add to them.
         """

@@ -22,8 +22,10 @@ _PLAIN = bool, int, float, str, type(None)
 
 @dataclass(frozen=True, slots=True)
 class Layers:
-    """A chain of running layers, told from the chain at the start of a call. It keeps no layer of
-    the user's alive: one that is an argument goes by its position."""
+    """A chain of running layers, stored relative to the chain at the start of a call.
+
+    It keeps no layer of the user's alive: one that is an argument goes by its position.
+    """
 
     left: int
     entered: tuple[Any, ...]
@@ -74,12 +76,15 @@ class Output(NamedTuple):
 
 
 class Forward:
-    """What one traced call of a graph did. It holds no tensor."""
+    """The generated code for a graph's forward pass, from one traced call. It holds no tensor."""
 
     def __init__(
         self, graph: Callable[..., Any], arguments: Sequence[Any], smallest: float
     ) -> None:
-        """Ops on at least `smallest` elements are fused. The trace leaves no effect behind."""
+        """Trace `graph` on stand-ins for `arguments`, and lower it.
+
+        Ops on at least `smallest` elements are fused. The trace leaves no effect behind.
+        """
         tracer, stand_ins = Tracer(), list(arguments)
         firsts = {id(x): at for at, x in reversed(list(enumerate(arguments)))}
         self.positions = sorted(at for at in firsts.values() if isinstance(arguments[at], Tensor))
@@ -129,8 +134,11 @@ class Forward:
         """Positions among the input tensors, the outputs and the constants, one after another."""
 
     def _lower(self, saved: Sequence[Value]) -> None:
-        """A saved value that would only exist inside a kernel is computed again when it is needed,
-        so what is kept is the arrays that it is computed from."""
+        """Schedule the steps, choose what to keep for backward, and write the program.
+
+        A saved value that would only exist inside a kernel is computed again when it is needed, so
+        what is kept is the arrays that it is computed from.
+        """
         results = list(self.results)
         # An op whose result is unused still runs, since it may raise.
         read = {x for step in self.steps for x in step.inputs}

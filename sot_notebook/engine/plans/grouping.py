@@ -36,7 +36,7 @@ class Launch:
 
 
 class Group:
-    """Steps over one shape: on its elements, on its rows, and from the one to the other."""
+    """Steps that one kernel computes: elementwise ops and row reductions over one shape."""
 
     def __init__(self, over: Value) -> None:
         self.shape = over.shape
@@ -58,7 +58,10 @@ class Group:
 
     @property
     def is_worth_a_kernel(self) -> bool:
-        """One pass cannot be made fewer, but NumPy is slow to repeat a row or a column."""
+        """Whether a kernel would be faster than NumPy.
+
+        One pass cannot be made fewer, but NumPy is slow to repeat a row or a column.
+        """
         return len(self.steps) > 1 or self._is_by_row
 
     def take(self, step: Step) -> bool:
@@ -97,7 +100,7 @@ class Group:
         return x.layout_in(self.shape) if x.on_gpu == step.result.on_gpu else None
 
     def describe(self, results: Sequence[Value], spare: Iterable[Value]) -> Launch:
-        """`spare` are the inputs whose arrays nothing needs afterwards."""
+        """Describe the group's kernel. It may overwrite the `spare` inputs, which are then dead."""
         builder = FusionBuilder(self.device)
         values = {x: builder.input(x.dtype, layout) for x, layout in self.reads.items()}
         for step in self.steps:
@@ -146,7 +149,10 @@ def _closed(group: Group | None, waiting: Mapping[Value, Step]) -> Iterator[Step
 
 
 def _is_next_to(step: Step, group: Group, waiting: Mapping[Value, Step]) -> bool:
-    """Once steps are waiting, one that shares nothing with the group belongs to a later group."""
+    """Whether `step` may run right after the group's steps.
+
+    Once steps are waiting, one that shares nothing with the group belongs to a later group.
+    """
     if not waiting.keys().isdisjoint(step.inputs):
         return False
     return not waiting or any(x in group.makes or x in group.reads for x in step.inputs)

@@ -37,7 +37,7 @@ class Journal:
 
 
 def lowered(lower: Callable[[], _Lowered]) -> _Lowered | Unplannable:
-    """What `lower` gives, or else the reason for going on op by op."""
+    """Call `lower`, and return its result or else the reason for going on op by op."""
     with FaultGuard(_warn):
         try:
             return lower()
@@ -52,6 +52,8 @@ def _warn(fault: str) -> None:
 
 
 class Plan:
+    """A lowered graph that can be run on tensors, with the backward plans made for it so far."""
+
     def __init__(self, forward: Forward, journal: Journal) -> None:
         self.forward = forward
         self.expansions = 0

@@ -26,7 +26,10 @@ class Source(NamedTuple):
 
 
 class Program:
-    """`run(keys, *arrays)` takes the draws' keys and an array for each input, and gives `results`.
+    """One generated Python function on arrays, with the kernels that it calls.
+
+    `run(keys, *arrays)` takes the random draws' keys and an array for each input, and gives
+    `results`.
 
     A kernel writes over an operand that nothing else needs, and every other array is dropped after
     its last use, so that the next result gets memory that is still in the cache.

@@ -25,7 +25,7 @@ from sot_notebook.support.frames import RawStack
 
 
 class Owner(Protocol):
-    """The plan that ran."""
+    """What a region needs of the plan that ran."""
 
     forward: Forward
 
@@ -37,7 +37,7 @@ class Owner(Protocol):
 
 
 class PlannedNode(OpNode):
-    """The node of a plan's result. Reading what only the real node has turns it into that."""
+    """The GradNode of a plan's result. Reading a field that it lacks expands the region."""
 
     def __getattr__(self, name: str) -> Any:
         assert self.region is not None
@@ -67,6 +67,8 @@ class Run:
 
 
 class Region:
+    """One run of a plan in the backward graph, in place of the GradNodes of its ops."""
+
     def __init__(self, plan: Owner, run: Run, arguments: Sequence[Any], stack: RawStack) -> None:
         self._plan, self._stack, self._layers = plan, stack, state.layers
         self._run: Run | None = run
@@ -165,7 +167,7 @@ class Region:
             planned.__class__ = OpNode
 
     def _inputs(self) -> dict[Value, Tensor]:
-        """Each with the edge that it had when the plan ran."""
+        """The run's input tensors, each with the gradient edge that it had when the plan ran."""
         values = self._plan.forward.inputs
         tensors = self._run.inputs if self._run else [wrap(hollow(value)) for value in values]
         return {

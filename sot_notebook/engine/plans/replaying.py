@@ -17,7 +17,7 @@ from sot_notebook.engine.plans.steps import Step, Value
 
 
 def replay(source: SourceOp, tensors: Mapping[Value, Tensor], keys: Sequence[Key] | None) -> Tensor:
-    """The op's result, from those of the ops before it. No observer is told.
+    """Run one source op again on the results of those before it. No observer is told.
 
     Without the `keys` of the run's draws nothing is computed: the run has been freed, and the
     node is made only to be named in an error.

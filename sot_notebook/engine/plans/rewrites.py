@@ -60,7 +60,10 @@ def has_fusable_rows(x: Value, axes: Shape) -> bool:
 
 
 class Rewriter:
-    """Remembers what it has spelled out, so that a backward plan shares it with the forward one."""
+    """Rewrites a plan's steps into ones that fuse or do less work.
+
+    Remembers what it has spelled out, so that a backward plan shares it with the forward one.
+    """
 
     def __init__(self, smallest: float) -> None:
         self._smallest = smallest

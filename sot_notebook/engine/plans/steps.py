@@ -63,6 +63,8 @@ class Value:
 
 @dataclass(eq=False, frozen=True, slots=True)
 class Step:
+    """One primitive op, from its input values to its result."""
+
     op: Op
     inputs: tuple[Value, ...]
     attrs: Mapping[str, Any]

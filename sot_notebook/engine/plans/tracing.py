@@ -42,7 +42,7 @@ def _another(array: Array) -> Array:
 
 @dataclass(frozen=True, slots=True)
 class Traced:
-    """A step, with what it had to do with autograd."""
+    """A step, with its GradNode and which of its inputs were in the autograd graph."""
 
     step: Step
     attached: tuple[bool, ...]
@@ -59,6 +59,8 @@ class Write(NamedTuple):
 
 
 class Tracer(Observer):
+    """An observer that records each primitive op as a `Step` between `Value`s."""
+
     sees_derivatives = True
 
     def __init__(self) -> None:
@@ -126,7 +128,10 @@ class Tracer(Observer):
         self.writes.append(Write(value, self.value(source), target._shared().written_by))
 
     def avoid_written(self, tensors: Iterable[Tensor]) -> None:
-        """A plan writes at its end, so nothing in it may depend on what a write has stored."""
+        """Refuse to plan if any of these tensors has been written to.
+
+        A plan writes at its end, so nothing in it may depend on what a write has stored.
+        """
         written = [self.tensors[write.target]._storage for write in self.writes]
         if any(tensor._storage in written for tensor in tensors):
             raise Unplannable(CHANGES_IN_PLACE)
@@ -147,7 +152,7 @@ class Tracer(Observer):
 
 
 def _bits(array: Array) -> bytes:
-    """Which NaN an element is carries no meaning."""
+    """An array's bytes, with every NaN made the same, since a NaN's payload means nothing."""
     host = array if type(array) is np.ndarray else backend().download(array)
     bits: bytes = np.where(host != host, np.nan, host).tobytes()
     return bits

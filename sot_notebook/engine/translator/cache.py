@@ -38,6 +38,8 @@ _OPS_WORTH_A_BREAK = 16
 
 
 class Cache:
+    """The cache entries of one function or cell statement, and what their misses have shown."""
+
     def __init__(self) -> None:
         # Tuples that are replaced and never changed, so that threads need no lock.
         self.entries: dict[Point, tuple[Entry, ...]] = {}
@@ -62,8 +64,11 @@ class Cache:
         self.overflow.pop(point, None)
 
     def learn(self, misses: Iterable[tuple[Entry, Miss]]) -> None:
-        """A number goes dynamic when it first changes. A string, more often a mode than data,
-        keeps its guard until it has had several values."""
+        """Mark the values that these misses show to vary, so that they are no longer fixed.
+
+        A number goes dynamic when it first changes. A string, more often a mode than data, keeps
+        its guard until it has had several values.
+        """
         counts: Counter[str] = Counter()
         for entry, miss in misses:
             for failure in miss.failures:
@@ -110,7 +115,10 @@ def clear_all() -> None:
 
 
 def point_of(vm: Machine) -> Point:
-    """Programs compare by identity, as they must: code objects from different cells are equal."""
+    """The cache key for the machine's position: each frame's program and instruction.
+
+    Programs compare by identity, as they must: code objects from different cells are equal.
+    """
     frames = vm.frames
     if len(frames) == 1:
         return frames[0].program, frames[0].pc

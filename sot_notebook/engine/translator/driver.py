@@ -60,6 +60,8 @@ def _replay(entry: Entry, vm: Machine, tried: dict[Entry, Abandoned]) -> bool:
 
 
 class Driver:
+    """Runs one call: replays a cache entry whose guards pass, or else records a new one."""
+
     __slots__ = (
         "broken", "cache", "forbidden", "full_graph", "idle_turns", "leaving", "reporters", "tried",
         "vm", "watching",
@@ -129,7 +131,7 @@ class Driver:
             self._run_segment()
 
     def _next_turn(self, frame: Frame) -> None:
-        """An iterator from an earlier segment can only be advanced for real."""
+        """Advance a loop for real, as an iterator from an earlier segment requires."""
         iterator = frame.stack[-ITERATOR_SLOTS]
         self._begin_step()
         if type(iterator) not in LOOP_ITERATORS:

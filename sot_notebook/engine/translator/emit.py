@@ -42,6 +42,8 @@ class Listing:
 
 
 class Emitter:
+    """Writes one segment's guards, graph and side effects as Python source."""
+
     def __init__(self, segment: Segment, frame_count: int) -> None:
         self.listing = Listing()
         self._frame_count = frame_count

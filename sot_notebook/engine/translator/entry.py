@@ -93,7 +93,10 @@ class Ending:
 
 
 class Entry:
-    """Never changed once made, so threads can share it."""
+    """One cache entry: a compiled segment with its guards.
+
+    Never changed once made, so threads can share it.
+    """
 
     def __init__(self, segment: Segment, start: Place, frame_count: int, ending: Ending) -> None:
         emitter = Emitter(segment, frame_count)

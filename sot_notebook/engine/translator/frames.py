@@ -17,6 +17,8 @@ _UNNAMED = "<value "
 
 
 class Frames:
+    """Turns the frames' locals and stacks into variables for a recording, and back afterwards."""
+
     def __init__(self, vm: Machine, segment: Segment) -> None:
         self.vm = vm
         self.segment = segment

@@ -36,6 +36,8 @@ def is_mutable_class(cls: type) -> bool:
 
 
 class Heap:
+    """The records of all mutable objects that one segment has read or written."""
+
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
         self._records: dict[tuple[int, type], Record] = {}
@@ -161,7 +163,7 @@ class Heap:
         return variable
 
     def new_dict(self, pairs: Iterable[tuple[Any, Variable]]) -> Variable:
-        """The keys are real values that guards have fixed."""
+        """Make a dict in the segment. Its keys are real values that guards have fixed."""
         entries: dict[Any, Any] = dict(pairs)
         value = {key: item.value for key, item in entries.items()}
         flat = [

@@ -16,6 +16,8 @@ _LARGE = 1 << 16
 
 
 class Lifetimes:
+    """Tracks the large tensors that a segment holds, to release those that the program drops."""
+
     def __init__(self, segment: Segment) -> None:
         self._lines = segment.lines
         self._seen = 0
@@ -23,7 +25,10 @@ class Lifetimes:
         """Large results, and the tuples and bound methods that they are part of."""
 
     def release_dropped(self, frames: Iterable[Frame]) -> None:
-        """Call it between instructions, when all that the program has is in frames or objects."""
+        """Release the large tensors that the program no longer refers to.
+
+        Call it between instructions, when all that the program has is in frames or objects.
+        """
         for line in self._lines[self._seen :]:
             if isinstance(line, Operation):
                 value = line.result.value

@@ -16,6 +16,8 @@ class Explanation:
 
 
 class Reason(Enum):
+    """Each cause of a graph break or a fallback, with its explanation and its hint."""
+
     TENSOR_BRANCH = Explanation("Branches on tensor data.", "paddle.where would keep one graph.")
     TENSOR_VALUE = Explanation(
         "Reads tensor data into Python ({}).",

@@ -25,6 +25,8 @@ def place_of(vm: Machine) -> Place:
 
 
 class Recorder:
+    """The machine's semantics while it records: each value is a `Variable` of the segment."""
+
     def __init__(self, vm: Machine, history: History) -> None:
         self.vm = vm
         self.segment = Segment(lambda: place_of(vm), history)

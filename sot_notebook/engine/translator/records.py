@@ -69,6 +69,8 @@ def part_of(
 
 
 class ListRecord(Record):
+    """What a recording has read from and written to one list."""
+
     def __init__(self, segment: Segment, variable: Variable) -> None:
         super().__init__(segment, variable)
         self.items: list[Variable] | None = None
@@ -151,7 +153,7 @@ class DequeRecord(Record):
 
 
 class DictRecord(Record):
-    """Also a namespace: a module's, an instance's, or the builtins."""
+    """What a recording has read from and written to one dict or namespace."""
 
     def __init__(self, segment: Segment, variable: Variable) -> None:
         super().__init__(segment, variable)
@@ -199,7 +201,7 @@ class DictRecord(Record):
         self.log(key.value if key.known else EVERYTHING, template, key, item)
 
     def delete(self, key: Variable) -> None:
-        """The key must be known, and known to be there."""
+        """Delete a key, which must be known and known to be there."""
         self._before_write()
         self._base.__delitem__(self.real, key.value)
         if self.complete:
@@ -210,7 +212,7 @@ class DictRecord(Record):
         self.log(key.value, template, key)
 
     def move_to_end(self, key: Variable, last: bool) -> None:
-        """The key must be known, and known to be in this OrderedDict."""
+        """Move a key of this OrderedDict, which must be known and known to be there."""
         self._before_write()
         OrderedDict.move_to_end(self.real, key.value, last)
         if self.complete:
@@ -246,7 +248,10 @@ class DictRecord(Record):
 
 
 class SetRecord(Record):
-    """Every member that the program names is fixed by a guard."""
+    """What a recording has read from and written to one set.
+
+    Every member that the program names is fixed by a guard.
+    """
 
     def __init__(self, segment: Segment, variable: Variable) -> None:
         super().__init__(segment, variable)

@@ -58,7 +58,10 @@ class Reporter:
         self._stops: dict[tuple[Reason, str, Location], Stop] = {}
 
     def hit(self, entry: Entry, is_start: bool, vm: Machine) -> None:
-        """`entry` has just run on `vm`. `is_start` says that a function starts with it."""
+        """Report a cache hit.
+
+        `entry` has just run on `vm`. `is_start` says that a function starts with it.
+        """
         if entry not in self._recordings:
             self._recordings[entry] = _earlier_recordings.get(entry)
         ending = entry.ending
@@ -78,7 +81,7 @@ class Reporter:
         self._started = self._clock()
 
     def recorded(self, entry: Entry, is_start: bool, misses: Sequence[tuple[Entry, Miss]]) -> None:
-        """`entry` was made by the steps since `begin_recording`."""
+        """Report a new cache entry, which the steps since `begin_recording` made."""
         seconds = self._clock() - self._started
         recording = self.log.end_recording(seconds, self.stepper.unfinished())
         self._recordings[entry] = recording
@@ -171,7 +174,10 @@ class Reporter:
 
 
 def _is_shown(entry: Entry, is_start: bool) -> bool:
-    """Segments without ops are the plumbing between graphs, unless a function starts there."""
+    """Whether an entry counts as a graph in the trace.
+
+    Segments without ops are the plumbing between graphs, unless a function starts there.
+    """
     return bool(entry.ops) or (is_start and not entry.is_cell)
 
 
@@ -208,7 +214,7 @@ attached = _Attached()
 
 
 def report_wrapped(code: CodeType) -> None:
-    """The user has given a function with this code to `to_static`."""
+    """Report that the user has given a function with this code to `to_static`."""
     if attached.reporters and (line := users_running_line()):
         for reporter in attached.reporters:
             reporter.log.rewrapping.wrapped(code, line, "to_static")

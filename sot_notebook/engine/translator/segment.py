@@ -54,6 +54,11 @@ class History:
 
 
 class Segment:
+    """One recording, from where translation starts or resumes to the next break or return.
+
+    It lists the values, guards, ops and side effects in the order in which the program met them.
+    """
+
     def __init__(self, place: Callable[[], Place], history: History) -> None:
         self.place = place
         self.history = history
@@ -249,7 +254,7 @@ def _negate(template: str) -> str:
 
 
 def _has_identity(value: Any) -> bool:
-    """False for what `fix` guards by equality only."""
+    """Whether a value's identity matters. It does not for what `fix` guards by equality."""
     kind = type(value)
     return kind is bool or kind in SINGLETONS or kind not in SCALARS
 

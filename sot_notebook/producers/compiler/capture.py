@@ -76,7 +76,7 @@ class DraftStep:
 
 
 class Capture:
-    """Steps, and the step behind each op and each value read from outside.
+    """The steps of one translation, and which step made each op and read each outside value.
 
     It refers to the user's objects, so it must not outlive the translation.
     """

@@ -18,7 +18,7 @@ class CaughtInBuiltin(NamedTuple):
 
 
 class ExceptionTracker:
-    """Serves one pass of a compiler over a frame.
+    """Marks the steps that raise an exception, in one pass of a compiler over a frame.
 
     A framework leaves its current exception set after a builtin has caught it, and clears it in
     clean-up code. So an exception is in flight only where control has just reached a handler.
@@ -34,7 +34,10 @@ class ExceptionTracker:
         self._raises: dict[str, list[DraftStep]] = {}
 
     def step_failed(self, step: DraftStep) -> None:
-        """No handler in the step's own frame took its error, so perhaps no step will show it."""
+        """Record an exception that left the step's frame.
+
+        No handler in the step's own frame took its error, so perhaps no step will show it.
+        """
         operands = (
             step.opname == "RAISE_VARARGS" and step.call.listing.instructions[step.offset].argument
         )

@@ -40,7 +40,7 @@ class CompiledLayer:
         return [self._place(code) for code in late if not (code and is_own(code.co_filename))]
 
     def cause(self, reset: str) -> Cause:
-        """`reset` says how to empty the framework's cache."""
+        """Describe a hook that came too late. `reset` says how to empty the framework's cache."""
         return Cause(
             "late-hook",
             f"This hook never runs: it was added to {self.name} after that layer was compiled.",

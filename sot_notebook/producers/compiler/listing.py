@@ -33,7 +33,10 @@ class Protected(NamedTuple):
 
 
 class CodeListing:
-    """`start` is where the code begins: its first line, or the line at which it resumes."""
+    """A code object's instructions, with their source lines and exception handlers.
+
+    `start` is where the code begins: its first line, or the line at which it resumes.
+    """
 
     def __init__(
         self, code: CodeType, start: Location, rows: Iterable[Row], table: Iterable[Protected]
@@ -49,7 +52,7 @@ class CodeListing:
 
     @cached_property
     def instructions(self) -> dict[int, Instruction]:
-        """By offset."""
+        """The instructions, by offset."""
         instructions, lineno = {}, self.start.lineno
         for offset, row in self._rows.items():
             lineno = row.lineno or lineno
@@ -90,7 +93,7 @@ class CodeListing:
         return kinds == ["LOAD", "STORE", "DELETE", "RERAISE"]
 
     def has_line(self, offset: int) -> bool:
-        """Whether its line is its own. Only code with handlers has instructions that lack one."""
+        """Whether an instruction has a line. Only code with handlers has some that do not."""
         return not self._table or self._rows[offset].span is not None
 
     def except_clause(self, handlers: Sequence[Handler]) -> Location | None:
@@ -121,7 +124,7 @@ class CodeListing:
         return passed
 
     def _handler_line(self, target: int) -> int | None:
-        """`None` for the clean-up blocks that the compiler adds."""
+        """A handler's line, or `None` for a clean-up block that Python's compiler added."""
         if target not in self._rows or self.is_cleanup(target):
             return None
         return self._rows_from(target, 2 if self._table else 1)[-1].lineno

@@ -188,7 +188,10 @@ class CompileRecorder:
         capture: Capture | None = None,
         compiler: CompilerName | None = None,
     ) -> None:
-        """`attempts` are the answers of the older entries, the most recent first."""
+        """Report a new cache entry, and a recompile if older entries missed.
+
+        `attempts` are the answers of the older entries, the most recent first.
+        """
         step = capture.steps[0].number if capture and capture.steps else None
         graph = self._graph_id(entry, step)
         outcome: Literal["miss", "first"] = "miss" if attempts else "first"

@@ -38,7 +38,10 @@ def tensor_branch(framework: str) -> Cause:
 
 
 def break_inside(block: Literal["loop", "try", "with"], skipped: str) -> Cause:
-    """`skipped` names the code that is lost, such as `the rest of Net.forward`."""
+    """Describe a break that translation cannot resume after.
+
+    `skipped` names the code that is lost, such as `the rest of Net.forward`.
+    """
     where = "loop" if block == "loop" else f"{block} block"
     return Cause(
         f"break-in-{block}",
@@ -83,7 +86,7 @@ class FoundStop:
     """No line outside the framework led to it."""
 
     def renumbered(self, shift: int) -> "FoundStop":
-        """For a later run, in which the same steps have other numbers."""
+        """A copy for a later run, in which the same steps have numbers higher by `shift`."""
         step = self.stop.step
         return self if step is None else replace(self, stop=replace(self.stop, step=step + shift))
 

@@ -50,7 +50,7 @@ def sequence(kind: type, items: Iterable[str], length: int) -> str:
 
 
 def array(dtype: object, shape: Iterable[object]) -> str:
-    """Like `float32[2, 3]`."""
+    """Describe a tensor's type, like `float32[2, 3]`."""
     return f"{str(dtype).rpartition('.')[2].lower()}[{', '.join(map(str, shape))}]"
 
 
@@ -72,5 +72,5 @@ def sentence(message: str) -> str:
 
 
 def qualified_name(code: CodeType) -> str:
-    """Like `Net.forward`."""
+    """A function's name with its class, like `Net.forward`."""
     return function_name(getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2])

@@ -7,7 +7,7 @@ from sot_notebook.support.bytecode import read_instructions
 
 
 def code_of(function: object) -> CodeType | None:
-    """None for anything but a Python function or method."""
+    """The code of a Python function or method, and None for anything else."""
     function = function.__func__ if type(function) is MethodType else function
     return function.__code__ if type(function) is FunctionType else None
 

@@ -15,7 +15,10 @@ IGNORE: Function = deque(maxlen=0).append
 
 
 def pass_over_own_frames(patches: Patches, capability: str) -> bool:
-    """Paddle's own list of folders to pass over would do, but nothing can be taken off it."""
+    """Keep SOT from translating this package's frames, and return whether that worked.
+
+    Paddle's own list of folders to pass over would do, but nothing can be taken off it.
+    """
     answer = patches.find("paddle.jit.sot.opcode_translator.custom_code:CustomCode", capability)
 
     def filtering(translate: Function) -> Function:

@@ -35,7 +35,7 @@ def is_supported() -> bool:
 
 
 def frame_of(executor: Any) -> ExecutorFrame:
-    """In 3.0 the executor holds these itself, and has no blocks."""
+    """The frame that an executor simulates. In 3.0 it holds the fields itself, with no blocks."""
     if hasattr(executor, "vframe"):
         frame: ExecutorFrame = executor.vframe
         return frame

@@ -55,7 +55,10 @@ def tells_which_code_runs() -> bool:
 
 
 def is_recompile_limit(error: BaseException) -> bool:
-    """Older versions have a class for this error, and newer ones a kind of break."""
+    """Whether `error` says that a function has reached Dynamo's limit on recompiles.
+
+    Older versions have a class for this error, and newer ones a kind of break.
+    """
     kind = str(getattr(error, "gb_type", ""))
     return type(error).__name__ == "RecompileLimitExceeded" or "recompile limit" in kind
 

@@ -40,7 +40,10 @@ _OPERATOR = r"[-+*/%]"
 
 
 def hint_for(guard: FailedGuard, compiler: CompilerName, is_fixed: bool = True) -> str:
-    """`is_fixed` says that the new graph also admits only one value. Empty if no advice fits."""
+    """The advice for a failed guard, or nothing if none fits.
+
+    `is_fixed` says that the new graph also admits only one value.
+    """
     change = classify(guard)
     if not is_fixed and change in (Change.SIZE, Change.NUMBER, Change.STRING):
         saving = _MARK_DYNAMIC * (compiler == "torch" and change is Change.SIZE)

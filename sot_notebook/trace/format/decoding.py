@@ -49,6 +49,8 @@ def decode(document: object) -> Saved:
 
 
 class _Decoder:
+    """Builds records from a document's tables, and checks each cell against its field."""
+
     def __init__(self, document: dict[str, Any]) -> None:
         self._text = _list_of(str, document.get("text"), '"text"')
         self._tables = document.get("tables")

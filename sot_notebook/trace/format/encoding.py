@@ -51,6 +51,8 @@ def encode(run: Saved, edits: Edits | None = None) -> bytes:
 
 
 class _Encoder:
+    """Collects a run's records, sequences and texts into tables, each distinct one once."""
+
     def __init__(self, edits: Edits) -> None:
         self.text: dict[str, int] = {}
         self.tables: dict[str, tuple[Table, dict[tuple[object, ...], int]]] = {}
@@ -119,7 +121,10 @@ def _heading(table: Table) -> dict[str, list[str]]:
 
 
 def _write_float(value: float) -> float | str:
-    """JSON has no NaN or infinity, and tools that reformat it drop the sign of zero."""
+    """A float's cell, which is a string for what JSON cannot keep.
+
+    JSON has no NaN or infinity, and tools that reformat it drop the sign of zero.
+    """
     value = float(value)
     if math.isfinite(value) and (value != 0 or math.copysign(1, value) > 0):
         return value

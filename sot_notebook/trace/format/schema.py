@@ -28,7 +28,7 @@ class Nullable:
 
 @dataclass(frozen=True, eq=False)
 class Sequence:
-    """`tuple[X, ...]`"""
+    """The shape of `tuple[X, ...]`."""
 
     item: "Shape"
 
@@ -39,7 +39,7 @@ class Sequence:
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
-    """`tuple[X, Y]`"""
+    """The shape of `tuple[X, Y]`."""
 
     parts: tuple["Shape", ...]
 

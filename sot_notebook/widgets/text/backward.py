@@ -57,7 +57,7 @@ def ruled_out(run: Diagnosis) -> str:
 
 
 def _led_to_nan(warning: Finding, run: Diagnosis) -> bool:
-    """A divergence is the cause of the overflow that ends it."""
+    """Whether a warning is of a divergence that ended in a NaN, an overflow or an error."""
     later = (
         it for it in run.findings if (it.pass_number or math.inf) >= (warning.pass_number or 0)
     )
@@ -71,7 +71,7 @@ def _diverging_course(run: Diagnosis) -> Iterator[str]:
 
 
 def _course(timeline: Timeline | None) -> str:
-    """`loss 2.31 -> 0.42, gradient norm 1.8 -> 0.3`"""
+    """The first and last figures of a run, like `loss 2.31 -> 0.42, gradient norm 1.8 -> 0.3`."""
     curves = {"loss": timeline.loss, "gradient norm": timeline.gradient_norm} if timeline else {}
     seen = {name: [it for it in curve if it is not None] for name, curve in curves.items()}
     return ", ".join(

@@ -26,7 +26,7 @@ def headline(title: str, verdict: str, producer: str, environment: str) -> str:
 
 
 def place(location: Location | None, layer: str = "") -> str:
-    """`In [3] line 6, Net.gate  if h.sum() > 0:`"""
+    """A location with its layer and source, like `In [3] line 6, Net.gate  if h.sum() > 0:`."""
     if location is None:
         return ", ".join(filter(None, ["line not observed", layer]))
     return f"{location}{', ' + layer if layer else ''}  {clipped(location.line)}".rstrip()

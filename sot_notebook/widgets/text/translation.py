@@ -97,7 +97,7 @@ def _users_line(stop: Stop) -> Location:
 
 
 def _ranges(numbers: list[int]) -> str:
-    """`2-4, 6`"""
+    """Line numbers as ranges, like `2-4, 6`."""
     runs = _grouped(enumerate(numbers), lambda pair: pair[1] - pair[0])
     return ", ".join(str(run[0][1]) + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
 
@@ -110,7 +110,10 @@ def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[l
 
 
 def _by_cause(recompiles: Sequence[Recompile]) -> list[list[Recompile]]:
-    """Each group starts with the recompile that shows its cause best. Warm-up comes last."""
+    """Group the recompiles by their cause.
+
+    Each group starts with the recompile that shows its cause best. Warm-up comes last.
+    """
     groups = _grouped(recompiles, lambda each: _failure(each) if each.cause is None else each.cause)
     for group in groups:
         shown = group[0] if group[0].cause is None else recompiles[group[0].cause]
@@ -143,7 +146,10 @@ def _recompiles(group: list[Recompile]) -> Iterator[str]:
 
 
 def _change(guard: FailedGuard) -> Hashable:
-    """`model.eval()` changes `.training` in every layer, which is one thing to know."""
+    """What failed guards are grouped by: the attribute, its old value and its new one.
+
+    `model.eval()` changes `.training` in every layer, which is one thing to know.
+    """
     return guard.subject.rpartition(".")[2], guard.expected, guard.actual
 
 

@@ -93,6 +93,8 @@ class TensorCheckerConfig:
 
 
 class _TensorChecker(checker.Checker):
+    """The observer behind `enable_tensor_checker`, which collects hits and writes the dump."""
+
     def __init__(self) -> None:
         super().__init__()
         self.dump: DumpWriter | None = None
@@ -132,7 +134,7 @@ class _TensorChecker(checker.Checker):
 
 
 def _user_line(stack: RawStack) -> Location | None:
-    """A dump needs one line for every op, so the frames around it are not formatted."""
+    """The innermost line of the user's, found cheaply because a dump needs one for every op."""
     sites = (site for site in expand(stack) if not is_library(site[0].co_filename))
     return next((locate(*site) for site in sites), None)
 

@@ -1,4 +1,4 @@
-"""The engine's one door to the views. It opens on first use, so the engine needs no IPython."""
+"""Connects the engine to the views, on first use so that the engine needs no IPython."""
 
 import sys
 from typing import TYPE_CHECKING, Any

@@ -50,7 +50,7 @@ def always(
 
 
 def lower(instruction: Instruction, program: Program) -> Actions:
-    """At least one action, so that every instruction is a step."""
+    """The actions of one instruction. There is at least one, so that each is a step."""
     name = instruction.opname
     if name not in LOWERINGS:
         raise Refusal("unsupported-syntax", REFUSED.get(name, f"the opcode {name}"), instruction)

@@ -18,6 +18,8 @@ _STEPS_PER_WORK = 8
 
 
 class CpuKernel:
+    """A fusion compiled for the CPU, ready to run on arrays."""
+
     def __init__(self, fusion: Fusion) -> None:
         source = write(fusion)
         self.source = source.text

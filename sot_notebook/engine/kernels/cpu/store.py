@@ -17,7 +17,10 @@ def folder() -> Path:
 
 
 def read(name: str) -> bytes | None:
-    """None unless the file is exactly what was written under this name: it is going to be run."""
+    """Read a compiled kernel from the disk.
+
+    None unless the file is exactly what was written under this name: it is going to be run.
+    """
     try:
         stored = (folder() / name).read_bytes()
     except OSError:

@@ -20,7 +20,7 @@ def upload(host: Array) -> DeviceArray:
 
 
 def download(x: DeviceArray) -> Array:
-    """Waits for the kernels before it."""
+    """Copy an array to the host, after the kernels that were launched before it."""
     flat = np.empty(x.size, stored_as(x.element))
     if x.size:
         packed = dense(x)

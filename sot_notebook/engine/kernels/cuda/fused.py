@@ -60,6 +60,8 @@ class CudaKernel:
 
 
 class _Writer:
+    """Writes the CUDA source of a fusion."""
+
     def __init__(self, fusion: Fusion) -> None:
         self._fusion = fusion
         expression = fusion.expression

@@ -44,7 +44,7 @@ _import_array_support()
 
 
 class Kernel:
-    """Compiled at the first launch with each set of argument types."""
+    """A CUDA kernel, compiled at the first launch with each set of argument types."""
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.dispatcher = cuda.jit(function)
@@ -71,7 +71,10 @@ def _configured(kernel: Kernel, blocks: Shape, threads: Shape) -> Any:
 
 
 def device_function(function: _Function) -> _Function:
-    """For kernels to call. It must not use `cuda`, as the simulator gets it as plain Python."""
+    """Compile a function for kernels to call.
+
+    For kernels to call. It must not use `cuda`, as the simulator gets it as plain Python.
+    """
     return function if SIMULATED else cast(_Function, cuda.jit(function, device=True))
 
 

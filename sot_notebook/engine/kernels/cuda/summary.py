@@ -21,7 +21,7 @@ _UNPACK = {float16: scalars.unpack_float16, bfloat16: scalars.unpack_bfloat16}
 
 
 class Summary(NamedTuple):
-    """A NaN anywhere makes the last four NaN."""
+    """A tensor's counts and statistics. A NaN anywhere makes the last four NaN."""
 
     nans: int
     infs: int

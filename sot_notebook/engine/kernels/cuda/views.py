@@ -19,7 +19,7 @@ implements("memcpy_d2h")(download)
 
 @implements("memcpy_h2d")
 def arrived(x: DeviceArray) -> DeviceArray:
-    """Like any input from the host, it has been copied by now."""
+    """The op that moves a tensor to the GPU. Like any input, it has been copied by now."""
     return x
 
 

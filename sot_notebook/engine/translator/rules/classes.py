@@ -49,7 +49,10 @@ def construct(rec: Recorder, callee: Variable, /, *args: Variable, **kwargs: Var
 def plain_object(
     function: Any, rec: Recorder, first: Variable, /, *args: Variable, **kwargs: Variable
 ) -> Variable:
-    """Neither looks at the other arguments: whether there are any decides if it raises."""
+    """Record a call of `object.__new__` or `object.__init__`.
+
+    Neither looks at the other arguments: whether there are any decides if it raises.
+    """
     making = function is object.__new__
     cls = rec.pin(first) if making else rec.type_of(first)
     if making and rec.heap.class_attribute(cls, "__del__") is not None:

@@ -45,6 +45,8 @@ _BUILTIN_DATA = Kinds(*SCALARS, list, tuple, dict, set, frozenset, slice, DType,
 
 @dataclass(frozen=True, slots=True)
 class _Binary:
+    """The rule that records one binary operator, by the types of its operands."""
+
     function: Callable[[Any, Any], Any]
     name: str
     symbol: str

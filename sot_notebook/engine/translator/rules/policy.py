@@ -39,7 +39,7 @@ _PRINTING = frozenset(("pprint", "logging", "warnings", "tqdm", "IPython", "ipyk
 
 
 def refusal(rec: Recorder, function: FunctionType) -> Break | None:
-    """None if the function may be inlined."""
+    """The break that a call of this function causes, or None if it may be inlined."""
     filename = function.__code__.co_filename
     if not is_library(filename) or is_transparent(function.__code__):
         return None

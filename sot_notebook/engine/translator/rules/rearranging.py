@@ -1,4 +1,4 @@
-"""Those of `itertools` that only rearrange items.
+"""The functions of `itertools` that only rearrange items.
 
 Each runs twice: on the real iterables, and on their Variables.
 """

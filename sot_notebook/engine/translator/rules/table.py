@@ -49,5 +49,5 @@ def methods(cls: type, names: str) -> list[Any]:
 
 
 def unmodelled(what: str, variable: Variable) -> Break:
-    """`what` has a `{}` for the name of the variable's type."""
+    """The break for an operation with no rule. `what` has a `{}` for the variable's type."""
     return Break(Reason.UNMODELLED, what.format(type_name(variable.value)))

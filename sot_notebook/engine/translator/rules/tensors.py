@@ -261,7 +261,7 @@ def _read(rec: Recorder, tensor: Variable, name: str, steady: bool) -> Variable:
 
 
 def attribute(rec: Recorder, tensor: Variable, name: str) -> Variable | None:
-    """None for an attribute that is not the engine's own."""
+    """Record the read of a tensor's attribute. None if it is not the engine's own."""
     real = tensor.value
     if name == "shape":
         return rec.heap.new_list(dimensions(rec, tensor))

@@ -29,7 +29,10 @@ class SotError:
 
 
 def of_break(error: SotError | None) -> Cause:
-    """A branch on a tensor in the translated frame itself is the one break that raises nothing."""
+    """The cause of a graph break, from the error that SOT raised to itself.
+
+    A branch on a tensor in the translated frame itself is the one break that raises nothing.
+    """
     if error is None or error.kind == "DataDependencyControlFlowBreak":
         return stops.tensor_branch("paddle")
     message = error.message
@@ -130,6 +133,9 @@ def _unsupported(message: str) -> Cause:
 
 
 def _operands_of_users_call(step: DraftStep) -> list[str]:
-    """If the step is in a library. Decorators hide its methods, but the call still shows them."""
+    """The value stack of the user's call that led to a step in a library.
+
+    Decorators hide the library's methods, but the call still shows them.
+    """
     call = next((it for it in step.outwards() if not it.location.library), step)
     return [] if call is step else [it.text for it in call.stack or ()]

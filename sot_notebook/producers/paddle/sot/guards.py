@@ -45,7 +45,10 @@ class SotGuard:
         return map(self._condition, (code for code in dict.fromkeys(codes) if _has_subject(code)))
 
     def answers(self, conditions: Mapping[str, Condition]) -> Answers:
-        """Clauses about a value, or its parts, are not tried once it is of the wrong kind."""
+        """Try each clause of the guard on the frame.
+
+        Clauses about a value, or its parts, are not tried once it is of the wrong kind.
+        """
         answers: Answers = {}
         wrong: list[str] = []
         for code in self._in_order(conditions):

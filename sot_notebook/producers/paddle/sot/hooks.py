@@ -352,7 +352,10 @@ class _SotHooks:
 
 
 def _is_incidental(frame: Any) -> bool:
-    """SOT also translates whatever uncompiled code calls: an import, a notebook's `print`."""
+    """Whether a frame has nothing to do with the user's model.
+
+    SOT also translates whatever uncompiled code calls: an import, a notebook's `print`.
+    """
     filename = frame.f_code.co_filename
     if filename in WRAPPER_FILES:
         return True

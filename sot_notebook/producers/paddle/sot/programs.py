@@ -145,5 +145,5 @@ def _ops(block: Any, names: dict[int, str]) -> Iterator[GraphOp]:
 
 
 def _input_name(name: str) -> str:
-    """Paddle calls the argument `x` something like `_jst.0.x.0`."""
+    """The user's name for an input: `x`, for Paddle's `_jst.0.x.0`."""
     return name.split(".")[2] if name.startswith("_jst.") else name

@@ -41,7 +41,7 @@ def array(meta: Any) -> str:
 
 
 def exception_text(variable: Any) -> str | None:
-    """Like `KeyError('k')`; `None` for the `None` that ends a chain of causes."""
+    """Describe an exception, like `KeyError('k')`. The `None` that ends a chain stays `None`."""
     error = vars(variable).get("exc")
     if error is None:
         return None
@@ -74,7 +74,7 @@ class SotDescriber:
         return value
 
     def name(self, symbol: str) -> str:
-        """SOT numbers symbols through the whole process; these names are the same in every run."""
+        """A name for a symbol that is the same in every run, which SOT's own numbering is not."""
         if symbol not in self._names:
             self._names[symbol] = f"t{self._results}"
             self._results += 1

@@ -29,7 +29,10 @@ def is_lack_of_ops(error: BaseException | None) -> bool:
 
 
 def of_break(message: str, step: DraftStep | None) -> Cause:
-    """A message that wraps another starts with the one it wraps, which is the root cause."""
+    """The cause of a graph break, from Dynamo's message.
+
+    A message that wraps another starts with the one it wraps, which is the root cause.
+    """
     title = message.partition("\n")[0]
     explanation, context = (
         match[1] if (match := pattern.search(message)) else ""
@@ -61,7 +64,7 @@ def of_lost_code(skipped: str, message: str, step: DraftStep | None) -> Cause:
 
 
 def of_failure(function: str, error: BaseException) -> Cause:
-    """An error that `suppress_errors` hides."""
+    """The cause of a fallback after an error that `suppress_errors` hides."""
     summary = wording.sentence(str(getattr(error, "inner_exception", error)).partition("\n")[0])
     return Cause("compile-error", f"{function} runs uncompiled, since compiling failed: {summary}")
 

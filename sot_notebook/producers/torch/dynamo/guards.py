@@ -60,7 +60,10 @@ class GuardTree:
             self._scope = {**manager.global_scope, **manager.closure_vars, "L": f_locals}
 
     def conditions(self) -> Iterator[Condition]:
-        """Given locals must be those that the entry was made for: they name what it expects."""
+        """Each guard of the entry, once.
+
+        Given locals must be those that the entry was made for: they name what it expects.
+        """
         if is_invalidated(self._manager):
             yield _FREED
             return
@@ -179,7 +182,7 @@ class GuardTree:
         return Condition(code, text, subject, expected, internal)
 
     def _type_name(self, source: str) -> str:
-        """Older versions give only the id of the type that a guard expects."""
+        """The name of the type that a guard expects, of which older versions give only the id."""
         with suppress(*_UNREADABLE):
             if self._scope:
                 return type(self._evaluate(source)).__name__

@@ -50,7 +50,7 @@ def real_value(variable: Any) -> object:
 
 
 def exception_text(variable: Any) -> str | None:
-    """Like `KeyError('k')`; `None` for the `None` that ends a chain of causes."""
+    """Describe an exception, like `KeyError('k')`. The `None` that ends a chain stays `None`."""
     fields = vars(exception_state(variable))
     if "exc_type" not in fields:
         return None
