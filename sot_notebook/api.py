@@ -53,7 +53,7 @@ def record(
         max_steps: How many steps to keep.
     """
     observation = _observe(sys._getframe(1), on, Translating(fresh, strict, max_steps), None)
-    return _Giving(observation.trace, observation)
+    return _ObservedBlock(observation.trace, observation)
 
 
 def backward_debug(
@@ -77,7 +77,7 @@ def backward_debug(
     kinds = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     diagnosing = Diagnosing(detailed_passes, stop=stop, ignore=kinds)
     observation = _observe(sys._getframe(1), on, None, diagnosing)
-    return _Giving(observation.report, observation)
+    return _ObservedBlock(observation.report, observation)
 
 
 def fingerprint(
@@ -192,7 +192,7 @@ def _observe(
     return Observation(choice, _title(caller), translating, diagnosing)
 
 
-class _Giving(AbstractContextManager[_Result]):
+class _ObservedBlock(AbstractContextManager[_Result]):
     def __init__(self, result: _Result, observation: Observation) -> None:
         self._result = result
         self._observation = observation

@@ -12,7 +12,7 @@ from pathlib import Path
 from sot_notebook.api import compare, load
 from sot_notebook.observing.choice import named
 from sot_notebook.observing.observation import Diagnosing, Translating
-from sot_notebook.observing.scripts import Keepers, Rank, launcher_rank, output_path, run_script
+from sot_notebook.observing.scripts import Rank, Savers, launcher_rank, output_path, run_script
 from sot_notebook.observing.tracebacks import hide_own_frames
 from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.results import Fingerprint, ScriptRun
@@ -86,7 +86,7 @@ def _run(options: argparse.Namespace) -> int:
     name, *arguments = options.script[options.script[0] == "--" :]
     script, rank = Path(name), launcher_rank()
     # Absolute, because the script may change the working folder.
-    keepers_of = partial(_keepers, options, script, Path.cwd())
+    savers_of = partial(_savers, options, script, Path.cwd())
     output = output_path(options.output, script, rank).absolute()
     try:
         _check(script, output, options)
@@ -99,16 +99,16 @@ def _run(options: argparse.Namespace) -> int:
         return _refuse(error)
     translating = Translating(strict=options.strict, max_steps=options.max_steps)
 
-    def of_worker(spawn: int, worker: Rank) -> Keepers:
+    def of_worker(spawn: int, worker: Rank) -> Savers:
         # Each job needs a folder of its own.
         if rank is not None:
-            return keepers_of(worker, f"process{rank.number}.spawn{spawn}")
-        return keepers_of(worker, f"spawn{spawn}" if spawn > 1 else "")
+            return savers_of(worker, f"process{rank.number}.spawn{spawn}")
+        return savers_of(worker, f"spawn{spawn}" if spawn > 1 else "")
 
     diagnosing = Diagnosing(stop=options.stop, ignore=tuple(options.ignore or ()))
     try:
         observing = options.on, translating, diagnosing
-        run_script(script, arguments, *observing, rank, keepers_of(rank), of_worker)
+        run_script(script, arguments, *observing, rank, savers_of(rank), of_worker)
     except SystemExit:
         raise
     except BaseException as error:
@@ -118,9 +118,9 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _keepers(
+def _savers(
     options: argparse.Namespace, script: Path, start: Path, rank: Rank | None, subfolder: str = ""
-) -> Keepers:
+) -> Savers:
     """`start` is the folder that the command was given in."""
 
     def place(given: str | None, kind: str) -> Path:
@@ -128,8 +128,8 @@ def _keepers(
         return path.parent / subfolder / path.name
 
     output, saved = place(options.output, "sot"), place(options.fingerprint, "fingerprint")
-    keep_fingerprint = partial(_keep_fingerprint, saved, options) if options.fingerprint else None
-    return Keepers(partial(_keep, output, options), keep_fingerprint, output.parent)
+    save_fingerprint = partial(_save_fingerprint, saved, options) if options.fingerprint else None
+    return Savers(partial(_save, output, options), save_fingerprint, output.parent)
 
 
 def _prepared(output: Path) -> Path:
@@ -152,7 +152,7 @@ def _check(script: Path, output: Path, options: argparse.Namespace) -> None:
         tempfile.TemporaryFile(dir=output.parent).close()
 
 
-def _keep(output: Path, options: argparse.Namespace, script: Script) -> None:
+def _save(output: Path, options: argparse.Namespace, script: Script) -> None:
     """Save and report on stderr. The script's own output and exit status stay as they are."""
     result = ScriptRun(script)
     lines = [] if options.quiet else [repr(result)]
@@ -168,7 +168,7 @@ def _keep(output: Path, options: argparse.Namespace, script: Script) -> None:
         print("\n".join(lines) + "\n", end="", file=sys.__stderr__, flush=True)
 
 
-def _keep_fingerprint(output: Path, options: argparse.Namespace, result: Fingerprint) -> None:
+def _save_fingerprint(output: Path, options: argparse.Namespace, result: Fingerprint) -> None:
     try:
         output = _prepared(output)
         result.save(output, values=options.values)

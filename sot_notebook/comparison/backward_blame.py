@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from sot_notebook.comparison import wording
-from sot_notebook.comparison.distances import overall
+from sot_notebook.comparison.distances import relative_distance
 from sot_notebook.comparison.runs import Run
-from sot_notebook.comparison.sweeps import Backward, Judged
+from sot_notebook.comparison.sweeps import Backward, JudgedPair
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.trace.comparison import Cause, Difference
 from sot_notebook.trace.fingerprint import Entry
 
 
-def blame(sweep: Backward, judged: Judged, step: int) -> Difference:
+def blame(sweep: Backward, judged: JudgedPair, step: int) -> Difference:
     """Describe a difference between two gradients, at the line that made it."""
     first, second = sweep.first, sweep.second
     figures = sweep.pair_figures(judged.a, judged.b)
@@ -37,7 +37,7 @@ def blame(sweep: Backward, judged: Judged, step: int) -> Difference:
         if sweep.figures(run, it) is None
     ]:
         clause = f"{wording.noun(subject)} gets no gradient in the {missing[0]} run"
-    where = wording.whereabouts(*figures)
+    where = wording.differing_rows(*figures)
     return wording.difference(
         "backward", step, clause, cause, why, where, first=entries[0], second=entries[1]
     )
@@ -62,7 +62,9 @@ def _counterpart(run: Run, other: Run, index: int, otherwise: list[int]) -> Entr
     return other.entries[next(partners, otherwise[0])]
 
 
-def _at_hook(sweep: Backward, judged: Judged, theirs: list[int], own: list[int]) -> _Blamed | None:
+def _at_hook(
+    sweep: Backward, judged: JudgedPair, theirs: list[int], own: list[int]
+) -> _Blamed | None:
     """Blame a gradient hook, unless the gradients differed before it ran."""
     first, second = sweep.first, sweep.second
     hooks = _hooks(sweep, first, judged.a, theirs), _hooks(sweep, second, judged.b, own)
@@ -77,7 +79,12 @@ def _at_hook(sweep: Backward, judged: Judged, theirs: list[int], own: list[int])
         for each, it in zip(hooks, (judged.a, judged.b), strict=True)
         for hook in each
     ]
-    if all(on_pair) and given[0] and given[1] and overall(given[0], given[1]) > judged.allowance:
+    if (
+        all(on_pair)
+        and given[0]
+        and given[1]
+        and relative_distance(given[0], given[1]) > judged.allowance
+    ):
         return None
     which = (
         "Hooks change it in both runs"
@@ -99,7 +106,9 @@ def _hooks(sweep: Backward, run: Run, node: int, senders: list[int]) -> list[Ent
     return [entry for entry in gradients if entry.op == "hook"]
 
 
-def _at_cut(sweep: Backward, judged: Judged, theirs: list[int], own: list[int]) -> _Blamed | None:
+def _at_cut(
+    sweep: Backward, judged: JudgedPair, theirs: list[int], own: list[int]
+) -> _Blamed | None:
     """Blame a path to the loss that carries a gradient in one run only."""
     first, second = sweep.first, sweep.second
     counts = [
@@ -137,7 +146,9 @@ def _beside_cut(run: Run, other: Run, cut: int, otherwise: list[int]) -> Entry:
     return _counterpart(run, other, cut, otherwise)
 
 
-def _at_derivative(sweep: Backward, judged: Judged, theirs: list[int], own: list[int]) -> _Blamed:
+def _at_derivative(
+    sweep: Backward, judged: JudgedPair, theirs: list[int], own: list[int]
+) -> _Blamed:
     first, second = sweep.first, sweep.second
     a, b = _likeliest(first, second, theirs, judged.a), _likeliest(second, first, own, judged.b)
     if first.entries[a].is_custom and not second.entries[b].is_custom:

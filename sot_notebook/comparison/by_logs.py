@@ -68,7 +68,7 @@ def by_checker(first: FingerprintRecord, second: FingerprintRecord) -> Outcome:
             blamed = wording.difference(
                 b.phase, b.step, row.verdict.rstrip("."), "unknown", first=a, second=b
             )
-        moved = _moved(row.reference, row.low) if row.reference else None
+        moved = _extremes_distance(row.reference, row.low) if row.reference else None
         found.add(_shown(a, b, bool(row.verdict), moved), blamed)
     _conclude(
         found,
@@ -111,7 +111,7 @@ def _overwritten(pairs: Sequence[tuple[Entry, Entry]], differs: Sequence[bool]) 
     return {at for at in drawn | scaled if differs[at]}
 
 
-def _moved(reference: Checked, low: Checked) -> float | None:
+def _extremes_distance(reference: Checked, low: Checked) -> float | None:
     """How far the extremes are apart, as a share of the largest magnitude."""
     gap = max(abs(reference.maximum - low.maximum), abs(reference.minimum - low.minimum))
     share = gap / max(magnitude(reference), magnitude(low)) if gap else 0.0

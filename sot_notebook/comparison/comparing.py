@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Sequence
 
 from sot_notebook.comparison import backward_blame, forward_blame, later_steps, wording
-from sot_notebook.comparison.distances import overall
+from sot_notebook.comparison.distances import relative_distance
 from sot_notebook.comparison.outcome import Outcome
 from sot_notebook.comparison.pairing import CLOSE, pair
 from sot_notebook.comparison.runs import SOURCES, Run
-from sot_notebook.comparison.sweeps import MOST_AMBIENT, Backward, Forward, Judged
+from sot_notebook.comparison.sweeps import MOST_AMBIENT, Backward, Forward, JudgedPair
 from sot_notebook.comparison.updates import Updates
 from sot_notebook.support.words import counted
 from sot_notebook.trace.comparison import ComparisonRecord, Difference, PairedTensor
 from sot_notebook.trace.fingerprint import FingerprintRecord, Phase
 
 _KINDS = {"": "a fingerprint", "md5": "an md5 log", "checker": "a tensor checker's folder"}
-_ENOUGH = 0.5, 0.2
-"""The least share of its tensors that the better and the worse paired run must have vouched for."""
-_GROWN = 0.5
+_LEAST_VERIFIED = 0.5, 0.2
+"""The least share of its tensors that the better and the worse paired run must have verified."""
+_MOST_BUILT_UP = 0.5
 
 
 def compare_records(
@@ -103,8 +103,12 @@ class _Comparer:
         first, second, forward = self._first, self._second, self._forward
         pair(first, second, first.forward[step], second.forward[step])
         nodes = second.forward[step]
-        culprit = next(iter(self._counting(forward.lasting(nodes), step)), None)
-        blamed = forward_blame.blame(forward, culprit, step) if culprit and self._is_open else None
+        culprit = next(iter(self._without_logging(forward.lasting(nodes), step)), None)
+        blamed = (
+            forward_blame.blame(forward, culprit, step)
+            if culprit and self._has_no_verdict
+            else None
+        )
         judged = [forward.judged[b] for b in nodes if b in forward.judged]
         self._add("forward", step, judged, culprit, blamed)
         if not self._both_have_losses(step):
@@ -114,7 +118,9 @@ class _Comparer:
         nodes = sorted({*backward.nodes[second], *theirs}, reverse=True)
         culprit = next(backward.lasting(nodes), None)
         blamed = (
-            backward_blame.blame(backward, culprit, step) if culprit and self._is_open else None
+            backward_blame.blame(backward, culprit, step)
+            if culprit and self._has_no_verdict
+            else None
         )
         self._add("backward", step, backward.judged.values(), culprit, blamed)
         for run, gradients in backward.gradients.items():
@@ -127,14 +133,14 @@ class _Comparer:
         self._updates.has_parted = self._found.first is not None
         judged = list(self._updates.judge(steps, gradient_noise))
         culprit = next((each for each in judged if each.differs), None)
-        blamed = self._updates.blame(culprit, steps) if culprit and self._is_open else None
+        blamed = self._updates.blame(culprit, steps) if culprit and self._has_no_verdict else None
         self._add("update", steps[1], judged, culprit, blamed)
 
     @property
-    def _is_open(self) -> bool:
+    def _has_no_verdict(self) -> bool:
         return self._found.first is None and not self._found.is_undecided
 
-    def _counting(self, lasting: Iterable[Judged], step: int) -> Iterable[Judged]:
+    def _without_logging(self, lasting: Iterable[JudgedPair], step: int) -> Iterable[JudgedPair]:
         """Leave out the differences between values that the two runs merely log differently."""
         first, second, forward = self._first, self._second, self._forward
         has_loss, passed_over = self._both_have_losses(step), set[int]()
@@ -162,8 +168,8 @@ class _Comparer:
         self,
         phase: Phase,
         step: int,
-        judged: Iterable[Judged],
-        culprit: Judged | None,
+        judged: Iterable[JudgedPair],
+        culprit: JudgedPair | None,
         blamed: Difference | None,
     ) -> None:
         for each in judged:
@@ -193,7 +199,9 @@ class _Comparer:
             return False
         # A loss scaler that skips a step has the same loss.
         return (
-            overall(first.figures[first.losses[1][0]], second.figures[second.losses[1][0]])
+            relative_distance(
+                first.figures[first.losses[1][0]], second.figures[second.losses[1][0]]
+            )
             > CLOSE / 10
         )
 
@@ -239,11 +247,11 @@ class _Comparer:
         found, runs = self._found, (self._first, self._second)
         if found.message:
             return
-        counts = [self._vouched_for(run) for run in runs]
+        counts = [self._count_verified(run) for run in runs]
         shares = sorted((part / whole if whole else 0.0 for part, whole in counts), reverse=True)
         only_totals = not self._full and found.pair_count
         if not only_totals and any(
-            share < least for share, least in zip(shares, _ENOUGH, strict=True)
+            share < least for share, least in zip(shares, _LEAST_VERIFIED, strict=True)
         ):
             found.is_undecided = True
             found.message = (
@@ -252,11 +260,11 @@ class _Comparer:
                 f"the second's {counts[1][1]:,}."
             )
             return
-        if (grown := self._grown()) > _GROWN:
+        if (built_up := self._built_up_difference()) > _MOST_BUILT_UP:
             found.is_undecided = True
             found.message = (
                 "No op adds more than rounding explains, but the rounding builds up until the "
-                f"results are {wording.share(grown)} apart. A fault could hide in that."
+                f"results are {wording.share(built_up)} apart. A fault could hide in that."
             )
             return
         steps = [f"{counted(len(self._full), 'step')} in full"] * bool(self._full)
@@ -269,33 +277,37 @@ class _Comparer:
                 f"The largest difference between forward results is {wording.share(found.largest)}."
             )
 
-    def _grown(self) -> float:
+    def _built_up_difference(self) -> float:
         """The largest difference that rounding has built up in a step's last forward tensor."""
         second, largest = self._second, 0.0
         for step in self._full:
-            results = (it for it in second.forward[step][::-1] if _matters(second, it, step))
+            results = (
+                it for it in second.forward[step][::-1] if _affects_outcome(second, it, step)
+            )
             agreeing = (it for it in results if self._forward.agrees(second, it))
             last = next((it for it in agreeing if second.figures[it].size > 1), None)
             if last is not None:
                 largest = max(
                     largest,
-                    overall(self._first.figures[second.partner[last]], second.figures[last]),
+                    relative_distance(
+                        self._first.figures[second.partner[last]], second.figures[last]
+                    ),
                 )
         return largest
 
-    def _vouched_for(self, run: Run) -> tuple[int, int]:
+    def _count_verified(self, run: Run) -> tuple[int, int]:
         """Count a run's results that agree or went into one that does, and all its results."""
         results: Sequence[int] = [
             index
             for step in self._full
             for index in run.forward[step]
-            if run.entries[index].kind in ("result", "data") and _matters(run, index, step)
+            if run.entries[index].kind in ("result", "data") and _affects_outcome(run, index, step)
         ]
-        vouched = run.ancestors(it for it in results if self._forward.agrees(run, it))
-        return len(vouched.intersection(results)), len(results)
+        verified = run.ancestors(it for it in results if self._forward.agrees(run, it))
+        return len(verified.intersection(results)), len(results)
 
 
-def _matters(run: Run, index: int, step: int) -> bool:
+def _affects_outcome(run: Run, index: int, step: int) -> bool:
     """Whether a tensor leads to the run's outcome, unlike logging or an initialiser's draws."""
     if run.losses[step]:
         return index in run.feeds_loss

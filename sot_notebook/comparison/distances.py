@@ -15,7 +15,7 @@ _OUTLIER = 5
 """A block that is this many times as far as most others is not so by chance."""
 
 
-class Figures:
+class DecodedSummary:
     """A tensor's summary, with its projections decoded so that distances can be computed.
 
     `pooled` says that the summary is one of `StepTotals`, which stands for many tensors.
@@ -30,7 +30,7 @@ class Figures:
         self.blocks, each = (1, POOLED) if pooled else projection_counts(self.size)
         self._count = self.blocks * each
 
-    def is_copy_of(self, other: "Figures") -> bool:
+    def is_copy_of(self, other: "DecodedSummary") -> bool:
         """Whether two summaries are equal, as most pairs of two runs on one machine are."""
         own, theirs = self.summary, other.summary
         is_alike = own.checksum == theirs.checksum and own.projections == theirs.projections
@@ -51,11 +51,11 @@ def length(vector: Array) -> float:
     return math.sqrt(np.vdot(vector, vector))
 
 
-def relative(gap: float, first: Figures, second: Figures) -> float:
+def relative(gap: float, first: DecodedSummary, second: DecodedSummary) -> float:
     return gap / max(first.norm, second.norm) if gap else 0.0
 
 
-def is_transposed(first: Figures, second: Figures) -> bool:
+def is_transposed(first: DecodedSummary, second: DecodedSummary) -> bool:
     """Whether two matrices are nearer to each other with one of them transposed."""
     left, right = first.two_sided, second.two_sided
     if left is None or right is None or first.summary.shape != second.summary.shape[::-1]:
@@ -64,7 +64,7 @@ def is_transposed(first: Figures, second: Figures) -> bool:
     return not is_square or length(left - right.T) < length(left - right) / 2
 
 
-def overall(first: Figures, second: Figures) -> float:
+def relative_distance(first: DecodedSummary, second: DecodedSummary) -> float:
     """The distance between two tensors over the larger norm, in the layout that agrees best."""
     if first.is_copy_of(second):
         return 0.0
@@ -79,12 +79,12 @@ def overall(first: Figures, second: Figures) -> float:
     return relative(gap, first, second)
 
 
-def distance(first: Figures, second: Figures, is_even: bool = True) -> float:
+def distance(first: DecodedSummary, second: DecodedSummary, is_even: bool = True) -> float:
     """The relative distance, raised when the difference is all in one part of a large tensor.
 
     Rounding `is_even` over the rows of a result. In a gradient, a few rows may have most of it.
     """
-    found = overall(first, second)
+    found = relative_distance(first, second)
     if first.blocks == 1 or not 0 < found < math.inf or not is_in_same_order(first, second, found):
         return found
     shares = np.sort(by_block(first, second))
@@ -93,12 +93,12 @@ def distance(first: Figures, second: Figures, is_even: bool = True) -> float:
     return max(found, float(shares[-1]) / (1 if stands_out else _SCATTER))
 
 
-def is_in_same_order(first: Figures, second: Figures, found: float) -> bool:
-    """Whether `overall` gave `found` with the elements taken in the order of each tensor."""
+def is_in_same_order(first: DecodedSummary, second: DecodedSummary, found: float) -> bool:
+    """Whether `relative_distance` gave `found` with the elements in their stored order."""
     return found >= relative(length(first.projections - second.projections), first, second)
 
 
-def by_block(first: Figures, second: Figures) -> Array:
+def by_block(first: DecodedSummary, second: DecodedSummary) -> Array:
     """The distance in each block of the elements, as a share of that block's norm."""
     left, right = (each.projections.reshape(each.blocks, -1) for each in (first, second))
     gaps, sizes = np.square(left - right).sum(1), np.square(left).sum(1)
@@ -106,17 +106,17 @@ def by_block(first: Figures, second: Figures) -> Array:
     return np.asarray(np.sqrt(gaps / np.maximum(sizes, typical)))
 
 
-def are_identical(first: Figures, second: Figures) -> bool:
+def are_identical(first: DecodedSummary, second: DecodedSummary) -> bool:
     """Whether two tensors have the same bits, in one layout or another."""
     if first.summary.bit_sum != second.summary.bit_sum:
         return False
     # The last bits of projections vary between machines.
-    found = overall(first, second)
+    found = relative_distance(first, second)
     is_same = first.summary.checksum == second.summary.checksum
     return found < 1e-5 and (is_same or not is_in_same_order(first, second, found))
 
 
-def _overflows(first: Figures, second: Figures) -> bool:
+def _overflows(first: DecodedSummary, second: DecodedSummary) -> bool:
     """Whether only the first tensor has NaN or Inf, and not as another spelling of a mask.
 
     A mask may be -inf in one run and -1e9 in the other, and then the projections agree.
@@ -126,7 +126,7 @@ def _overflows(first: Figures, second: Figures) -> bool:
     return relative(length(first.projections - second.projections), first, second) > 0.02
 
 
-def _in_any_order(first: Figures, second: Figures) -> float:
+def _in_any_order(first: DecodedSummary, second: DecodedSummary) -> float:
     """A lower bound on the distance, for tensors whose axes are in another order."""
     totals = first.summary.total or 0.0, second.summary.total or 0.0
     maxima = first.summary.maximum or 0.0, second.summary.maximum or 0.0

@@ -6,9 +6,14 @@ from dataclasses import replace
 from itertools import takewhile
 
 from sot_notebook.comparison import precisions, rounding, wording
-from sot_notebook.comparison.distances import distance, is_in_same_order, is_transposed, overall
+from sot_notebook.comparison.distances import (
+    distance,
+    is_in_same_order,
+    is_transposed,
+    relative_distance,
+)
 from sot_notebook.comparison.runs import SOURCES, Run
-from sot_notebook.comparison.sweeps import Forward, Judged
+from sot_notebook.comparison.sweeps import Forward, JudgedPair
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.trace.comparison import Cause, Difference
@@ -22,7 +27,7 @@ _MOST_COMPARED = 200
 """How many unpaired ops of each run are searched for equal values."""
 
 
-def blame(sweep: Forward, judged: Judged, step: int) -> Difference:
+def blame(sweep: Forward, judged: JudgedPair, step: int) -> Difference:
     """Describe a difference between two forward results, at the op that made it."""
     second = sweep.second
     while earlier := [it for it in second.sources(judged.b) if _is_upstream(sweep, it, step)]:
@@ -33,7 +38,7 @@ def blame(sweep: Forward, judged: Judged, step: int) -> Difference:
     if found := _at_region(sweep, judged, step, theirs, own):
         return found
     if own:
-        return _among(sweep, judged, step, theirs, own)
+        return _among_unpaired(sweep, judged, step, theirs, own)
     return _left_out(sweep, judged, step, theirs) if theirs else _at_pair(sweep, judged, step)
 
 
@@ -45,13 +50,13 @@ def _is_upstream(sweep: Forward, index: int, step: int) -> bool:
     return sweep.differs(index) and sweep.second.entries[index].step < step
 
 
-def _at_source(sweep: Forward, judged: Judged, step: int) -> Difference:
+def _at_source(sweep: Forward, judged: JudgedPair, step: int) -> Difference:
     """Describe a difference in data, weights or random draws, where they enter the run."""
     first, second = sweep.first.entries[judged.a], sweep.second.entries[judged.b]
     figures = sweep.first.figures[judged.a], sweep.second.figures[judged.b]
     cause, why = _entering(second)
     clause = f"{wording.noun(second)} {wording.differs(*figures)}"
-    where = wording.whereabouts(*figures)
+    where = wording.differing_rows(*figures)
     return wording.difference(
         "forward", step, clause, cause, why, where, first=first, second=second
     )
@@ -67,7 +72,7 @@ def _entering(entry: Entry) -> tuple[Cause, str]:
     return "data", "The data differs where it enters the run."
 
 
-def _at_pair(sweep: Forward, judged: Judged, step: int, *more: str) -> Difference:
+def _at_pair(sweep: Forward, judged: JudgedPair, step: int, *more: str) -> Difference:
     """Describe a difference that the paired op itself made."""
     first, second = sweep.first.entries[judged.a], sweep.second.entries[judged.b]
     figures = sweep.first.figures[judged.a], sweep.second.figures[judged.b]
@@ -80,20 +85,22 @@ def _at_pair(sweep: Forward, judged: Judged, step: int, *more: str) -> Differenc
     )
     clause = f"{wording.noun(second)} {wording.differs(*figures)} ({given})"
     cause, why = _cause(sweep, judged)
-    sentences = why, wording.whereabouts(*figures), *more
+    sentences = why, wording.differing_rows(*figures), *more
     return wording.difference(
         "forward", step, clause, cause, *sentences, first=first, second=second
     )
 
 
-def _cause(sweep: Forward, judged: Judged) -> tuple[Cause, str]:
+def _cause(sweep: Forward, judged: JudgedPair) -> tuple[Cause, str]:
     first, second = sweep.first.entries[judged.a], sweep.second.entries[judged.b]
     if _RANDOM.search(first.op) or _RANDOM.search(second.op):
         return (
             "random",
             "It draws random numbers: the seeds, the earlier draws or the modes differ.",
         )
-    if sweep.exact and judged.distance < 4 * rounding.carried(precisions.unit(judged.precision)):
+    if sweep.exact and judged.distance < 4 * rounding.propagated_error(
+        precisions.unit(judged.precision)
+    ):
         return "precision", "That is as little as rounding explains."
     bad = [it.summary for it in (first, second) if it.summary.nonfinite]
     if len(bad) == 1 and bad[0].dtype == "float16":
@@ -113,7 +120,7 @@ def _cause(sweep: Forward, judged: Judged) -> tuple[Cause, str]:
     return "mathematics", "The mathematics differs: rounding does not explain that."
 
 
-def _forgot_to_transpose(sweep: Forward, judged: Judged) -> bool:
+def _forgot_to_transpose(sweep: Forward, judged: JudgedPair) -> bool:
     first, second = sweep.first, sweep.second
     is_port = (first.record.producer == "torch") != (second.record.producer == "torch")
     if not (is_port and first.entries[judged.a].op == second.entries[judged.b].op == "linear"):
@@ -124,7 +131,7 @@ def _forgot_to_transpose(sweep: Forward, judged: Judged) -> bool:
     )
 
 
-def _suspects(sweep: Forward, judged: Judged) -> tuple[list[int], list[int]]:
+def _suspects(sweep: Forward, judged: JudgedPair) -> tuple[list[int], list[int]]:
     """In each run, the ops that may have made the difference. Both are empty if the pair did."""
     first, second = sweep.first, sweep.second
     theirs, own = _unverified(sweep, first, judged.a), _unverified(sweep, second, judged.b)
@@ -169,14 +176,14 @@ def _reordering(run: Run, indices: Sequence[int]) -> list[int]:
 
     def is_copy(index: int, source: int) -> bool:
         copy, original = run.figures[index], run.figures[source]
-        found = overall(copy, original)
+        found = relative_distance(copy, original)
         return found < 0.01 and is_in_same_order(copy, original, found)
 
     return [it for it in indices if not any(is_copy(it, source) for source in run.sources(it))]
 
 
 def _at_region(
-    sweep: Forward, judged: Judged, step: int, theirs: list[int], own: list[int]
+    sweep: Forward, judged: JudgedPair, step: int, theirs: list[int], own: list[int]
 ) -> Difference | None:
     """Blame a compiled region, if the other run has its ops one by one under the same line."""
     first, second = sweep.first, sweep.second
@@ -194,7 +201,9 @@ def _at_region(
         if not under:
             continue
         # In a loop over blocks, the line goes on to call the next.
-        result = min(under, key=lambda it: overall(other.figures[it], run.figures[suspects[0]]))
+        result = min(
+            under, key=lambda it: relative_distance(other.figures[it], run.figures[suspects[0]])
+        )
         eager = replace(other.entries[result], stack=calls[result], op=region.op)
         region = replace(region, layer=eager.layer)
         how = wording.differs(other.figures[result], run.figures[suspects[0]])
@@ -213,8 +222,8 @@ def _cut_at(entry: Entry, line: tuple[str, int]) -> tuple[Location, ...]:
     return entry.stack[: places.index(line) + 1] if line in places else ()
 
 
-def _among(
-    sweep: Forward, judged: Judged, step: int, theirs: list[int], own: list[int]
+def _among_unpaired(
+    sweep: Forward, judged: JudgedPair, step: int, theirs: list[int], own: list[int]
 ) -> Difference:
     """Blame one of the second run's ops whose results have no agreeing counterpart."""
     first, second = sweep.first, sweep.second
@@ -231,7 +240,9 @@ def _among(
         for it in (*theirs, *first.sources(judged.a))
         if first.figures[it].size == second.figures[b].size
     ]
-    nearest = min(alike, key=lambda it: overall(first.figures[it], second.figures[b]), default=None)
+    nearest = min(
+        alike, key=lambda it: relative_distance(first.figures[it], second.figures[b]), default=None
+    )
     result = first.figures[judged.a], second.figures[judged.b]
     if nearest is not None and not draws and (theirs or b != own[-1] or len(own) == 1):
         how = wording.differs(first.figures[nearest], second.figures[b])
@@ -249,9 +260,9 @@ def _among(
             else "it magnifies the rounding of"
         )
         cause, why = "precision", f"Precision was lost: {how} {judged.precision}."
-    other = _standing_for(first, [first.entries[it] for it in counterparts])
+    other = _representative(first, [first.entries[it] for it in counterparts])
     return wording.difference(
-        "forward", step, clause, cause, why, first=other, second=_standing_for(second, entries)
+        "forward", step, clause, cause, why, first=other, second=_representative(second, entries)
     )
 
 
@@ -264,7 +275,7 @@ def _overflows(run: Run, index: int) -> bool:
 
 
 def _cause_among(
-    sweep: Forward, judged: Judged, own: list[Entry], theirs: list[Entry]
+    sweep: Forward, judged: JudgedPair, own: list[Entry], theirs: list[Entry]
 ) -> tuple[Cause, str]:
     if draws := [entry for entry in (*own, *theirs) if _RANDOM.search(entry.op)]:
         return _entering(draws[0])
@@ -299,7 +310,7 @@ def _first_call(run: Run, suspects: list[int]) -> list[int]:
     return computed[:count]
 
 
-def _standing_for(run: Run, entries: list[Entry]) -> Entry:
+def _representative(run: Run, entries: list[Entry]) -> Entry:
     """One entry to show for several: the last if they share a line, else their layer's call."""
     first = entries[0]
     if all(map(first.shares_line, entries)):
@@ -313,7 +324,7 @@ def _standing_for(run: Run, entries: list[Entry]) -> Entry:
     return replace(first, stack=call) if is_own_call else first
 
 
-def _left_out(sweep: Forward, judged: Judged, step: int, theirs: list[int]) -> Difference:
+def _left_out(sweep: Forward, judged: JudgedPair, step: int, theirs: list[int]) -> Difference:
     """Blame ops that only the first run has, at the second run's line where they belong."""
     first, second = sweep.first, sweep.second
     missing = [first.entries[it] for it in _first_call(first, theirs)]

@@ -9,7 +9,12 @@ from collections import deque
 from collections.abc import Iterator
 
 from sot_notebook.comparison import precisions, rounding, wording
-from sot_notebook.comparison.distances import Figures, are_identical, length, overall
+from sot_notebook.comparison.distances import (
+    DecodedSummary,
+    are_identical,
+    length,
+    relative_distance,
+)
 from sot_notebook.trace.comparison import Difference, PairedTensor
 from sot_notebook.trace.fingerprint import Phase, StepTotals, Summary
 
@@ -36,7 +41,7 @@ class LaterSteps:
         self.drift = 0.0
         """How far apart the weights are."""
         self._exact = exact
-        self._weights: tuple[Figures, Figures] | None = None
+        self._weights: tuple[DecodedSummary, DecodedSummary] | None = None
         self._recent: dict[Phase, deque[tuple[float, float]]] = {
             phase: deque(maxlen=_REMEMBERED) for phase in _NAMES
         }
@@ -53,7 +58,7 @@ class LaterSteps:
         for phase, left, right in summaries:
             if left is None or right is None or left.shape != right.shape:
                 continue
-            pair = Figures(left, pooled=True), Figures(right, pooled=True)
+            pair = DecodedSummary(left, pooled=True), DecodedSummary(right, pooled=True)
             is_identical = are_identical(*pair)
             found, size, floor = (
                 self._update(pair) if phase == "update" else self._value(phase, pair)
@@ -68,21 +73,27 @@ class LaterSteps:
                 phase, second.step, "", name, differs, found, allowance, origin, other, name
             )
 
-    def _value(self, phase: Phase, pair: tuple[Figures, Figures]) -> tuple[float, float, float]:
+    def _value(
+        self, phase: Phase, pair: tuple[DecodedSummary, DecodedSummary]
+    ) -> tuple[float, float, float]:
         """Measure a loss or a gradient: its relative distance, its norm and the least allowance."""
         unit = max(precisions.unit(it.summary.dtype) for it in pair)
         floor = rounding.own_error(max(unit, precisions.SINGLE), 1000, is_same_kernel=False)
         if not self._is_identical:
             noise = self.drift + precisions.SINGLE
-            floor += rounding.carried(10 * noise) if phase == "forward" else 100 * math.sqrt(noise)
-        return overall(*pair), max(it.norm for it in pair), floor
+            floor += (
+                rounding.propagated_error(10 * noise)
+                if phase == "forward"
+                else 100 * math.sqrt(noise)
+            )
+        return relative_distance(*pair), max(it.norm for it in pair), floor
 
-    def _update(self, pair: tuple[Figures, Figures]) -> tuple[float, float, float]:
+    def _update(self, pair: tuple[DecodedSummary, DecodedSummary]) -> tuple[float, float, float]:
         before, self._weights = self._weights, pair
-        apart = overall(*pair)
+        apart = relative_distance(*pair)
         # Weights that are laid out differently, such as one matrix for three, cannot be pooled.
         if before is not None or apart < DRIFTED:
-            self.drift = apart if before is None or overall(*before) < 0.5 else 0.0
+            self.drift = apart if before is None or relative_distance(*before) < 0.5 else 0.0
         if before is None or math.isinf(apart):
             return apart, 0.0, _UNKNOWN
         changes = [

@@ -13,7 +13,7 @@ from sot_notebook.trace.numerics import DTYPE_TAGS, Checked, Numerics, OperatorC
 MAX_HITS = 100
 
 
-class Tally:
+class NumericsCollector:
     """Collects what Paddle's operator statistics and tensor checker show, on any framework."""
 
     def __init__(self) -> None:

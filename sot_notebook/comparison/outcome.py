@@ -62,7 +62,7 @@ class Outcome:
             tuple(self._pairs[index] for index in kept),
             None if self._parts_at is None else kept.index(self._parts_at),
             len(self._pairs),
-            notes=(*self.notes, *_remarks(runs, names)),
+            notes=(*self.notes, *_notes_on_runs(runs, names)),
         )
 
     def _thinned(self) -> list[int]:
@@ -88,18 +88,18 @@ def _described(run: FingerprintRecord) -> str:
     )
 
 
-def _remarks(
+def _notes_on_runs(
     runs: tuple[FingerprintRecord, FingerprintRecord], names: tuple[str, str]
 ) -> list[str]:
-    remarks = []
+    notes = []
     if runs[0].step_count != runs[1].step_count:
-        remarks.append(
+        notes.append(
             f"{names[0]} has {counted(runs[0].step_count, 'backward pass', 'backward passes')} and "
             f"{names[1]} has {runs[1].step_count:,}. Only what both have was compared."
         )
         if runs[0].log:
-            remarks.append("Paddle appends to a log, so the longer may start with an earlier run.")
+            notes.append("Paddle appends to a log, so the longer may start with an earlier run.")
     for name, run in zip(names, runs, strict=True):
-        remarks += [f"{name} ended with {run.error}."] if run.error else []
-        remarks += (f"{name}: {note}" for note in run.notes)
-    return remarks
+        notes += [f"{name} ended with {run.error}."] if run.error else []
+        notes += (f"{name}: {note}" for note in run.notes)
+    return notes

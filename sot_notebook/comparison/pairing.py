@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from sot_notebook.comparison.distances import overall
+from sot_notebook.comparison.distances import relative_distance
 from sot_notebook.comparison.runs import Run, link, unlink
 from sot_notebook.support.alignment import aligned
 
@@ -58,7 +58,9 @@ class _Pairing:
         if a is None or b is None:
             return np.inf
         if (a, b) not in self._distances:
-            self._distances[a, b] = overall(self._first.figures[a], self._second.figures[b])
+            self._distances[a, b] = relative_distance(
+                self._first.figures[a], self._second.figures[b]
+            )
         return self._distances[a, b]
 
     def _by_order(
@@ -81,12 +83,12 @@ class _Pairing:
     def _by_value(self) -> bool:
         """Pair entries anew where another's values are much nearer. Return whether any moved."""
         first, second, moved = self._first, self._second, False
-        pools, expected = _Pools(first, self._left), 0
+        by_value, expected = _ValueIndex(first, self._left), 0
         for b in self._right:
             a = second.partner.get(b)
             if (now := self._distance(a, b)) > _CERTAIN:
                 limit = min(CLOSE if second.figures[b].size > 1 else _CLOSE_NUMBERS, now / _NEARER)
-                for found in pools.near(second, b, expected, limit):
+                for found in by_value.near(second, b, expected, limit):
                     gap = self._distance(found, b)
                     is_free = gap * _NEARER < self._distance(found, first.partner.get(found))
                     if gap < limit and is_free and self._may_pair(found, b):
@@ -143,7 +145,7 @@ class _Pairing:
         def apart(a: int | None, b: int | None) -> float:
             if a not in theirs or b not in own:
                 return np.inf
-            return overall(first.figures[theirs[a]], second.figures[own[b]])
+            return relative_distance(first.figures[theirs[a]], second.figures[own[b]])
 
         for b in (it for it in self._right if it in own and _group(second, it) == "weights"):
             candidates = equal[second.figures[b].size, second.figures[b].summary.bit_sum]
@@ -189,7 +191,7 @@ class _Pairing:
                     return
 
 
-class _Pools:
+class _ValueIndex:
     """The first run's entries by size, to be searched for values in bounded time."""
 
     def __init__(self, run: Run, indices: Sequence[int]) -> None:

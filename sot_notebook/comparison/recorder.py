@@ -109,7 +109,7 @@ class Recorder(Check):
             self._remember(output, index)
             if event.nodes and (node := self.reader.node(output)) is not None:
                 self._outputs.get_or_make(node, lambda _: []).append(index)
-        self._recording.tally.count(event.op.name, self._entries[index].summary.dtype)
+        self._recording.numerics.count(event.op.name, self._entries[index].summary.dtype)
 
     def tensor_created(self, event: events.TensorCreated) -> None:
         if self.follows_ops and self._keeps_forward():
@@ -214,9 +214,9 @@ class Recorder(Check):
         recording.activity[self._producer] += 1
         if kind != "data":
             self._by_value[_value(summary)] = index
-        if summary.nonfinite and tensor is not None and recording.tally.wants_hits:
+        if summary.nonfinite and tensor is not None and recording.numerics.wants_hits:
             name = f"gradient of {op}" if kind == "gradient" else op
-            recording.tally.hit(index, name, summary.dtype, self.reader.array(tensor))
+            recording.numerics.hit(index, name, summary.dtype, self.reader.array(tensor))
         return index
 
     def _remember(self, tensor: Tensor, index: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from types import CodeType
 
-from sot_notebook.comparison.numerics import Tally
+from sot_notebook.comparison.numerics import NumericsCollector
 from sot_notebook.diagnosis.ops import OpTable
 from sot_notebook.support.frames import RawStack, stack_key
 from sot_notebook.trace.fingerprint import (
@@ -71,7 +71,7 @@ class Recording:
         """How many backward passes have started."""
         self.just_summarised: dict[int, Summary] = {}
         """By id, tensors of the event in hand that the totals need not summarise again."""
-        self.tally = Tally()
+        self.numerics = NumericsCollector()
         self.activity: Counter[ProducerName] = Counter()
         """How much each framework has reported."""
         self.notes: dict[tuple[ProducerName, str], None] = {}
@@ -135,7 +135,7 @@ class Recording:
             totals=totals,
             step_count=self.passes,
             source=tuple(source_around(lines)),
-            numerics=self.tally.finish(blank, entries),
+            numerics=self.numerics.finish(blank, entries),
             has_gaps=self.has_gaps or self._full_at is not None,
             notes=tuple(notes),
         )

@@ -25,7 +25,7 @@ def own_error(rounding: float, terms: float, is_same_kernel: bool) -> float:
     return 3 * rounding + min(rounding, SINGLE) * (16 + 2 * math.sqrt(terms))
 
 
-def carried(inherited: float) -> float:
+def propagated_error(inherited: float) -> float:
     """The relative difference that an ordinary op may pass on, given that of its inputs.
 
     A tiny one is given more room.
@@ -33,12 +33,12 @@ def carried(inherited: float) -> float:
     return float(max(6 * inherited, inherited**0.7))
 
 
-def tolerable(rounding: float) -> float:
+def tolerable_error(rounding: float) -> float:
     """The relative error beyond which an op has lost half of its digits, whatever the cause."""
     return 4 * math.sqrt(rounding)
 
 
-def flips(inherited: float, size: int, blocks: int) -> float:
+def threshold_error(inherited: float, size: int, blocks: int) -> float:
     """The relative error from elements that rounding has moved across a threshold, as ReLU's."""
     if inherited * size < 1e-4:
         return 0.0

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from sot_notebook.comparison.distances import Figures
+from sot_notebook.comparison.distances import DecodedSummary
 from sot_notebook.comparison.precisions import unit
 from sot_notebook.diagnosis.ops import OpTable, Role
 from sot_notebook.support.graphs import breadth_first
@@ -24,7 +24,7 @@ class Run:
     def __init__(self, record: FingerprintRecord) -> None:
         self.record = record
         self.entries = entries = record.entries
-        self.figures = [Figures(entry.summary) for entry in entries]
+        self.figures = [DecodedSummary(entry.summary) for entry in entries]
         self.precisions = [self._lowest_precision(entry) for entry in entries]
         """For each entry, the coarsest dtype among its own, its op's and its inputs'."""
         self.partner: dict[int, int] = {}
@@ -55,7 +55,7 @@ class Run:
         """These entries, and all that went into them."""
         return set(breadth_first(starts, self.sources))
 
-    def gradients_before_hooks(self, gradient: int | None) -> Figures | None:
+    def gradients_before_hooks(self, gradient: int | None) -> DecodedSummary | None:
         return (
             None
             if gradient is None

@@ -78,7 +78,7 @@ class _Values:
         self.nonfinite = 0
         self.squares = self._dot(self.flat, self.flat)
         if not _SAFE_SQUARES[0] < self.squares < _SAFE_SQUARES[1] and self.flat.any():
-            self._tame()
+            self._make_finite()
 
     def times(self, matrix: Any, purpose: str, columns: int) -> Array:
         """The product of `matrix` and a table of random numbers, on the host."""
@@ -97,7 +97,7 @@ class _Values:
     def _dot(self, left: Any, right: Any) -> Any:
         return (np.dot(left, right) if self.xp is np else (left * right).sum()).item()
 
-    def _tame(self) -> None:
+    def _make_finite(self) -> None:
         """Replace what is not finite, and scale what float32 could not square."""
         xp, flat = self.xp, self.flat
         self.nonfinite = int((~xp.isfinite(flat)).sum())

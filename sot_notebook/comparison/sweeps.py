@@ -11,13 +11,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sot_notebook.comparison import precisions, rounding
-from sot_notebook.comparison.distances import Figures, are_identical, distance, is_in_same_order
+from sot_notebook.comparison.distances import (
+    DecodedSummary,
+    are_identical,
+    distance,
+    is_in_same_order,
+)
 from sot_notebook.comparison.runs import SOURCES, Run
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.trace.fingerprint import Summary
 
-_GROSS = 0.2
+_LARGE_DIFFERENCE = 0.2
 _VANISHES = 1000
 _WELL_CONDITIONED = "layer_norm", "rms_norm"
 """They are held to less, because another epsilon changes them so little."""
@@ -26,7 +31,7 @@ MOST_AMBIENT = 0.02
 
 
 @dataclass(slots=True)
-class Judged:
+class JudgedPair:
     """A pair of entries, with their distance and how much of it rounding allows.
 
     `a` is an index into the first run, and `b` into the second.
@@ -55,7 +60,7 @@ class Sweep(abc.ABC):
 
     def __init__(self, first: Run, second: Run, exact: bool) -> None:
         self.first, self.second, self.exact = first, second, exact
-        self.judged: dict[int, Judged] = {}
+        self.judged: dict[int, JudgedPair] = {}
         """By the second run's node."""
         self.noise: dict[Run, dict[int, float]] = {first: {}, second: {}}
         self.unstable: dict[Run, set[int]] = {first: set(), second: set()}
@@ -68,10 +73,10 @@ class Sweep(abc.ABC):
     def after(self, run: Run, node: int) -> Sequence[int]: ...
 
     @abc.abstractmethod
-    def figures(self, run: Run, node: int) -> Figures | None: ...
+    def figures(self, run: Run, node: int) -> DecodedSummary | None: ...
 
     @abc.abstractmethod
-    def _judge(self, a: int, b: int) -> Judged | None: ...
+    def _judge(self, a: int, b: int) -> JudgedPair | None: ...
 
     @abc.abstractmethod
     def _amplification(self, run: Run, node: int) -> float: ...
@@ -79,7 +84,7 @@ class Sweep(abc.ABC):
     @abc.abstractmethod
     def _is_end(self, b: int) -> bool: ...
 
-    def lasting(self, nodes: Sequence[int]) -> Iterator[Judged]:
+    def lasting(self, nodes: Sequence[int]) -> Iterator[JudgedPair]:
         """Judge the second run's `nodes` in order, and give the differences that last."""
         for b in nodes:
             a = self.second.partner.get(b)
@@ -92,7 +97,7 @@ class Sweep(abc.ABC):
         residues = self._residues(nodes)
         for b in filter(self.differs, nodes):
             found = min(self.judged[b].distance, 2)
-            limit = found / (8 if found > _GROSS else _VANISHES)
+            limit = found / (8 if found > _LARGE_DIFFERENCE else _VANISHES)
             if residues[b] > limit or (self.exact and residues[b]):
                 yield self.judged[b]
 
@@ -129,12 +134,12 @@ class Sweep(abc.ABC):
             return inherited
         estimate = math.hypot(self._amplification(run, node) * inherited, unit)
         # Precision that is lost here must not pass for noise further on.
-        ceiling = max(inherited, rounding.tolerable(max(unit, precisions.SINGLE)) / 24)
+        ceiling = max(inherited, rounding.tolerable_error(max(unit, precisions.SINGLE)) / 24)
         if estimate > 6 * ceiling:
             self.unstable[run].add(node)
         return min(estimate, ceiling)
 
-    def _accept(self, judged: Judged) -> None:
+    def _accept(self, judged: JudgedPair) -> None:
         first, second = self.figures(self.first, judged.a), self.figures(self.second, judged.b)
         noise = judged.distance
         if first and second and not are_identical(first, second):
@@ -159,7 +164,7 @@ class Sweep(abc.ABC):
             residues[b] = max(left)
         return residues
 
-    def _only_dilutes(self, b: int, following: Judged) -> bool:
+    def _only_dilutes(self, b: int, following: JudgedPair) -> bool:
         """Whether an op agrees only because it averages this difference, or adds much to it."""
         if not self.differs(b) or following.distance <= min(self.judged[b].distance, 2) / 1e5:
             return False
@@ -173,9 +178,9 @@ class Sweep(abc.ABC):
         is_sum = "additive" in self.second.roles(following.b)
         return is_sum and self.judged[b].distance * own.rms < 3 * following.distance * next_one.rms
 
-    def _exactly(self, a: int, b: int, first: Figures, second: Figures) -> Judged:
+    def _exactly(self, a: int, b: int, first: DecodedSummary, second: DecodedSummary) -> JudgedPair:
         found = 0.0 if are_identical(first, second) else max(distance(first, second), 1e-300)
-        return Judged(a, b, found, 0.0, 0.0, second.summary.dtype)
+        return JudgedPair(a, b, found, 0.0, 0.0, second.summary.dtype)
 
     def _precision(self, a: int, b: int) -> str:
         lowest = max(self.first.precisions[a], self.second.precisions[b], key=precisions.unit)
@@ -200,7 +205,7 @@ class Forward(Sweep):
     def after(self, run: Run, node: int) -> Sequence[int]:
         return run.consumers.get(node, ())
 
-    def figures(self, run: Run, node: int) -> Figures:
+    def figures(self, run: Run, node: int) -> DecodedSummary:
         return run.figures[node]
 
     def _amplification(self, run: Run, node: int) -> float:
@@ -216,11 +221,11 @@ class Forward(Sweep):
         # An initialiser's result is copied into a weight, and may well be overwritten.
         return not entry.output and (b in run.in_model or not run.in_model)
 
-    def _accept(self, judged: Judged) -> None:
+    def _accept(self, judged: JudgedPair) -> None:
         super()._accept(judged)
         self.ambient = min(max(self.ambient, judged.distance), MOST_AMBIENT)
 
-    def _judge(self, a: int, b: int) -> Judged:
+    def _judge(self, a: int, b: int) -> JudgedPair:
         first, second = self.first, self.second
         left, right = first.figures[a], second.figures[b]
         if self.exact or left.is_copy_of(right):
@@ -237,8 +242,8 @@ class Forward(Sweep):
             entries[0].op == entries[1].op != COMPILED_REGION.name
         )
         own = rounding.own_error(unit, rounding.terms(second, b), is_same_kernel)
-        judged = Judged(a, b, distance(left, right), inherited, 0.0, precision)
-        judged.allowance = own + rounding.carried(inherited)
+        judged = JudgedPair(a, b, distance(left, right), inherited, 0.0, precision)
+        judged.allowance = own + rounding.propagated_error(inherited)
         if is_same_kernel and entries[1].op in _WELL_CONDITIONED:
             judged.allowance = rounding.own_error(unit, 1, is_same_kernel) + 10 * inherited
         if not judged.differs:
@@ -250,10 +255,10 @@ class Forward(Sweep):
         judged.explained = 4 * steepness * (inherited + unit)
         judged.explained += 4 * rounding.underflow(precision, max(left.rms, right.rms))
         by_chance = rounding.is_reduction(second, b) and precision != "float16"
-        limit = math.inf if by_chance else rounding.tolerable(max(unit, precisions.SINGLE))
+        limit = math.inf if by_chance else rounding.tolerable_error(max(unit, precisions.SINGLE))
         judged.allowance = max(judged.allowance, min(judged.explained, limit))
         if rounding.is_discrete(second, b):
-            judged.allowance += rounding.flips(inherited, right.size, right.blocks)
+            judged.allowance += rounding.threshold_error(inherited, right.size, right.blocks)
         return judged
 
 
@@ -273,11 +278,11 @@ class Backward(Sweep):
     def after(self, run: Run, node: int) -> Sequence[int]:
         return [it for it in run.sources(node) if it in self.nodes[run]]
 
-    def figures(self, run: Run, node: int) -> Figures | None:
+    def figures(self, run: Run, node: int) -> DecodedSummary | None:
         gradient = self.gradients[run].get(node)
         return None if gradient is None else run.figures[gradient]
 
-    def pair_figures(self, a: int, b: int) -> tuple[Figures, Figures] | None:
+    def pair_figures(self, a: int, b: int) -> tuple[DecodedSummary, DecodedSummary] | None:
         """A pair's two gradients. A weight that has one in only one run has zeros in the other."""
         left, right = self.figures(self.first, a), self.figures(self.second, b)
         if left and right:
@@ -286,7 +291,7 @@ class Backward(Sweep):
         is_weight = kinds & {"parameter", "update"} and self.second.entries[b].layer
         if (only := left or right) is None or not is_weight:
             return None
-        zeros = Figures(Summary(only.summary.dtype, only.summary.shape, "0" * 8, 0.0))
+        zeros = DecodedSummary(Summary(only.summary.dtype, only.summary.shape, "0" * 8, 0.0))
         return left or zeros, right or zeros
 
     def _is_end(self, b: int) -> bool:
@@ -316,7 +321,7 @@ class Backward(Sweep):
         unit = precisions.unit(run.entries[node].summary.dtype)
         inherited = max(self.inherited(run, node), self._read_noise(run, node))
         estimate = math.hypot(self._amplification(run, node) * inherited, unit)
-        return min(max(estimate, self._flips(run, node) / 6), 1.0)
+        return min(max(estimate, self._threshold_error(run, node) / 6), 1.0)
 
     def _read_noise(self, run: Run, node: int) -> float:
         """The noise in the forward values that the derivatives which lead to `node` read."""
@@ -325,18 +330,18 @@ class Backward(Sweep):
         noises = (max(forward.noise_of(run, it), forward.inherited(run, it)) for it in reading)
         return max(noises, default=0.0)
 
-    def _flips(self, run: Run, node: int) -> float:
+    def _threshold_error(self, run: Run, node: int) -> float:
         kinked = [it for it in self.before(run, node) if rounding.has_kink(run, it)]
         noise = max((self._kink_noise(run, it) for it in kinked), default=0.0)
         size = max(run.figures[it].size for it in (node, *kinked))
-        return rounding.flips(noise, size, run.figures[node].blocks) if noise else 0.0
+        return rounding.threshold_error(noise, size, run.figures[node].blocks) if noise else 0.0
 
     def _kink_noise(self, run: Run, user: int) -> float:
         is_fused = not run.roles(user) and run.entries[user].op == COMPILED_REGION.name
         own = self.forward.noise_of(run, user) if is_fused else 0.0
         return max(self.forward.inherited(run, user), own)
 
-    def _judge(self, a: int, b: int) -> Judged | None:
+    def _judge(self, a: int, b: int) -> JudgedPair | None:
         first, second = self.first, self.second
         if self.forward.differs(b) or (pair := self.pair_figures(a, b)) is None:
             return None
@@ -350,14 +355,14 @@ class Backward(Sweep):
         unit = precisions.unit(precision)
         terms = max((second.figures[it].size for it in self.before(second, b)), default=1)
         own = rounding.own_error(unit, terms / (right.size or 1), is_same_kernel=False)
-        judged = Judged(a, b, distance(left, right, is_even=False), inherited, 0.0, precision)
-        judged.allowance = own + rounding.carried(inherited)
+        judged = JudgedPair(a, b, distance(left, right, is_even=False), inherited, 0.0, precision)
+        judged.allowance = own + rounding.propagated_error(inherited)
         if judged.differs:
             steepness = max(
                 self._amplification(first, a, right.norm), self._amplification(second, b, left.norm)
             )
             judged.allowance += 4 * steepness * (inherited + unit)
-            judged.allowance += max(self._flips(*it) for it in sides)
+            judged.allowance += max(self._threshold_error(*it) for it in sides)
             largest = max(left.rms, right.rms)
             judged.explained = judged.allowance + 4 * rounding.underflow(precision, largest)
             judged.allowance = max(judged.allowance, min(judged.explained, 0.25))

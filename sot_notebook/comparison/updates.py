@@ -8,15 +8,15 @@ import numpy as np
 
 from sot_notebook.comparison import precisions, rounding, wording
 from sot_notebook.comparison.distances import (
-    Figures,
+    DecodedSummary,
     are_identical,
     is_transposed,
     length,
-    overall,
+    relative_distance,
 )
 from sot_notebook.comparison.runs import Run, link
 from sot_notebook.comparison.summaries import FAINT
-from sot_notebook.comparison.sweeps import MOST_AMBIENT, Forward, Judged
+from sot_notebook.comparison.sweeps import MOST_AMBIENT, Forward, JudgedPair
 from sot_notebook.diagnosis.events import Array
 from sot_notebook.trace.comparison import Difference
 from sot_notebook.trace.fingerprint import Entry, Phase
@@ -38,7 +38,9 @@ class Updates:
         self.has_parted = False
         """Whether the runs are known to part at or before the step in hand."""
 
-    def judge(self, steps: tuple[int, int], gradient_noise: dict[int, float]) -> Iterator[Judged]:
+    def judge(
+        self, steps: tuple[int, int], gradient_noise: dict[int, float]
+    ) -> Iterator[JudgedPair]:
         """Judge each parameter's update. `gradient_noise` is by the second run's old value."""
         first, second = self._first, self._second
         theirs, own = first.updates[steps[0]], second.updates[steps[1]]
@@ -55,16 +57,16 @@ class Updates:
                 self._accept(judged, old)
             yield judged
 
-    def _accept(self, judged: Judged, old: int) -> None:
+    def _accept(self, judged: JudgedPair, old: int) -> None:
         """Count the difference between the new values as noise, unless a fault had a part in it."""
         first, second, forward = self._first, self._second, self._forward
-        noise = overall(first.figures[judged.a], second.figures[judged.b])
+        noise = relative_distance(first.figures[judged.a], second.figures[judged.b])
         if judged.differs or self.has_parted:
             noise = min(noise, forward.noise_of(second, old) + precisions.unit(judged.precision))
         forward.noise[first][judged.a] = forward.noise[second][judged.b] = noise
         forward.weight_drift = max(forward.weight_drift, min(noise, MOST_AMBIENT))
 
-    def blame(self, judged: Judged, steps: tuple[int, int]) -> Difference:
+    def blame(self, judged: JudgedPair, steps: tuple[int, int]) -> Difference:
         first, second = self._first, self._second
         entries = [first.entries[judged.a], second.entries[judged.b]]
         name = wording.noun(entries[1] if entries[1].name else entries[0])
@@ -108,7 +110,7 @@ class Updates:
             "update", steps[1], clause, "mathematics", why, first=entries[0], second=entries[1]
         )
 
-    def _at_gradient(self, judged: Judged, name: str, step: int) -> Difference:
+    def _at_gradient(self, judged: JudgedPair, name: str, step: int) -> Difference:
         """Blame what changed a gradient between the backward pass and the optimizer's step."""
         runs = (self._first, judged.a), (self._second, judged.b)
         given = [run.entries[it].inputs[0] for run, it in runs]
@@ -131,17 +133,17 @@ class Updates:
             phase, step, clause, "mathematics", why, first=first, second=second
         )
 
-    def _judge(self, old: int, a: int, b: int, leaf_noise: float, largest: float) -> Judged:
+    def _judge(self, old: int, a: int, b: int, leaf_noise: float, largest: float) -> JudgedPair:
         first, second = self._first, self._second
         befores = first.figures[second.partner[old]], second.figures[old]
         afters = first.figures[a], second.figures[b]
         precision = max((it.summary.dtype for it in afters), key=precisions.unit)
         if self._forward.exact and are_identical(*afters):
-            return Judged(a, b, 0.0, 0.0, 0.0, precision)
+            return JudgedPair(a, b, 0.0, 0.0, 0.0, precision)
         changes = _changes(befores, afters)
         size = max(map(length, changes))
         found = length(changes[0] - changes[1]) / size if size else 0.0
-        if math.isinf(overall(*afters)):
+        if math.isinf(relative_distance(*afters)):
             found = math.inf
         earlier, magnified = self._history.get(old, (0.0, 0.0))
         noise = (
@@ -150,14 +152,16 @@ class Updates:
             else leaf_noise
         )
         if self._forward.exact:
-            return Judged(a, b, max(found, 1e-300), 0.0, 0.0, precision)
+            return JudgedPair(a, b, max(found, 1e-300), 0.0, 0.0, precision)
         magnified = max(
             magnified,
             *(_magnified(run.entries[it].faint, noise) for run, it in ((first, a), (second, b))),
         )
         self._history[b] = max(noise, earlier), magnified
         # Weight decay passes on some of the difference that the weights already have.
-        inherited = overall(*befores) if math.isfinite(overall(*befores)) else 0.0
+        inherited = (
+            relative_distance(*befores) if math.isfinite(relative_distance(*befores)) else 0.0
+        )
         # The projections of float32 values are a few times less exact than the values.
         unit = precisions.unit(precision)
         rounded = (
@@ -165,7 +169,7 @@ class Updates:
         )
         allowance = _FORMULA + 6 * max(noise, earlier, inherited) + 4 * magnified
         limit = 0.5 if unit > precisions.SINGLE else math.inf
-        return Judged(
+        return JudgedPair(
             a,
             b,
             found,
@@ -181,7 +185,7 @@ class Updates:
         if not all(given):
             return expected
         left, right = self._first.figures[given[0][0]], self._second.figures[given[1][0]]
-        found = 0.0 if are_identical(left, right) else overall(left, right)
+        found = 0.0 if are_identical(left, right) else relative_distance(left, right)
         if self._forward.exact:
             allowed = 0.0
         else:
@@ -192,7 +196,7 @@ class Updates:
             )
             noise = max(expected, self._forward.ambient, unit)
             # A gradient that is zero but for rounding is small beside the others.
-            allowed = rounding.carried(noise) + 16 * noise * largest / (
+            allowed = rounding.propagated_error(noise) + 16 * noise * largest / (
                 max(left.norm, right.norm) or 1
             )
         if found > allowed:
@@ -201,7 +205,9 @@ class Updates:
         return found
 
 
-def _changes(befores: tuple[Figures, Figures], afters: tuple[Figures, Figures]) -> list[Array]:
+def _changes(
+    befores: tuple[DecodedSummary, DecodedSummary], afters: tuple[DecodedSummary, DecodedSummary]
+) -> list[Array]:
     """The projections of each run's update. They are linear, so those of the values give them."""
     if not (is_transposed(*befores) or is_transposed(*afters)):
         return [

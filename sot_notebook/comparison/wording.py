@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from sot_notebook.comparison import distances
-from sot_notebook.comparison.distances import Figures
+from sot_notebook.comparison.distances import DecodedSummary
 from sot_notebook.comparison.summaries import block_span
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.support import words
@@ -24,12 +24,12 @@ def share(value: float) -> str:
     return re.sub(r"e-0", "e-", f"{value:.0e}") if value else "0"
 
 
-def differs(first: Figures, second: Figures) -> str:
+def differs(first: DecodedSummary, second: DecodedSummary) -> str:
     """Say how two tensors differ, in words that follow a tensor's name."""
     if first.size != second.size:
         return f"has shape {[*second.summary.shape]}, against {[*first.summary.shape]}"
     found, counts = (
-        distances.overall(first, second),
+        distances.relative_distance(first, second),
         (second.summary.nonfinite, first.summary.nonfinite),
     )
     if math.isinf(found):
@@ -39,7 +39,7 @@ def differs(first: Figures, second: Figures) -> str:
     return f"differs by {share(found)}"
 
 
-def whereabouts(first: Figures, second: Figures) -> str:
+def differing_rows(first: DecodedSummary, second: DecodedSummary) -> str:
     """A sentence on the rows that differ, if those are few."""
     if first.size != second.size or first.blocks == 1 or not (first.norm or second.norm):
         return ""

@@ -13,7 +13,7 @@ from sot_notebook.observing.choice import Choice
 from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.progress import Progress
-from sot_notebook.observing.sources import doubts_about_lines, forget_edited_files
+from sot_notebook.observing.sources import forget_edited_files, stale_source_notes
 from sot_notebook.producers.table import PRODUCERS, Producer
 from sot_notebook.results import BadStep, Report, Trace, saw_any
 from sot_notebook.support.errors import describe_error
@@ -216,7 +216,7 @@ class Observation:
         faults: list[str] = []
         with FaultGuard(faults.append):
             run: _Run = build(blank)
-            notes = [*run.notes, *self._notes, *doubts_about_lines(run)]
+            notes = [*run.notes, *self._notes, *stale_source_notes(run)]
             # A real framework's translator is watched in every thread, as is PyTorch's training.
             watched = ("torch",) if isinstance(run, Diagnosis) else ("torch", "paddle")
             if self._choice.threads and run.producer not in watched:

@@ -55,7 +55,7 @@ def output_path(output: str | None, script: Path, rank: Rank | None, kind: str =
     return path.with_suffix(f".{name}") if path.suffix == ".json" else path / name
 
 
-class Keepers(NamedTuple):
+class Savers(NamedTuple):
     """The functions that save one process's results. Each is called once, at its end."""
 
     script: Callable[[Script], None]
@@ -71,12 +71,12 @@ def run_script(
     translating: Translating,
     diagnosing: Diagnosing,
     rank: Rank | None,
-    keepers: Keepers,
-    keepers_of_worker: Callable[[int, Rank], Keepers],
+    savers: Savers,
+    savers_of_worker: Callable[[int, Rank], Savers],
 ) -> None:
     """Make the script this process's `__main__` and run it.
 
-    `keepers_of_worker` takes which call of `spawn` started a worker, from 1, and its rank.
+    `savers_of_worker` takes which call of `spawn` started a worker, from 1, and its rank.
     """
     filename = os.path.abspath(path)
     code = compile(path.read_bytes(), filename, "exec", dont_inherit=True)
@@ -88,7 +88,7 @@ def run_script(
         if os.getpid() != process:  # A forked worker has inherited the patch.
             return function
         spawn = next(spawns)
-        each = [keepers_of_worker(spawn, Rank(number, count)) for number in range(count)]
+        each = [savers_of_worker(spawn, Rank(number, count)) for number in range(count)]
         if each:
             folder = os.path.relpath(each[0].folder)
             notes.append(
@@ -97,7 +97,7 @@ def run_script(
             )
         return partial(_work, function, path.name, translating, diagnosing, each)
 
-    ending = _observe(on, [code], path.name, translating, diagnosing, rank, keepers, notes)
+    ending = _observe(on, [code], path.name, translating, diagnosing, rank, savers, notes)
     with ending, wrapping_workers(wrap, notes.append):
         exec(code, vars(main))
 
@@ -107,14 +107,14 @@ def _work(
     name: str,
     translating: Translating,
     diagnosing: Diagnosing,
-    keepers: Sequence[Keepers],
+    savers: Sequence[Savers],
     number: int,
     *args: object,
 ) -> None:
     """What a worker of `torch.multiprocessing.spawn` runs in place of the user's `function`."""
-    rank = Rank(number, len(keepers))
+    rank = Rank(number, len(savers))
     try:
-        with _observe("torch", [], name, translating, diagnosing, rank, keepers[number], []):
+        with _observe("torch", [], name, translating, diagnosing, rank, savers[number], []):
             _as_module(function, number, *args)
     except BaseException as error:
         hide_own_frames(error)
@@ -136,7 +136,7 @@ def _observe(
     translating: Translating,
     diagnosing: Diagnosing,
     rank: Rank | None,
-    keepers: Keepers,
+    savers: Savers,
     notes: Sequence[str],
 ) -> "_Ending":
     """Start to observe this process. `notes` may grow until the end."""
@@ -144,7 +144,7 @@ def _observe(
     diagnosing = replace(diagnosing, is_rank=rank is not None and rank.of > 1)
     observation = Observation(choose(on, codes, {}), title, translating, diagnosing)
     fingerprinting = observation.fingerprinting = (
-        Fingerprinting(title, on) if keepers.fingerprint else None
+        Fingerprinting(title, on) if savers.fingerprint else None
     )
     started, process = time.time(), os.getpid()
 
@@ -158,9 +158,9 @@ def _observe(
         if notes:
             diagnosis = replace(diagnosis, notes=(*diagnosis.notes, *notes), has_gaps=True)
         script = Script(observation.trace._run, diagnosis, started, ended, terminated=terminated)
-        keepers.script(script if rank is None else replace(script, rank=rank.number, ranks=rank.of))
-        if keepers.fingerprint and fingerprinting:
-            keepers.fingerprint(fingerprinting.result)
+        savers.script(script if rank is None else replace(script, rank=rank.number, ranks=rank.of))
+        if savers.fingerprint and fingerprinting:
+            savers.fingerprint(fingerprinting.result)
 
     observation.open()
     return _Ending(finish)

@@ -27,7 +27,7 @@ def forget_edited_files() -> None:
             linecache.checkcache(filename)
 
 
-def doubts_about_lines(run: Translation | Diagnosis) -> Iterator[str]:
+def stale_source_notes(run: Translation | Diagnosis) -> Iterator[str]:
     """A note for each of the user's files in which a function is not where its code says."""
     files: defaultdict[str, list[Location]] = defaultdict(list)
     for location in _locations(run):

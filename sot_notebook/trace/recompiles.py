@@ -13,7 +13,7 @@ _MOST_SETTINGS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class _Judged:
+class _Classified:
     """A recompile, with the kind of value whose change caused it."""
 
     index: int
@@ -30,7 +30,7 @@ class Recompiles:
     """
 
     def __init__(self) -> None:
-        self._waves: list[list[_Judged]] = []
+        self._waves: list[list[_Classified]] = []
         self._call: Hashable = None
         self._count = 0
 
@@ -50,7 +50,7 @@ class Recompiles:
             recompile = replace(recompile, hint=hint_for(worst, compiler, is_fixed))
         if call != self._call or not self._waves or not _continues(self._waves[-1], recompile):
             self._waves.append([])
-        self._waves[-1].append(_Judged(self._count, recompile, change, is_fixed))
+        self._waves[-1].append(_Classified(self._count, recompile, change, is_fixed))
         self._call, self._count = call, self._count + 1
 
     def latest_failure(self, subject: str) -> FailedGuard | None:
@@ -60,7 +60,7 @@ class Recompiles:
         return next((guard for guard in failures if guard.subject == subject), None)
 
     def finish(self) -> tuple[Recompile, ...]:
-        causes: defaultdict[Hashable, list[list[_Judged]]] = defaultdict(list)
+        causes: defaultdict[Hashable, list[list[_Classified]]] = defaultdict(list)
         for wave in self._waves:
             leader = _leader(wave)
             subjects = frozenset(map(_subject, leader.recompile.failed))
@@ -76,7 +76,7 @@ class Recompiles:
         return tuple(finished[index] for index in range(self._count))
 
 
-def _continues(wave: list[_Judged], recompile: Recompile) -> bool:
+def _continues(wave: list[_Classified], recompile: Recompile) -> bool:
     if not recompile.failed or any(each.recompile.location == recompile.location for each in wave):
         return False
     seen = {_signature(guard) for each in wave for guard in each.recompile.failed}
@@ -100,19 +100,19 @@ def _signature(guard: FailedGuard) -> Hashable:
     return Change.SIZE if is_size else (guard.expected, guard.actual)
 
 
-def _leader(wave: list[_Judged]) -> _Judged:
+def _leader(wave: list[_Classified]) -> _Classified:
     """The recompile that stands for a wave: the first with a name for the value.
 
     A decorator's `args[0]` is no name.
     """
 
-    def is_nameless(each: _Judged) -> bool:
+    def is_nameless(each: _Classified) -> bool:
         return all(it.subject.startswith(("args[", "kwargs[")) for it in each.recompile.failed)
 
     return min(wave, key=is_nameless)
 
 
-def _recurs(last: _Judged, waves: int) -> bool | None:
+def _recurs(last: _Classified, waves: int) -> bool | None:
     """Whether a cause keeps coming back: False for warm-up, None if it is too early to tell."""
     if last.change in HAS_FEW_VALUES:
         return waves > _MOST_SETTINGS

@@ -9,7 +9,7 @@ import pytest
 import sot_notebook
 import sot_notebook.engine as paddle
 from sot_notebook.comparison import recording, summaries
-from sot_notebook.comparison.distances import Figures, are_identical, overall
+from sot_notebook.comparison.distances import DecodedSummary, are_identical, relative_distance
 from sot_notebook.producers.engine.reader import EngineReader
 from tests.autograd.cells import PRODUCER_PARAMS, Cell
 from tests.comparison.kit import Kit, fingerprinted, quietly_compare
@@ -43,7 +43,7 @@ def train(kit, steps=8, slope=1.0, from_step=1):
 
 
 def summary(array, **options):
-    return Figures(summaries.summarise(EngineReader(), paddle.to_tensor(array), **options))
+    return DecodedSummary(summaries.summarise(EngineReader(), paddle.to_tensor(array), **options))
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (33, 31), (5, 257), (300, 700)])
@@ -53,7 +53,7 @@ def test_projections_give_the_distance_at_any_size(shape, size):
     values = np.asarray(np.abs(rng.standard_normal(shape)) * size, "float32")
     moved = np.asarray(values * (1 + 1e-3 * rng.standard_normal(shape)), "float32")
     true = np.linalg.norm((values - moved).astype(float)) / np.linalg.norm(values.astype(float))
-    assert true / 2 < overall(summary(values), summary(moved)) < true * 2
+    assert true / 2 < relative_distance(summary(values), summary(moved)) < true * 2
 
 
 def test_the_checksum_sees_one_bit_a_sign_and_an_order():
@@ -89,7 +89,7 @@ def test_a_device_computes_the_summary_that_the_host_does(dtype):
     with torch.autocast("cpu", torch.bfloat16):
         there = summaries.summarise(OnDevice(), paddle.to_tensor(values), two_sided=True)
     here = summary(values, two_sided=True)
-    assert are_identical(here, Figures(there))
+    assert are_identical(here, DecodedSummary(there))
     assert (there.nonfinite, there.total) == (
         here.summary.nonfinite,
         pytest.approx(here.summary.total, rel=1e-4),

@@ -125,7 +125,7 @@ def test_no_repr_of_the_users_is_called(run, ns, magic):
     ("broken", "message"),
     [
         ("sot_notebook.widgets.show", "could not show its result: MemoryError()"),
-        ("sot_notebook.observing.observation.doubts_about_lines", "making it raised MemoryError()"),
+        ("sot_notebook.observing.observation.stale_source_notes", "making it raised MemoryError()"),
     ],
 )
 def test_a_fault_of_ours_keeps_the_cells_outcome(run, magic, broken, message, monkeypatch):

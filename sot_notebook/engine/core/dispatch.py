@@ -42,7 +42,7 @@ def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
     if op.result is not None and (promoted := _promoted(op, inputs)):
         return apply(op, *promoted, **attrs)
     route = route_of(op, inputs)
-    if route == "gpu" and (moved := offload.brought_over(op, inputs)):
+    if route == "gpu" and (moved := offload.copied_to_gpu(op, inputs)):
         return apply(op, *moved, **attrs)
     return _call_for(op, route)(*inputs, **attrs)
 

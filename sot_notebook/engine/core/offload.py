@@ -16,7 +16,7 @@ def runs_on_gpu(op: Op, inputs: Sequence[Tensor]) -> bool:
     return op.on_gpu or any(tensor.place is GPU for tensor in inputs)
 
 
-def brought_over(op: Op, inputs: Sequence[Tensor]) -> list[Tensor] | None:
+def copied_to_gpu(op: Op, inputs: Sequence[Tensor]) -> list[Tensor] | None:
     """The inputs with those on the host copied to the GPU, or None if none needs to be."""
     if op is memcpy_h2d or not any(map(_must_move, inputs)):
         return None

@@ -32,11 +32,11 @@ class Journal:
     """By phase, and by the reason for running op by op, which is empty for a plan."""
     sources: dict[Source, None] = field(default_factory=dict)
 
-    def list(self, program: Program) -> None:
+    def add_sources(self, program: Program) -> None:
         self.sources.update(dict.fromkeys([program.source, *program.kernels]))
 
 
-def lowered(lower: Callable[[], _Lowered]) -> _Lowered | Unplannable:
+def try_lowering(lower: Callable[[], _Lowered]) -> _Lowered | Unplannable:
     """Call `lower`, and return its result or else the reason for going on op by op."""
     with FaultGuard(_warn):
         try:
@@ -63,7 +63,7 @@ class Plan:
         self._needs_region = any(output.node is not None for output in forward.outputs)
         self._positions = {value: at for at, value in enumerate(forward.inputs)}
         self._written = [self._positions[write.target] for write in forward.writes]
-        journal.list(forward.program)
+        journal.add_sources(forward.program)
 
     def check(self, arguments: Sequence[Any]) -> None:
         """Refuse a call in which a tensor that the plan writes to is another input as well."""
@@ -120,12 +120,12 @@ class Plan:
             if len(self._backward) >= _MOST_BACKWARD_PLANS:
                 raise Unplannable("its gradients arrive in too many different ways")
             details = self.forward, run.arrays, run.keys, run.wants_gradient, gradients
-            made = lowered(lambda: BackwardPlan(*details))
+            made = try_lowering(lambda: BackwardPlan(*details))
             if isinstance(made, OpRaised):
                 raise made
             self._backward[key] = str(made) if isinstance(made, Unplannable) else made
             if isinstance(made, BackwardPlan):
-                self._journal.list(made.program)
+                self._journal.add_sources(made.program)
         plan = self._backward[key]
         if isinstance(plan, str):
             raise Unplannable(plan)

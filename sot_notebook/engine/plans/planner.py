@@ -14,7 +14,7 @@ from sot_notebook.engine.kernels.compiling import SMALLEST_FUSED, Meter
 from sot_notebook.engine.nn.layer import Layer
 from sot_notebook.engine.ops.dtypes import DType
 from sot_notebook.engine.plans.forward import Forward
-from sot_notebook.engine.plans.plan import Journal, Plan, lowered
+from sot_notebook.engine.plans.plan import Journal, Plan, try_lowering
 from sot_notebook.engine.plans.steps import OpRaised, Unplannable
 
 HOT_CALLS = 8
@@ -22,7 +22,7 @@ HOT_CALLS = 8
 
 _MOST_PLANS = 8
 _MOST_KINDS = 256
-_PATIENCE, _REST = 4, 256
+_MOST_EXPANSIONS, _PAUSED_CALLS = 4, 256
 """A plan that expands so often in a row only adds work, and is left alone for so many calls."""
 _BY_VALUE = frozenset((bool, int, str, type(None), DType, Place))
 
@@ -34,7 +34,7 @@ class _Kind:
     calls: int = 0
     plan: Plan | None = None
     refusal: str = ""
-    rests_until: int = 0
+    paused_until: int = 0
     meter: Meter | None = field(default_factory=Meter)
     """None once there is nothing more to compile."""
 
@@ -71,9 +71,9 @@ class Planner:
             if sum(each.plan is not None for each in list(self._kinds.values())) >= _MOST_PLANS:
                 raise Unplannable("it has too many plans already")
             kind.plan = self._lower(kind, arguments, math.inf)
-        if kind.plan.expansions >= _PATIENCE:
-            kind.plan.expansions, kind.rests_until = 0, kind.calls + _REST
-        if kind.calls < kind.rests_until:
+        if kind.plan.expansions >= _MOST_EXPANSIONS:
+            kind.plan.expansions, kind.paused_until = 0, kind.calls + _PAUSED_CALLS
+        if kind.calls < kind.paused_until:
             raise Unplannable("its backward passes kept needing each op")
         kind.plan.check(arguments)
         if kind.meter and kind.meter.is_hot_after(kind.plan.forward.work):
@@ -87,7 +87,7 @@ class Planner:
         return self._kinds.setdefault(key, _Kind())
 
     def _lower(self, kind: _Kind, arguments: Sequence[Any], smallest: float) -> Plan:
-        forward = lowered(lambda: Forward(self._graph, arguments, smallest))
+        forward = try_lowering(lambda: Forward(self._graph, arguments, smallest))
         if isinstance(forward, Unplannable):
             if isinstance(forward, OpRaised):
                 kind.calls = 0

@@ -19,7 +19,7 @@ from sot_notebook.engine.ops.creation import Key
 from sot_notebook.engine.ops.table import Array
 from sot_notebook.engine.plans.backward import BackwardPlan
 from sot_notebook.engine.plans.forward import Forward
-from sot_notebook.engine.plans.replaying import hollow, replay
+from sot_notebook.engine.plans.replaying import placeholder_array, replay
 from sot_notebook.engine.plans.steps import Unplannable, Value
 from sot_notebook.support.frames import RawStack
 
@@ -169,7 +169,9 @@ class Region:
     def _inputs(self) -> dict[Value, Tensor]:
         """The run's input tensors, each with the gradient edge that it had when the plan ran."""
         values = self._plan.forward.inputs
-        tensors = self._run.inputs if self._run else [wrap(hollow(value)) for value in values]
+        tensors = (
+            self._run.inputs if self._run else [wrap(placeholder_array(value)) for value in values]
+        )
         return {
             value: tensor if tensor._edge is edge else tensor._alias(edge)
             for value, tensor, edge in zip(values, tensors, self._edges, strict=True)

@@ -35,13 +35,13 @@ def replay(source: SourceOp, tensors: Mapping[Value, Tensor], keys: Sequence[Key
         state.grad_enabled, state.notifying = modes
 
 
-def hollow(value: Value) -> Array:
+def placeholder_array(value: Value) -> Array:
     """An array of the right shape and type that takes no memory."""
     return np.broadcast_to(np.zeros((), value.dtype.numpy), value.shape)
 
 
 def _nothing(step: Step, /, *arrays: Array, **attrs: Any) -> Array:
-    return hollow(step.result)
+    return placeholder_array(step.result)
 
 
 def _detached(tensor: Tensor) -> Tensor:

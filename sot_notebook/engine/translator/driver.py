@@ -196,7 +196,9 @@ class Driver:
         misses = [] if point in cache.overflow and not has_room else self._explain(entries)
         self.tried.clear()
         if not has_room:
-            self._leave(Reason.CACHE_LIMIT, cache.overflow.setdefault(point, _unsteady(misses)))
+            self._leave(
+                Reason.CACHE_LIMIT, cache.overflow.setdefault(point, _what_keeps_changing(misses))
+            )
             return None
         cache.learn(misses)
         steppers = [reporter.stepper for reporter in self.reporters]
@@ -262,7 +264,7 @@ def _name(frame: Frame) -> str:
     return "the builtin" if program.transparent else program.code.co_name
 
 
-def _unsteady(misses: Sequence[tuple[Entry, Miss]]) -> str:
+def _what_keeps_changing(misses: Sequence[tuple[Entry, Miss]]) -> str:
     """The subject of the guard that failed in the most entries."""
     subjects = [
         entry.checks[each.guard].subject for entry, miss in misses for each in miss.failures

@@ -26,7 +26,7 @@ class Frames:
         self._variables: dict[Frame, Variable] = {}
         self._first_locals: dict[Frame, list[Variable]] = {}
         self._maybe_unbound: set[Variable] = set()
-        self._mortal: dict[Variable, Frame | None] = {}
+        self._with_finalizers: dict[Variable, Frame | None] = {}
         """Objects that run code when they die; for a generator of ours, with its frame."""
         self._generators: dict[Variable, Frame] = {}
         for index, frame in enumerate(self.first):
@@ -53,7 +53,7 @@ class Frames:
             for index, (value, label) in enumerate(zip(values, labels[field], strict=False)):
                 values[index] = derive(value, f"{name}.{field}[{index}]", label=label)
                 if _is_mortal(value):
-                    self._mortal[values[index]] = None
+                    self._with_finalizers[values[index]] = None
         self._first_locals[frame] = list(frame.locals)
 
         parameters = program.code.co_argcount + program.code.co_kwonlyargcount
@@ -93,14 +93,14 @@ class Frames:
         return self._variables[frame]
 
     def add_generator(self, generator: Variable, frame: Frame) -> None:
-        self._generators[generator] = self._mortal[generator] = frame
+        self._generators[generator] = self._with_finalizers[generator] = frame
 
     def frame_of(self, generator: Variable) -> Frame | None:
         return self._generators.get(generator)
 
-    def dropped_a_mortal(self) -> bool:
+    def delays_a_finalizer(self) -> bool:
         """Whether the program has let go of an object that we keep from running its finalizer."""
-        for variable, own in self._mortal.items():
+        for variable, own in self._with_finalizers.items():
             if not variable.stored and (own is None or generators.needs_closing(own)):
                 frames = self.resumable()
                 held = (each for frame in frames for each in (*frame.locals, *frame.stack))

@@ -80,7 +80,7 @@ class _Loops:
         self._count += 1
         if last is None:
             return False
-        if last.opname.startswith(_MAY_DROP) and self._rec.frames.dropped_a_mortal():
+        if last.opname.startswith(_MAY_DROP) and self._rec.frames.delays_a_finalizer():
             return True
         if not instruction.starts_loop:
             return False
