@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sot_notebook.trace.backward import Checksums, Diagnosis, Replicas, Timeline
 from sot_notebook.trace.files import load, save
 from sot_notebook.trace.format import schema
 from sot_notebook.trace.format.decoding import decode
@@ -71,6 +72,16 @@ def refusal(path, **limits):
 @given(runs)
 def test_any_run_decodes_as_it_was_encoded(run):
     assert spelled(decode(json.loads(encode(run)))) == spelled(run)
+
+
+def test_a_rank_whose_pass_skipped_a_parameter_is_saved(tmp_path):
+    """Its checksums hold None, and share the table `int[]` with step numbers, which cannot."""
+    replicas = Replicas(("a", "b"), (Checksums(0, (None, 7)),), ())
+    run = Diagnosis("engine", "", timeline=Timeline(steps=(1, 2)), replicas=replicas)
+    save(run, path := tmp_path / "rank0.json")
+    assert load(path) == run
+    path.write_text(path.read_text().replace("[1,2]", "[1,null]"))
+    assert "an item of int[] is None" in refusal(path)
 
 
 def test_odd_floats_and_text_survive_as_strict_json(path):

@@ -54,7 +54,8 @@ class _Decoder:
     def __init__(self, document: dict[str, Any]) -> None:
         self._text = _list_of(str, document.get("text"), '"text"')
         self._tables = document.get("tables")
-        self._rows: dict[Table, list[object]] = {}
+        self._rows: dict[Table, list[Any]] = {}
+        self._sequences: dict[Sequence, dict[int, tuple[object, ...]]] = {}
 
     def reader(self, shape: Shape, place: str) -> _Read:
         """A function from a cell to a value of that shape. `place` names the cell in errors."""
@@ -64,13 +65,28 @@ class _Decoder:
         if not isinstance(shape, Scalar):
             if shape not in self._rows:
                 self._rows[shape] = self._read_table(shape)
-            return _index_reader(self._rows[shape], shape.name, place)
+            read = _index_reader(self._rows[shape], shape.name, place)
+            return self._sequence_reader(shape, read) if isinstance(shape, Sequence) else read
         if shape.name == "text":
             read_text = _index_reader(self._text, "text", place)
             return _choice_reader(read_text, shape.choices, place) if shape.choices else read_text
         return lambda cell: _read_number(cell, shape.name, place)
 
-    def _read_table(self, table: Table) -> list[object]:
+    def _sequence_reader(self, shape: Sequence, read_row: _Read) -> _Read:
+        """Build each sequence when a field refers to it, since the field says if None may occur."""
+        read_item = self.reader(shape.item, f"an item of {shape.name}")
+        built = self._sequences.setdefault(shape, {})
+
+        def read(cell: Any) -> tuple[object, ...]:
+            row = read_row(cell)
+            if cell not in built:
+                built[cell] = tuple(map(read_item, row))
+            return built[cell]
+
+        return read
+
+    def _read_table(self, table: Table) -> list[Any]:
+        """A table's records or pairs. The rows of a table of sequences are left as they are."""
         if not isinstance(self._tables, dict):
             raise damaged('it has no "tables"')
         if table.name not in self._tables:
@@ -83,8 +99,7 @@ class _Decoder:
         if not isinstance(table, Record):
             _check_types(types, columns(table), table.name)
         if isinstance(table, Sequence):
-            read = self.reader(table.item, f"an item of {table.name}")
-            return [tuple(map(read, row)) for row in rows]
+            return rows
         if isinstance(table, Fixed):
             _check_width(rows, len(table.parts), table.name)
             readers = [self.reader(part, f"a part of {table.name}") for part in table.parts]

@@ -57,18 +57,18 @@ class _Encoder:
         self.text: dict[str, int] = {}
         self.tables: dict[str, tuple[Table, dict[tuple[object, ...], int]]] = {}
         self._edits = edits
-        self._writers: dict[str, _Write] = {}
+        self._writers: dict[Shape, _Write] = {}
 
     def writer(self, shape: Shape) -> _Write:
         """A function from a value of that shape to its cell."""
         if isinstance(shape, Nullable):
             write = self.writer(shape.inner)
             return lambda value: None if value is None else write(value)
-        if shape.name not in self._writers:
-            self._writers[shape.name] = (
+        if shape not in self._writers:
+            self._writers[shape] = (
                 self._scalar_writer(shape) if isinstance(shape, Scalar) else self._row_writer(shape)
             )
-        return self._writers[shape.name]
+        return self._writers[shape]
 
     def _scalar_writer(self, shape: Scalar) -> _Write:
         text = self.text
@@ -83,8 +83,8 @@ class _Encoder:
 
     def _row_writer(self, table: Table) -> _Write:
         cells_of = self._cells_writer(table)
-        rows: dict[tuple[object, ...], int] = {}
-        self.tables[table.name] = table, rows
+        # Sequences that may hold None share a table with those that may not.
+        _, rows = self.tables.setdefault(table.name, (table, {}))
         # Producers share most objects between steps. Holding each keeps its id from being reused.
         seen: dict[int, int] = {}
         held: list[object] = []
