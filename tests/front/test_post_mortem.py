@@ -87,7 +87,7 @@ def test_a_node_that_nothing_shows_is_not_guessed(explained, where):
     report = explained(HOOKED.format(anomaly=False, **where))
     assert report.findings[0].node == "an unidentified node"
     assert set(states(report).values()) == {"not observed"}
-    assert "%%backward_debug" in report.notes[0] and "set_detect_anomaly" in report.notes[0]
+    assert "--watch" in report.notes[0] and "set_detect_anomaly" in report.notes[0]
 
 
 @pytest.mark.torch
