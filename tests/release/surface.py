@@ -31,7 +31,7 @@ _UNDOCUMENTED = {engine.dtype: {"is_floating", "is_half", "is_plain", "kind", "n
 _FOR_DISPLAY = {
     translation.Handler: {"cleanup"},
     translation.Recompile: {"cause"},
-    translation.Step: {"cached_graphs", "cached_turns", "cleanup", "earlier"},
+    translation.Step: {"cached_graphs", "cached_turns", "cleanup"},
 }
 _PROTOCOL = re.compile(
     r"__(r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor)|[lg][te]|neg|abs|invert"
