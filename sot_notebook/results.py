@@ -112,12 +112,12 @@ class BadStep(Interruption):
     `report` has the finding. `inputs` holds the tensors that entered the step, parameters aside.
     """
 
-    def __init__(self, report: Report, inputs: tuple[Any, ...]) -> None:
+    def __init__(self, report: Report, inputs: tuple[Any, ...], damage: str = "") -> None:
         found = [it for it in report.findings if it.kind == "nonfinite"][:1]
         causes = [f"{place(it.origin)}\n{it.message}\n" for it in found]
         super().__init__(
             f"{''.join(causes)}The step was not applied, and its gradients were discarded. "
-            "This error's .report has the finding, and its .inputs the batch."
+            f"This error's .report has the finding, and its .inputs the batch. {damage}".rstrip()
         )
         self.report, self.inputs = report, inputs
 

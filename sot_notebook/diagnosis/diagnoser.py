@@ -29,8 +29,8 @@ from sot_notebook.trace.backward import (
 from sot_notebook.trace.log import PYTHON
 from sot_notebook.trace.stacks import user_line
 
-BadStepFactory: TypeAlias = Callable[[tuple[Tensor, ...]], Interruption]
-"""Makes the exception for a bad step from the tensors that entered it."""
+BadStepFactory: TypeAlias = Callable[[tuple[Tensor, ...], str], Interruption]
+"""Makes the exception for a bad step from the tensors that entered it, and what it has damaged."""
 _MOST_EARLIER = 32
 
 
@@ -158,7 +158,7 @@ class Diagnoser:
         monitor, make = self._monitor, self._bad_step
         assert monitor is not None and make is not None
         inputs = next(it for it in monitor.checks if isinstance(it, StepInputs)).tensors()
-        error = make(inputs)
+        error = make(inputs, _damage(monitor.reader))
         self.go_on()
         # A loop that clears its gradients after the step would add the next ones to these.
         for node in monitor.last_measures.gradient_norms if monitor.last_measures else ():
@@ -171,6 +171,19 @@ class Diagnoser:
             f"The diagnosis stopped early on a fault of its own, {fault}. "
             "Your code ran on unchanged."
         )
+
+
+def _damage(reader: TensorReader) -> str:
+    """A batch norm updates its statistics in the forward pass, before a step can be stopped."""
+    variances = (pair for model in reader.models() for pair in reader.running_variances(model))
+    layers = [path for path, variance in variances if math.isnan(reader.norm(variance))]
+    if not layers:
+        return ""
+    more = f" and {len(layers) - 1:,} more" if layers[1:] else ""
+    return (
+        f"The running statistics of the batch norm {layers[0]}{more} took in the NaN, and will "
+        "give NaN in eval mode: reset them, or load them from a checkpoint."
+    )
 
 
 def _rank(check: Check, verdict: Verdict) -> float:

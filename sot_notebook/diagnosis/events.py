@@ -151,6 +151,9 @@ class TensorReader(Protocol):
     def models(self) -> Iterable[object]:
         """The layers that were called from outside any other layer, and still exist."""
 
+    def running_variances(self, model: object) -> Iterable[tuple[str, Tensor]]:
+        """The running variance of each batch norm in a model, by the layer's path."""
+
     def is_trainable(self, tensor: Tensor) -> bool:
         """Whether it asks for a gradient."""
 

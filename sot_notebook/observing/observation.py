@@ -126,8 +126,8 @@ class Observation:
         blank = Diagnosis(self._choice.producer, PYTHON, title, error=ended_with)
         return self._completed(blank, partial(self._diagnosis, whole=whole))
 
-    def _bad_step(self, inputs: tuple[Any, ...]) -> BadStep:
-        return BadStep(Report(self.so_far(self._title, None, whole=False)), inputs)
+    def _bad_step(self, inputs: tuple[Any, ...], damage: str) -> BadStep:
+        return BadStep(Report(self.so_far(self._title, None, whole=False)), inputs, damage)
 
     def _detach(self, error: BaseException | None) -> None:
         try:

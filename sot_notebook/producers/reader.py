@@ -74,6 +74,13 @@ class BaseReader(TensorReader):
             return "dropout" if isinstance(chance, int | float) and chance > 0 else ""
         return "batch norm" if "BatchNorm" in bases and "Frozen" not in bases else ""
 
+    def running_variances(self, model: object) -> Iterator[tuple[str, Tensor]]:
+        for layer, path in descendants(model, self.sublayers):
+            if self.depends_on_mode(layer) == "batch norm":
+                variance = getattr(layer, "running_var", getattr(layer, "_variance", None))
+                if variance is not None and self.is_readable(variance):
+                    yield type(model).__name__ + path, variance
+
     def outside_layers(self, stack: RawStack) -> RawStack:
         calls = [depth for depth, (code, _) in enumerate(stack) if code is self.layer_call]
         return stack[calls[-1] + 1 :] if calls else stack

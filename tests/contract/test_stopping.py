@@ -72,3 +72,16 @@ def test_an_uncaught_stop_ends_the_block_with_its_report(producer):
     assert type(cell.error) is sot_notebook.BadStep
     assert report.findings == cell.error.report.findings
     assert cell.verdicts(report) == [("nonfinite", "origin", None)]
+
+
+@pytest.mark.parametrize("detailed_passes", [2, 100])
+@pytest.mark.parametrize("fault", BODIES)
+def test_running_statistics_that_took_in_the_nan_are_named(producer, detailed_passes, fault):
+    model = "model = nn.Sequential(nn.BatchNorm1D(2), nn.Linear(2, 1))"
+    source = LOOP.replace("model = nn.Linear(2, 1)", model).replace(
+        "model.weight", "model[1].weight"
+    )
+    cell = Cell(producer, source.format(body=BODIES[fault]))
+    cell.diagnose(stop=True, detailed_passes=detailed_passes)
+    error = cell.names["stops"][0][1]
+    assert ("the batch norm Sequential[0] took in" in str(error)) == (fault == "in the loss")
