@@ -383,6 +383,8 @@ class BackwardStarted(NamedTuple):
 
     backward: PassRecord
     roots: Sequence[Tensor]
+    is_replay: bool = False
+    """Whether it repeats, on copies, a pass that the program has already run."""
 
 
 class GradientReceived(NamedTuple):

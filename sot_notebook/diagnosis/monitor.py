@@ -46,6 +46,7 @@ class Monitor:
         self.event_count = 0
         self.is_paused = False
         """Whether the producer is keeping a tape instead of reporting ops and nodes."""
+        self.is_replaying = False
         self.why_full = ""
         """A sentence on what keeps the producer from pausing, if anything does."""
         self.after_pass: Callable[[bool], None] | None = None
@@ -105,7 +106,7 @@ class Monitor:
         """A backward pass starts at `nodes`. `roots` are their tensors, if those are at hand."""
         self.pass_count += 1
         record = PassRecord(self.pass_count, stack, nodes)
-        self.emit(events.BackwardStarted(record, roots))
+        self.emit(events.BackwardStarted(record, roots, self.is_replaying))
         return PassMonitor(self, record, roots)
 
     def report_measures(

@@ -50,6 +50,28 @@ def test_the_only_warning_is_on_the_marked_line_and_no_bit_changes(producer, nam
     assert cell.bits() == unobserved
 
 
+EARLIER_MODEL = """
+def train_another():
+    other, rows = nn.Linear(2, 1), paddle.ones([4, 2])
+    optimizer = paddle.optimizer.SGD(0.01, parameters=other.parameters())
+    for _ in range(40):
+        (other(rows) - 1).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+train_another()
+"""
+
+
+@on_each_producer
+@pytest.mark.parametrize("name", CASES)
+def test_a_model_that_comes_late_in_a_run_gets_the_same_warning(producer, name):
+    kind, source = CASES[name]
+    cell = Cell(producer, PRELUDE + EARLIER_MODEL + source)
+    report = cell.diagnose()
+    found = [(it.kind, it.origin.lineno) for it in (*report.findings, *report.warnings)]
+    assert found == ([] if name.endswith("healthy") else [(kind, cell.marks["origin"])]), report
+
+
 def test_each_kind_has_three_faults_and_two_healthy_cases():
     for kind in {kind for kind, _ in CASES.values()}:
         healthy = [name.endswith("healthy") for name in CASES if CASES[name][0] == kind]
@@ -111,3 +133,24 @@ def test_the_timeline_has_the_rate_and_each_layers_gradient_and_update(producer)
     assert total == pytest.approx(timeline.gradient_norm[-1], rel=1e-3)
     size = sum(float((it.detach() ** 2).sum()) for it in cell.names["model"][2].parameters()) ** 0.5
     assert last.update_size[-1] == pytest.approx(0.02 * last.gradient_norm[-1] / size, rel=0.1)
+
+
+@on_each_producer
+def test_a_second_loop_over_the_same_model_is_checked_like_the_first(producer):
+    source = """
+optimizer = sgd(model)
+for _ in range(5):
+    fit(model, optimizer)
+for _ in range(8):
+    F.mse_loss(model(x), y).backward()  # <- origin
+    optimizer.step()
+"""
+    cell = Cell(producer, PRELUDE + source)
+    found = [(it.kind, it.origin.lineno) for it in cell.diagnose().warnings]
+    assert found == [("not-cleared", cell.marks["origin"])]
+
+
+def test_each_model_that_diverges_gets_a_warning():
+    source = CASES["rate_too_high"][1]
+    report = Cell("engine", PRELUDE + source + PRELUDE + source).diagnose()
+    assert [it.kind for it in report.warnings] == ["diverging"] * 2

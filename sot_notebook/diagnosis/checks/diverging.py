@@ -1,6 +1,7 @@
 """The `diverging` warning: the loss or the gradient norm jumps or grows by orders of magnitude."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -74,6 +75,17 @@ class Divergence(TrainingCheck):
         self._onset: _Onset | None = None
         self._latest: tuple[object, _Series] | None = None
         self._peak = 0.0
+        self._earlier: deque[Verdict] = deque(maxlen=_MOST_SERIES)
+
+    def optimizer_made(self, event: events.OptimizerMade) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Keep the verdict so far, and look for another in the training that comes next."""
+        if (onset := self._onset) is not None:
+            self._earlier.append(self._verdict(onset))
+            self._onset, self._latest, self._peak = None, None, 0.0
+            self._series.clear()
 
     def pass_measured(self, event: events.PassMeasured) -> None:
         norms, loss = event.gradient_norms, event.loss or 0.0
@@ -92,8 +104,11 @@ class Divergence(TrainingCheck):
             self._peak = max(self._peak, loss if self._onset.excess.figure == "loss" else norm)
 
     def verdicts(self) -> Iterator[Verdict]:
-        if (onset := self._onset) is None:
-            return
+        yield from self._earlier
+        if self._onset is not None:
+            yield self._verdict(self._onset)
+
+    def _verdict(self, onset: _Onset) -> Verdict:
         figure, before, value = onset.excess
         rate = "" if onset.rate is None else f", at a learning rate of {onset.rate:.3g}"
         is_jump = onset.since == onset.number
@@ -105,7 +120,7 @@ class Divergence(TrainingCheck):
             hint = "Look for an outlier in that batch. Clipping the gradients limits the harm."
         else:
             cause, hint = "", "Lower the learning rate, warm it up, or clip the gradients."
-        yield self.warning(
+        return self.warning(
             f"The {figure} {course} {before:.3g} to {value:.3g} in step "
             f"{onset.number:,}{rate}.{peak} The gradient of {layer} blew up first.{cause}",
             onset.stack,

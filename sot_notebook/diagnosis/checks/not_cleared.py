@@ -1,6 +1,5 @@
 """The `not-cleared` warning: gradients carry over from one optimizer step into the next."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from sot_notebook.diagnosis import events
@@ -21,12 +20,13 @@ class GradientsNotCleared(TrainingCheck):
     def start(self) -> None:
         self._applied: dict[ParameterHistory, RawStack | None] = {}
         """Those whose `grad` a step has used, each with the pass that has added to it since."""
-        self._steps: Counter[OptimizerHistory] = Counter()
+        self._carried_in: dict[OptimizerHistory, int] = {}
+        """The start of the latest loop in which each optimizer applied old gradients."""
         self._latest: dict[OptimizerHistory, tuple[RawStack, list[ParameterHistory]]] = {}
 
     def backward_started(self, event: events.BackwardStarted) -> None:
-        # A later pass may be a replay, by which time the real one has filled each `grad`.
-        if event.backward.number > self.history.detailed_passes:
+        # By the time of a replay, the real pass has filled each `grad`.
+        if event.is_replay or not self.history.is_early:
             self._applied.clear()
         alive = ((it, it.tensor()) for it in self._applied)
         held = ((it, self.reader.gradient(tensor)) for it, tensor in alive if tensor is not None)
@@ -40,25 +40,30 @@ class GradientsNotCleared(TrainingCheck):
             if parameter.node in event.backward.gradients:
                 self._applied[parameter] = event.backward.stack
 
+    def pass_measured(self, event: events.PassMeasured) -> None:
+        if event.backward is None:  # What it found in each `grad` was not seen.
+            self._applied.clear()
+
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         optimizer = self.history.stepping
-        if optimizer is None or self.history.passes > self.history.detailed_passes:
+        if optimizer is None or not self.history.is_early:
             return
         pairs = zip(optimizer.parameters, event.gradients, strict=True)
         used = [it for it, gradient in pairs if gradient is not None and not it.cleared_at]
         if carried := [it for it in used if self._applied.get(it)]:
-            self._steps[optimizer] += 1
-            self._latest[optimizer] = self._applied[carried[0]] or event.stack, carried
+            loop = self.history.loop_start
+            if self._carried_in.get(optimizer) == loop:  # Once may be the seam between two loops.
+                self._latest[optimizer] = self._applied[carried[0]] or event.stack, carried
+            self._carried_in[optimizer] = loop
         self._applied.update(dict.fromkeys(used))
 
     def verdicts(self) -> Iterator[Verdict]:
         for optimizer, (stack, parameters) in self._latest.items():
-            if self._steps[optimizer] > 1:  # Once may be the seam between two phases.
-                yield self.warning(
-                    f"This backward pass adds to gradients that the step at "
-                    f"{place(optimizer.stack)} has already applied, so each step applies the sum "
-                    f"of earlier ones too. That happened to {self.named(parameters)}.",
-                    stack,
-                    "Call the optimizer's zero_grad() or clear_grad() once for each step.",
-                    parameters,
-                )
+            yield self.warning(
+                f"This backward pass adds to gradients that the step at "
+                f"{place(optimizer.stack)} has already applied, so each step applies the sum "
+                f"of earlier ones too. That happened to {self.named(parameters)}.",
+                stack,
+                "Call the optimizer's zero_grad() or clear_grad() once for each step.",
+                parameters,
+            )

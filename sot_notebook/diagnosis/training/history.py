@@ -1,7 +1,7 @@
 """Follows each parameter and optimizer through a run, for the checks that warn about training."""
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 
 from sot_notebook.diagnosis import events
@@ -21,7 +21,7 @@ from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
 _NUMBERS = (int, float)
-_MOST_OPTIMIZERS = 64
+_MOST_OPTIMIZERS = _MOST_BACKWARD_CALLS = 64
 _MOST_PASSES_A_STEP = 128
 _ROUTING = frozenset({"topk", "argmax", "multinomial"})
 
@@ -33,11 +33,12 @@ class TrainingHistory(Check):
         self, reader: events.TensorReader, names: ParameterNames, detailed_passes: int
     ) -> None:
         super().__init__(reader, names)
-        self.detailed_passes = detailed_passes
         self.early_steps = max(detailed_passes, ENOUGH_STEPS + 1)
         self.passes = 0
         self.is_early = self.follows_clearing = True
-        """Whether the latest optimizer is in its first steps, when looking closely is allowed."""
+        """Whether the latest loop is in its first steps, when looking closely is allowed."""
+        self.loop_start = 0
+        """The passes before that loop. A new optimizer or `backward()` call starts one."""
         self.optimizers: deque[OptimizerHistory] = deque(maxlen=_MOST_OPTIMIZERS)
         self.reached: list[ParameterHistory] = []
         """The parameters that the latest pass reached."""
@@ -57,6 +58,8 @@ class TrainingHistory(Check):
         self._optimizers: WeakIdentityMap[OptimizerHistory] = WeakIdentityMap()
         self._reached: dict[GraphNode, ParameterHistory] = {}
         self._order = itertools.count()
+        self._loop_steps: Counter[OptimizerHistory | None] = Counter()
+        self._backward_calls: deque[RawStack] = deque(maxlen=_MOST_BACKWARD_CALLS)
         self.get = self._parameters.get
 
     @property
@@ -68,6 +71,9 @@ class TrainingHistory(Check):
         """The parameters of the optimizers that have stepped."""
         stepped = (optimizer for optimizer in self.optimizers if optimizer.steps)
         return [*dict.fromkeys(it for optimizer in stepped for it in optimizer.parameters)]
+
+    def forget(self) -> None:
+        self._backward_calls.clear()  # A cell that is run again has code that compares equal.
 
     def parameter_made(self, event: events.ParameterMade) -> None:
         self._of(event.tensor).made = self._now(event.stack)
@@ -83,6 +89,7 @@ class TrainingHistory(Check):
         )
         for parameter in optimizer.parameters:
             parameter.optimizer = optimizer
+        self._start_loop()
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
         return op.name in _ROUTING
@@ -98,6 +105,9 @@ class TrainingHistory(Check):
 
     def pass_measured(self, event: events.PassMeasured) -> None:
         number, reached, known = event.number, {}, self._reached
+        if event.stack not in self._backward_calls:
+            self._backward_calls.appendleft(event.stack)
+            self._start_loop()
         figures = event.backward.gradients if event.backward else {}
         for node, norm in event.gradient_norms.items():
             if (it := known.get(node)) is None:
@@ -115,10 +125,10 @@ class TrainingHistory(Check):
             reached[node] = it
         self.passes, self.reached, self._reached = number, [*reached.values()], reached
         self.observed = event.backward or self.observed
-        steps = self.latest.steps if self.latest else 0
-        self.is_early = steps <= self.early_steps >= number / _MOST_PASSES_A_STEP
+        steps, age = self._loop_steps[self.latest], number - self.loop_start
+        self.is_early = steps <= self.early_steps >= age / _MOST_PASSES_A_STEP
         self.follows_clearing = self.is_early
-        if is_due(number, self.early_steps):
+        if is_due(age, self.early_steps):
             idle = [it for it in self.reached if not (it.optimizer and it.optimizer.steps)]
             if updates := idle and measure_updates(self.reader, idle, (self, number), False):
                 self.updates = self.updates if self.latest else updates
@@ -140,6 +150,7 @@ class TrainingHistory(Check):
             optimizer.identities = identities
             self._hold(optimizer, event.parameters)
         optimizer.steps += 1
+        self._loop_steps[optimizer] += 1
         optimizer.last_pass, optimizer.stack = self.passes, event.stack
         self.stepping = self.latest = optimizer
         for it, gradient in zip(optimizer.parameters, event.gradients, strict=True):
@@ -163,6 +174,10 @@ class TrainingHistory(Check):
         if is_due(optimizer.steps, self.early_steps):
             clock = optimizer, optimizer.steps
             self.updates = measure_updates(self.reader, optimizer.parameters, clock, True)
+
+    def _start_loop(self) -> None:
+        self.loop_start, self.is_early, self.follows_clearing = self.passes, True, True
+        self._loop_steps.clear()
 
     def _note_rates(
         self, optimizer: OptimizerHistory, given: Sequence[Tensor | float | None]

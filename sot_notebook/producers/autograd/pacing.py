@@ -3,11 +3,11 @@
 A loop is observed in full for `detailed_passes` healthy passes. The last few are taped as well, and
 the very last is replayed as a trial. If that gives the same results, the checks are paused: a step
 is only taped, and its loss and gradient norms are read once. A step that turns out bad, or that ran
-new code, is then replayed for the checks.
+new code, is then replayed for the checks. A new model or `backward()` call begins a new loop.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from threading import get_ident
@@ -133,6 +133,7 @@ class Pacer:
             self._observe_in_full()
             return
         self._passes_left -= 1
+        self._are_new([calling_stack()])
         if tape and self._passes_left <= 0:
             tape.add_pass(call)
             if obstacle := self._trial(tape, roots):
@@ -154,11 +155,12 @@ class Pacer:
     ) -> None:
         monitor, stack = self._monitor, calling_stack()
         is_new_model = any(map(self._adapter.is_parameter, self._learn_nodes(tape)))
+        is_new_loop = self._are_new([stack]) or is_new_model
         parameters = dict.fromkeys(filter(None, map(self._nodes.get, reversed(tape.leaves))))
         found = monitor.measurer.measure(roots, {} if error else parameters, tape.scalars)
         is_bad = error is not None or not found.is_finite
         count, replay = monitor.pass_count, None
-        if self._is_new_code(tape) or is_bad or is_new_model:
+        if self._is_new_code(tape) or is_bad or is_new_loop:
             tape.add_pass(call)
             replay = self._replay(tape)
         if monitor.pass_count == count:
@@ -169,7 +171,7 @@ class Pacer:
                 f"its replay {f'raised {replay.error}' if replay.error else 'was healthy'}, so "
                 "the cause was not observed. It may lie in another process."
             )
-        if is_bad or is_new_model:
+        if is_bad or is_new_loop:
             self._observe_in_full()
         else:
             self._next_step(tape)
@@ -241,6 +243,9 @@ class Pacer:
         if stacks == self._latest_stacks:
             return False
         self._latest_stacks = stacks
+        return self._are_new(stacks)
+
+    def _are_new(self, stacks: Iterable[RawStack]) -> bool:
         new = {hash(stack_key(stack)) for stack in stacks} - self._known_places
         if len(self._known_places) < _MOST_PLACES:
             self._known_places |= new
@@ -249,8 +254,10 @@ class Pacer:
     def _replay(self, tape: Tape) -> Replay:
         self._set_paused(False)
         try:
+            self._monitor.is_replaying = True
             return Replay(tape, self._adapter, self._forward, self._attachment).run(True)
         finally:
+            self._monitor.is_replaying = False
             self._set_paused(True)
 
     def _learn_nodes(self, tape: Tape) -> list[Tensor]:

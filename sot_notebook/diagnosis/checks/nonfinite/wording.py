@@ -79,7 +79,7 @@ def _by_line(
             "nonfinite",
             sentence(message) + _samples(origin) + _repeats(origin) + _doubt(rivals),
             resolve(origin.stack),
-            hint=origin.hint,
+            hint="" if origin.kind == "earlier" and origin.is_in_batch else origin.hint,
             samples=(origin.samples or (origin.cause or origin).samples),
             phase=origin.phase,
             node_name=node.name if node else origin.op.name,
