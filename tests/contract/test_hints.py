@@ -166,3 +166,23 @@ def test_parameters_that_no_variable_holds_are_named_from_their_model(producer):
         """,
     )
     assert finding.reached == ("Sequential[0].bias.grad", "Sequential[0].weight.grad")
+
+
+@pytest.mark.parametrize(
+    "logits",
+    [
+        "nn.Linear(8, 2)(F.relu(nn.Linear(2, 8)(features)))",
+        "paddle.matmul(features, nn.Linear(2, 2).weight.abs())",
+        "nn.Linear(2, 2)(amounts) - features",
+    ],
+)
+def test_a_log_of_zero_in_the_features_is_no_mask(producer, logits):
+    finding = only_finding(
+        producer,
+        f"""
+        amounts = paddle.to_tensor([[1.0, 2.0], [0.0, 3.0]])
+        features = amounts.log() - 3.5  # <- origin
+        F.cross_entropy({logits}, paddle.to_tensor([0, 1])).backward()
+        """,
+    )
+    assert "log(0) is -Inf" in finding.hint

@@ -30,6 +30,8 @@ def blame_forward(step: Computation) -> Taints:
         if _is_mask(origin, step) and (mask & nan).any():
             add_taint(taints, _new_origin(step, mask & nan, origin), mask & nan)
             mask = mask & ~nan
+        elif "product" in step.op.roles or not np.isneginf(step.result[mask]).all():
+            origin.was_computed_with = True
         if origin.deliberate and origin.cause is None and mask.any() and _reduces(step):
             # Harmless so far, but if it ends in the loss, this is where it was let in.
             origin = replace(_new_origin(step, mask, origin), deliberate=True)
@@ -74,7 +76,8 @@ def _looks_like_mask(values: Array) -> bool:
 def _is_mask(origin: Origin, step: Computation) -> bool:
     """Whether `step` was given these infinities on purpose. log(keep) is a way to write a mask."""
     logarithm = "logarithm" in origin.op.roles and origin.node is None and origin.elements.value < 0
-    return origin.deliberate or (logarithm and "softmax" in step.op.roles)
+    is_used_as_mask = "softmax" in step.op.roles and not origin.was_computed_with
+    return origin.deliberate or (logarithm and is_used_as_mask)
 
 
 def _reduces(step: Computation) -> bool:

@@ -101,6 +101,8 @@ class Origin:
     """The mask or data that the computation tripped over, or the op inside a hook."""
     deliberate: bool = False
     """Whether these are still the infinities that the user asked for."""
+    was_computed_with: bool = False
+    """Whether a later op used its infinities as numbers, where a mask is only moved or added."""
     singularity: enum.Enum | None = None
     """Why the op has no finite value there in any precision, if that is so."""
     discarded: bool = False
