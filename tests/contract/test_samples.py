@@ -53,6 +53,13 @@ def test_a_fault_of_the_model_names_no_sample(producer):
     assert [finding.samples for finding in report.findings] == [()]
 
 
+def test_an_op_that_fails_on_every_sample_names_none(producer):
+    loss = "loss = (model(image / (image - 1)) - depth).mean()"
+    report = Cell(producer, SOURCE.format(value=1, loss=loss, workers=0)).diagnose()
+    assert [finding.samples for finding in report.findings] == [()]
+    assert "It came from" not in report.findings[0].message
+
+
 def test_without_a_loader_the_variable_and_the_row_are_given(producer):
     report = Cell(
         producer,

@@ -68,6 +68,8 @@ class BatchRows:
         if not mask.ndim or origin.deliberate:
             return
         rows = [int(row) for row in np.flatnonzero(mask.reshape(len(mask), -1).any(axis=1))]
+        if origin.kind == "made" and len(rows) == len(mask) > 1:
+            return  # An op that fails on every row, as on a constant feature, singles out none.
         batch = self.batches.get(holder)
         is_few, is_data = 2 * len(rows) <= len(mask), is_data or origin.node is None
         # Where the model fails on most of a batch, no sample is to blame.
