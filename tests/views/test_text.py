@@ -92,6 +92,19 @@ def test_diagnosis():
     ]
 
 
+def test_the_frameworks_own_frames_are_shown_only_if_there_is_no_other():
+    def rows(*stack):
+        finding = Finding("nograd", "", "It was cut.", None, stack)
+        return render(Diagnosis("torch", "torch 2.13", findings=(finding,))).splitlines()[1:-1]
+
+    user = at(1, "loss.backward()")
+    torch = replace(at(2, "_engine_run_backward("), library=True, package="torch")
+    peft = replace(at(3, "x = x.detach()"), library=True, package="peft")
+    assert rows(user, torch, torch) == ["  In [3] line 1, in f  loss.backward()"]
+    assert rows(user, torch, peft, torch)[1:] == ["  In [3] line 3, in f  x = x.detach()"]
+    assert rows(torch) == ["  In [3] line 2, in f  _engine_run_backward("]
+
+
 def test_what_was_not_seen_is_not_called_healthy():
     run = Diagnosis("engine", "Python 3.11")
     assert render(run).startswith("no backward pass was seen")

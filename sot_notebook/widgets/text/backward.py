@@ -142,9 +142,10 @@ def _rows(frames: list[Location], producer: str) -> Iterator[Location | str]:
     for stretch in stretches:
         is_last = stretch is stretches[-1]
         if stretch[0].library:
-            # The framework's own frames only pass a call on, unless nothing else is at fault.
+            # The framework's own frames only pass a call on. One is shown if there is no other.
             others = [n for n, frame in enumerate(stretch) if frame.package != producer]
-            at_fault = (others or [len(stretch) - 1])[-1] if is_last else len(stretch)
+            last = len(stretch) - (len(stretches) == 1)
+            at_fault = (others or [last])[-1] if is_last else len(stretch)
             if not repeats and any(frame.package != producer for frame in stretch[:at_fault]):
                 yield _folded(stretch[:at_fault])
             yield from stretch[at_fault : at_fault + 1]
