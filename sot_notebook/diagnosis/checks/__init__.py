@@ -17,6 +17,7 @@ from sot_notebook.diagnosis.checks import (
     vanishing,
     zero_gradient,
 )
+from sot_notebook.diagnosis.checks.not_updated.remade import ParametersRemade
 from sot_notebook.diagnosis.training.check import TrainingCheck
 
 CHECKS: list[type[Check]] = [
@@ -32,6 +33,7 @@ TRAINING_CHECKS: list[type[TrainingCheck]] = [
     broadcast.ColumnMeetsRow,
     not_cleared.GradientsNotCleared,
     not_updated.ParametersNotUpdated,
+    ParametersRemade,
     no_gradient.HeldWithoutGradient,
     diverging.Divergence,
     vanishing.GradientsVanish,

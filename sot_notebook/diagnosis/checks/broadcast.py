@@ -1,4 +1,7 @@
-"""The `broadcast` warning: a prediction `[N, 1]` meets a target `[N]` on the way to the loss."""
+"""The `broadcast` warning: a prediction `[N, 1]` meets a target `[N]` on the way to the loss.
+
+The same holds for images: `[N, 1, H, W]` against `[N, H, W]`.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,6 +25,12 @@ class _Meeting(NamedTuple):
     prediction: tuple[int, ...]
     target: tuple[int, ...]
 
+    @property
+    def table(self) -> tuple[int, ...]:
+        """The shape that the two broadcast to."""
+        row = min(self.prediction, self.target, key=len)
+        return row[0], *row
+
 
 class ColumnMeetsRow(TrainingCheck):
     """Warns if the table of all pairs is only added up.
@@ -36,6 +45,10 @@ class ColumnMeetsRow(TrainingCheck):
         self._carried: WeakIdentityMap[_Meeting] = WeakIdentityMap()
         """By node, the meeting that its result comes from."""
         self._found: dict[object, _Meeting] = {}
+        self._is_looking = True
+
+    def forget(self) -> None:
+        self._is_looking = True
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
         return bool(self._carried) or self._differ_in_rank(op, inputs)
@@ -45,19 +58,23 @@ class ColumnMeetsRow(TrainingCheck):
             self._carried[event.nodes[0]] = meeting
 
     def backward_started(self, event: events.BackwardStarted) -> None:
-        if self._carried and not self._found:
+        if self._carried and self._is_looking:
             for meeting in filter(None, map(self._carried.get, event.backward.roots)):
+                self._is_looking = False
                 self._found.setdefault(line_of(meeting.stack), meeting)
 
     def verdicts(self) -> Iterator[Verdict]:
-        for op, stack, layer, prediction, target in self._found.values():
-            size = prediction[0]
+        for meeting in self._found.values():
+            op, stack, layer, prediction, target = meeting
             yield self.warning(
                 f"A prediction of shape {list(prediction)} meets a target of shape {list(target)} "
-                f"in {op}. They broadcast to {[size, size]}, so the loss pairs each prediction "
-                "with every target.",
+                f"in {op}. They broadcast to {list(meeting.table)}, so the loss pairs each "
+                "prediction with every target.",
                 stack,
-                "Give them one shape: squeeze(-1) the column, or unsqueeze(-1) the other.",
+                "Give them one shape: squeeze(1) the one with the channel axis, or unsqueeze(1) "
+                "the other."
+                if meeting.table[2:]
+                else "Give them one shape: squeeze(-1) the column, or unsqueeze(-1) the other.",
                 node_name=op,
                 layer=layer,
             )
@@ -66,7 +83,8 @@ class ColumnMeetsRow(TrainingCheck):
         if len(inputs) != 2 or not (op.name in _MEETINGS or _compares_elements(op)):
             return False
         column, row = sorted((self.reader.layout(it)[0] for it in inputs), key=len, reverse=True)
-        return len(row) == 1 and row[0] > 1 and column == (row[0], 1)
+        # [N, 1, D] against [N, D] is how the distances between all pairs of points are written.
+        return len(row) not in (0, 2) and row[0] > 1 and column == (row[0], 1, *row[1:])
 
     def _meeting(self, event: events.OpRan) -> _Meeting | None:
         tensors = event.tensors
@@ -92,7 +110,7 @@ class ColumnMeetsRow(TrainingCheck):
         is_plain = op.name != "exp" and not op.roles.isdisjoint(("elementwise", "view"))
         if meeting is None or not (is_plain or op.name in _TOTALS or _compares_elements(op)):
             return None
-        table = meeting.prediction[:1] * 2
+        table = meeting.table
         is_masked = op.name in ("multiply", "where", "masked_fill") and any(
             node not in self._carried and self.reader.layout(it)[0] == table for it, node in nodes
         )

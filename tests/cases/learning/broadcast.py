@@ -17,3 +17,12 @@ likelihood = wins * F.sigmoid(model(x)).log()  # <- origin
 
 # case: masked_pairs_healthy
 ((model(x) - x.sum(1)) ** 2 * (1 - paddle.eye(16))).mean().backward()
+
+# case: masks_without_a_channel_axis
+maps, masks = model(x).reshape([4, 1, 2, 2]), y.reshape([4, 2, 2])
+error = F.sigmoid(maps) - masks  # <- origin
+(error**2).mean().backward()
+# says: [4, 2] squeeze(1)
+
+# case: distances_between_all_points_healthy
+((model[0](x).unsqueeze(1) - paddle.randn([16, 8])) ** 2).sum(-1).mean().backward()

@@ -103,3 +103,20 @@ fit(lambda h: model(h) * gain, optimizer)
 # case: teacher_left_trainable_healthy
 teacher = nn.Linear(4, 1)
 fit(lambda h: model(h) - teacher(h), sgd(model))
+
+# case: layer_made_in_the_forward_pass
+def predict(x):
+    head = nn.Linear(8, 1)  # <- origin
+    return head(model[0](x))
+fit(predict, sgd(model[0]))
+# says: each 8 passes __init__
+
+# case: head_adapted_to_each_task_healthy
+optimizer = sgd(model[0])
+for _ in range(8):
+    head = nn.Linear(8, 1)
+    inner = sgd(head)
+    F.mse_loss(head(model[0](x)), y).backward()
+    inner.step()
+    optimizer.step()
+    optimizer.clear_grad()

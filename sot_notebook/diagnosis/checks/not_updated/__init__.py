@@ -83,10 +83,10 @@ class ParametersNotUpdated(TrainingCheck):
         lost = [it for it in own if it.steps_cleared >= steps and not it.movement.had_gradient]
         if lost := [it for it in lost if it.passes > it.zero_passes]:
             where = lost[0].last_cleared_at
-            step = f"the step at {place(optimizer.stack)}" if where else "this step"
+            step = f"the step at {place(optimizer.stack)}" if where else "the step on this line"
             yield self.warning(
                 f"The gradients of {self.named(lost)} are cleared after the backward pass and "
-                f"before {step}, which so has nothing to apply.",
+                f"before {step}, so that step has nothing to apply.",
                 where or optimizer.stack,
                 "Clear them before the backward pass, or after the step.",
                 lost,
