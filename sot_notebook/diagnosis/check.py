@@ -85,7 +85,10 @@ class Check:
         return False
 
     def forget(self) -> None:
-        """Drop its verdicts on single events: they have been shown, and the program goes on."""
+        """Its verdicts have been shown and the program goes on: look for a first fault again.
+
+        It drops those on single events, and keeps those about the whole run.
+        """
 
     def needs_op(self, op: OpKind, inputs: Sequence[events.Tensor], output: events.Tensor) -> bool:
         """Whether `op_ran` must hear of this op, which made a node. Saying no saves time."""

@@ -65,6 +65,10 @@ class MissingGradient(Check):
         self._held: WeakIdentityMap[bool] = WeakIdentityMap()
         """The parameters whose nodes are in `_optimized`."""
         self._copied_from: WeakIdentityMap[set[GraphNode]] = WeakIdentityMap()
+        self._just_made: WeakIdentityMap[bool] = WeakIdentityMap()
+        """The parameters made since the latest pass or step. A write to one initialises it."""
+        self._updated: WeakIdentityMap[GraphNode] = WeakIdentityMap()
+        """The parameters that count as having learned because of a write, with their nodes."""
         self._any_pass = self._any_optimizer = self._any_rounding = False
         self._latest_region: RawStack | None = None
         self._doubtful_region: RawStack | None = None
@@ -112,8 +116,15 @@ class MissingGradient(Check):
         lineage = merge(*map(self._tracker.lineage, event.sources))
         self._written(event.target, lineage, event.sources)
 
+    def parameter_made(self, event: events.ParameterMade) -> None:
+        self._just_made[event.tensor] = True
+        if node := self._updated.get(event.tensor):  # A framework may fill it before it tells.
+            self._tracker.learned.discard(node)
+
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         self._any_optimizer = True
+        if self._just_made:
+            self._just_made = WeakIdentityMap()
         for parameter in self._held.missing(event.parameters):
             if (node := self.reader.node(parameter)) is not None:
                 self._held[parameter] = self._optimized[node] = True
@@ -122,7 +133,7 @@ class MissingGradient(Check):
                 self._doubtful_region = self._latest_region
 
     def backward_started(self, event: events.BackwardStarted) -> None:
-        self._any_pass = True
+        self._any_pass, self._just_made = True, WeakIdentityMap()
         self._in_running_pass[event.backward] = merge(*map(self._tracker.lineage, event.roots))
 
     def backward_finished(self, event: events.BackwardFinished) -> None:
@@ -170,7 +181,10 @@ class MissingGradient(Check):
         if node is not None and node.parameter is not None:
             lineage = with_use(lineage, Use.CHOICE)
             # Once training is under way, this is how an averaged or copied network learns.
-            if self._any_pass:
+            parameter = node.parameter()
+            if self._any_pass and parameter not in self._just_made:
+                if parameter is not None and node not in self._tracker.learned:
+                    self._updated[parameter] = node
                 self._tracker.learned[node] = True
             else:
                 behind = [value.parameters for value in lineage.values()]
