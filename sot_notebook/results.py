@@ -114,12 +114,17 @@ class BadStep(Interruption):
 
     def __init__(self, report: Report, inputs: tuple[Any, ...], damage: str = "") -> None:
         found = [it for it in report.findings if it.kind == "nonfinite"][:1]
-        causes = [f"{place(it.origin)}\n{it.message}\n" for it in found]
-        super().__init__(
-            f"{''.join(causes)}The step was not applied, and its gradients were discarded. "
+        self._outcome = (
+            "The step was not applied, and its gradients were discarded. "
             f"This error's .report has the finding, and its .inputs the batch. {damage}".rstrip()
         )
+        causes = [f"{place(it.origin)}\n{it.message}\n" for it in found]
+        super().__init__("".join([*causes, self._outcome]))
         self.report, self.inputs = report, inputs
+
+    def _leave_verdict_to_report(self) -> None:
+        """Shorten the message, since the report is shown beside it."""
+        self.args = (self._outcome,)
 
     def __reduce__(self) -> tuple[type["BadStep"], tuple[Report, tuple[Any, ...]]]:
         return BadStep, (self.report, ())

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 from sot_notebook.observing.choice import Choice
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.observation import Diagnosing, Observation
 from sot_notebook.observing.sources import forget_edited_files
 from sot_notebook.producers.table import PRODUCERS
-from sot_notebook.results import saw_any
-from sot_notebook.trace.backward import Diagnosis
+from sot_notebook.results import BadStep, saw_any
+from sot_notebook.support.words import counted
+from sot_notebook.trace.backward import Diagnosis, Finding
 from sot_notebook.trace.log import PYTHON
 from sot_notebook.trace.producer import ProducerName
 
@@ -47,10 +49,15 @@ class Watch:
             self._has_ended = True
 
     def news(self, title: str, error: BaseException | None) -> list[Diagnosis]:
-        """After a cell, a report from each framework that has a verdict which was not shown."""
+        """After a cell, the verdicts that were not shown yet, in one report for each framework."""
         self.code_ended(error)
         with interrupt_held():
-            return [run for it in [*self._observations] for run in self._news(it, title, error)]
+            shown = set(self._shown)
+            runs = [run for it in [*self._observations] for run in self._news(it, title, error)]
+            if isinstance(error, BadStep):
+                runs = [replace(error.report._run, title=title)]
+                shown -= {_key(it) for it in runs[0].findings if it.kind == "nonfinite"}
+            return [_without(shown, run) for run in runs]
 
     def report(self) -> Diagnosis:
         """The whole run so far, on the framework that was last seen to train."""
@@ -72,7 +79,24 @@ class Watch:
         forget_edited_files()
         run = observation.so_far(title, error, whole=False)
         diagnoser.go_on()
-        news = {(it.kind, it.stack, it.samples) for it in (*run.findings, *run.warnings)} | failure
+        news = {*map(_key, (*run.findings, *run.warnings)), *failure}
         if not news <= self._shown:
             self._shown |= news
             yield run
+
+
+def _key(verdict: Finding) -> object:
+    return verdict.kind, verdict.stack, verdict.samples
+
+
+def _without(shown: set[object], run: Diagnosis) -> Diagnosis:
+    """The run less the verdicts that were shown, which may be about code that has been mended."""
+    findings = tuple(it for it in run.findings if _key(it) not in shown)
+    warnings = tuple(it for it in run.warnings if _key(it) not in shown)
+    if not (count := len(run.findings + run.warnings) - len(findings + warnings)):
+        return run
+    note = f"Not repeated here: {counted(count, 'earlier verdict')}. %backward_debug shows all."
+    # What is left out was found, so nothing may be said to be ruled out.
+    return replace(
+        run, findings=findings, warnings=warnings, notes=(*run.notes, note), looked_for=()
+    )

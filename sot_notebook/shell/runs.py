@@ -13,7 +13,7 @@ from sot_notebook.observing.choice import Choice, choose
 from sot_notebook.observing.fingerprinting import Fingerprinting
 from sot_notebook.observing.interrupts import interrupt_held
 from sot_notebook.observing.observation import Diagnosing, Observation, Translating
-from sot_notebook.results import Report, Trace
+from sot_notebook.results import BadStep, Report, Trace
 from sot_notebook.shell.cells import CellCompiler, awaits, cell_position, line_position
 from sot_notebook.shell.last_failure import LastFailure
 from sot_notebook.shell.requests import Request
@@ -98,6 +98,9 @@ class MagicRun:
                 return
             self._is_running = False
             observation = self._observation
+            options = self._request.magics.get("backward_debug")
+            if isinstance(error, BadStep) and options and options.stop and not options.quiet:
+                error._leave_verdict_to_report()
             try:
                 observation.close(error)
             finally:

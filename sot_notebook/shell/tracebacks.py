@@ -11,6 +11,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from sot_notebook.observing.tracebacks import entries, hide_own_frames, is_own_frame, link
+from sot_notebook.results import BadStep
 from sot_notebook.support.frames import is_library
 
 
@@ -32,6 +33,10 @@ def users_frames_only(
                 on_plain_error(error)
             elif not _trim(error, chain):
                 options.pop("running_compiled_code", None)
+            if isinstance(error, BadStep) and traceback is not None:
+                # No library failed: its frames only lie between the user's line and our check.
+                first, *rest = entries(traceback)
+                link([first, *(entry for entry in rest if _is_users(entry.tb_frame))])
         return show(exc_tuple, *args, **options)
 
     shell.showtraceback = showtraceback

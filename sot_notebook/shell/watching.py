@@ -26,6 +26,8 @@ def showing_error(shell: Any, error: BaseException) -> None:
     if (watch := watch_of(shell)) is not None:
         watch.watch.code_ended(error)
         hide_own_frames(error)
+        if isinstance(error, BadStep) and watch.shows_report:
+            error._leave_verdict_to_report()
 
 
 def handle_watch_options(shell: Any, request: Request) -> bool:
@@ -80,6 +82,11 @@ class CellWatch:
         for event, handler in self._handlers.items():
             shell.events.register(event, handler)
 
+    @property
+    def shows_report(self) -> bool:
+        """Whether the running cell's verdicts will be shown under it."""
+        return not (self._options.quiet or self.is_cell_reported)
+
     def end(self) -> None:
         del _watches[self._shell]
         for event, handler in self._handlers.items():
@@ -96,6 +103,5 @@ class CellWatch:
             return
         error = result and result.error_in_exec
         news = self.watch.news(f"In [{result and result.execution_count}]", error)
-        reports = [error.report] if isinstance(error, BadStep) else [*map(Report, news)]
-        for report in () if self.is_cell_reported else reports:
-            present(self._shell, report, self._options)
+        for run in () if self.is_cell_reported else news:
+            present(self._shell, Report(run), self._options)

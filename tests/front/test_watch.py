@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import traceback
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -84,6 +85,66 @@ def test_a_stopped_run_can_be_looked_at_and_carried_on(run):
     assert "BadStep" in shown and shown.count("1 finding in 26 backward passes") == 1
     assert [tensor is run.names["bad"] for tensor in run.result.error_in_exec.inputs] == [True]
     assert run("train([good] * 3); assert paddle.isfinite(model.weight).all()") == ""
+
+
+@pytest.mark.parametrize(
+    ("watch", "magic"), [("--watch --stop", ""), ("--no-watch", "%%backward_debug --stop\n")]
+)
+@pytest.mark.parametrize("quiet", ["", " -q"])
+def test_a_stop_gives_its_verdict_once_and_only_the_users_frames(run, watch, magic, quiet):
+    run(f"%backward_debug {watch}{quiet}")
+    run(MODEL)
+    shown = run(magic.replace("--stop", f"--stop{quiet}") + "train([good, bad])")
+    assert shown.count("log made -Inf") == 1 and "The step was not applied" in shown
+    frames = traceback.extract_tb(run.result.error_in_exec.__traceback__)[1:]
+    assert frames[-1].name == "train" and len(frames) == 2
+
+
+@pytest.mark.parametrize("stop", ["", "--stop"])
+def test_a_cell_does_not_repeat_the_verdicts_of_earlier_ones(run, stop):
+    run(f"%backward_debug --watch {stop}")
+    run(MODEL)
+    assert "broadcast" in run("(model(paddle.ones([3, 2])) - paddle.ones([3])).sum().backward()")
+    shown = run("train([bad])")
+    assert "log made -Inf" in shown and "1 earlier verdict" in shown and "broadcast" not in shown
+    assert "1 finding and 1 warning" in run("%backward_debug")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "rate", "body"),
+    [
+        ("not-cleared", 0.01, "model(x).square().mean().backward(); optimizer.step()"),
+        ("never takes a step", 0.01, "optimizer.clear_grad(); model(x).square().mean().backward()"),
+        ("diverging", 3.0, "step(model(x).square().mean())"),
+        ("broadcast", 0.01, "step((model(x) - x.sum(1)).square().mean())"),
+        (
+            "on 2 trainable parameters was detached",
+            0.01,
+            "step(model[1](model[0](x).detach()).sum())",
+        ),
+    ],
+)
+def test_a_later_model_gets_the_verdict_that_the_first_would(run, verdict, rate, body):
+    run("%backward_debug --watch")
+    run(MODEL)
+    run("train([good] * 30)")
+    run("def step(loss): optimizer.clear_grad(); loss.backward(); optimizer.step()")
+    build = (
+        "model, x = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)), paddle.ones([3, 2]) * 2\n"
+        f"optimizer = paddle.optimizer.SGD({rate}, parameters=model.parameters())\n"
+    )
+    for attempt in range(2):
+        shown = run(f"{build}for _ in range(8):\n    {body}".replace("\n", "\n" * (attempt + 1)))
+        assert verdict in " ".join(shown.split())
+
+
+def test_a_loop_that_stops_clearing_in_a_later_cell_is_warned_of(run):
+    run("%backward_debug --watch")
+    run(MODEL)
+    loop = "for _ in range(30): model(good).sum().backward(); optimizer.step()"
+    for _ in range(3):  # A gradient crosses each seam between these two loops.
+        assert run("train([good] * 30)") == run(f"{loop}; optimizer.clear_grad()") == ""
+    assert "not-cleared" in run(loop)
 
 
 def test_the_magics_work_inside_a_watch_and_show_one_report(run):
