@@ -151,10 +151,9 @@ class _TorchHooks(Watchers):
     def _watch_loop(self) -> None:
         watch, watchers = self.attachment.watch, loop.LoopWatchers(self._monitor, _parameters)
         watch("torch.optim:Optimizer.__init__", loop.NEW_OPTIMIZERS, watchers.making_optimizer)
-        is_idle = self._monitor.ignores_clearing
-        watch(
-            "torch.optim:Optimizer.zero_grad", loop.CLEARING, watchers.clearing_optimizer, is_idle
-        )
+        is_idle, zero_grad = self._monitor.ignores_clearing, "torch.optim:Optimizer.zero_grad"
+        self.attachment.replace(zero_grad, loop.CLEARING, self._mode.off_while_paused)
+        watch(zero_grad, loop.CLEARING, watchers.clearing_optimizer, is_idle)
         watch("torch.nn:Module.zero_grad", loop.CLEARING, watchers.clearing, is_idle)
         watch("torch.nn:Module.train", loop.MODES, watchers.changing_mode)
 
