@@ -122,6 +122,7 @@ def test_a_cell_does_not_repeat_the_verdicts_of_earlier_ones(run, stop):
             0.01,
             "step(model[1](model[0](x).detach()).sum())",
         ),
+        ("a NumPy array", 0.01, "model[1](paddle.to_tensor(model[0](x).numpy())).sum().backward()"),
     ],
 )
 def test_a_later_model_gets_the_verdict_that_the_first_would(run, verdict, rate, body):

@@ -48,7 +48,8 @@ class MissingGradient(Check):
     """Reports each cut behind which a parameter was meant to learn and got no gradient.
 
     If any optimizer steps, the parameters that such optimizers hold are the ones meant to learn.
-    If none does, that is presumed from how the loss uses the cut value.
+    If none does, or none has since the parameter was made, that is presumed from how the loss uses
+    the cut value.
     """
 
     is_about_whole_run = True
@@ -67,6 +68,7 @@ class MissingGradient(Check):
         self._copied_from: WeakIdentityMap[set[GraphNode]] = WeakIdentityMap()
         self._just_made: WeakIdentityMap[bool] = WeakIdentityMap()
         """The parameters made since the latest pass or step. A write to one initialises it."""
+        self._made_since_step: WeakIdentityMap[bool] = WeakIdentityMap()
         self._updated: WeakIdentityMap[GraphNode] = WeakIdentityMap()
         """The parameters that count as having learned because of a write, with their nodes."""
         self._any_pass = self._any_optimizer = self._any_rounding = False
@@ -117,14 +119,14 @@ class MissingGradient(Check):
         self._written(event.target, lineage, event.sources)
 
     def parameter_made(self, event: events.ParameterMade) -> None:
-        self._just_made[event.tensor] = True
+        self._just_made[event.tensor] = self._made_since_step[event.tensor] = True
         if node := self._updated.get(event.tensor):  # A framework may fill it before it tells.
             self._tracker.learned.discard(node)
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         self._any_optimizer = True
-        if self._just_made:
-            self._just_made = WeakIdentityMap()
+        if self._made_since_step:
+            self._just_made, self._made_since_step = WeakIdentityMap(), WeakIdentityMap()
         for parameter in self._held.missing(event.parameters):
             if (node := self.reader.node(parameter)) is not None:
                 self._held[parameter] = self._optimized[node] = True
@@ -199,7 +201,11 @@ class MissingGradient(Check):
         follows = learned.has_any(self._copied_from.get(node) or ())
         if node in learned or follows:
             return False
-        return node in self._optimized if self._any_optimizer else use.suggests_mistake
+        if self._any_optimizer and not (
+            node.parameter and node.parameter() in self._made_since_step
+        ):
+            return node in self._optimized
+        return use.suggests_mistake
 
     def _verdict(self, cut: Cut, missing: list[GraphNode]) -> Verdict:
         count = len(missing)
