@@ -124,7 +124,7 @@ class BadStep(Interruption):
 
     def _leave_verdict_to_report(self) -> None:
         """Shorten the message, since the report is shown beside it."""
-        self.args = (self._outcome,)
+        super().__init__(self._outcome)
 
     def __reduce__(self) -> tuple[type["BadStep"], tuple[Report, tuple[Any, ...]]]:
         return BadStep, (self.report, ())

@@ -54,7 +54,10 @@ class HeldWithoutGradient(TrainingCheck):
 
     def start(self) -> None:
         self._uses: WeakIdentityMap[_Cause] = WeakIdentityMap()
-        self._checkpoint: RawStack | None = None
+        self._latest_checkpoint: tuple[RawStack, int] = [], -1
+        """The latest one that made no node, and how many passes came before it."""
+        self._checkpoints: WeakIdentityMap[RawStack] = WeakIdentityMap()
+        """By optimizer, such a checkpoint in its loop."""
         self._picked_out: WeakIdentityMap[bool] = WeakIdentityMap()
         """The frozen parameters that an optimizer was given without the rest of their model."""
 
@@ -64,7 +67,7 @@ class HeldWithoutGradient(TrainingCheck):
     def op_ran(self, event: events.OpRan) -> None:
         is_off = event.no_grad_at is not None
         if "checkpoint" in event.op.roles and not event.nodes and not is_off:
-            self._checkpoint = event.stack
+            self._latest_checkpoint = event.stack, self.history.passes
         # Outside a layer, any op but a product is more likely to log a parameter than to use it.
         elif self.history.is_early and (event.layer or "product" in event.op.roles):
             for parameter in self._unreached(event.tensors):
@@ -76,6 +79,8 @@ class HeldWithoutGradient(TrainingCheck):
         optimizer = self.history.stepping
         if optimizer is None or optimizer.steps != ENOUGH_STEPS:
             return
+        if self._latest_checkpoint[1] >= self.history.loop_start:
+            self._checkpoints[optimizer] = self._latest_checkpoint[0]
         frozen = {it for it in optimizer.parameters if optimizer.came_before(it.frozen)}
         for model in self.reader.models() if frozen else ():
             members = [*map(self.history.get, self.reader.tensors_of(model))]
@@ -117,8 +122,8 @@ class HeldWithoutGradient(TrainingCheck):
             return _Cause(_Reason.FROZEN_EARLIER, optimizer.line) if is_all_frozen else None
         if use := self._uses.get(parameter):
             return use
-        if self._checkpoint:
-            return _Cause(_Reason.CHECKPOINT, self._checkpoint)
+        if checkpoint := self._checkpoints.get(optimizer):
+            return _Cause(_Reason.CHECKPOINT, checkpoint)
         if parameter.made:
             return _Cause(_Reason.UNUSED, parameter.made.stack)
         return _Cause(_Reason.UNUSED_AND_OLDER, optimizer.line)

@@ -12,9 +12,11 @@ from sot_notebook.diagnosis.events import GraphNode, PassRecord
 from sot_notebook.diagnosis.training.check import TrainingCheck
 from sot_notebook.diagnosis.training.graph import consumers, received
 from sot_notebook.diagnosis.training.records import ENOUGH_STEPS, ParameterHistory
+from sot_notebook.support.frames import stack_key
 
 _TINY = 1e-6
 """About the precision of float32: a step of this share of another is lost beside it."""
+_MOST_DECLINES = 16
 _SQUASHING = "Use ReLU or GELU, residual connections or normalisation."
 _HINTS = {
     "sigmoid": f"The slope of a sigmoid is at most 0.25. {_SQUASHING}",
@@ -40,6 +42,11 @@ class _Decline:
     orders: float
     backward: PassRecord
 
+    @property
+    def has_ended(self) -> bool:
+        # The last layer's gradient may fall too, once it has fitted what it can alone.
+        return max(it.norm for it in self.first_layer) > 10 * _TINY * self.late.largest_norm
+
 
 class GradientsVanish(TrainingCheck):
     """Finds the decline in the first pass that reaches a model, and withdraws it if it ends."""
@@ -47,21 +54,24 @@ class GradientsVanish(TrainingCheck):
     kind = "vanishing"
 
     def start(self) -> None:
-        self._decline: _Decline | None = None
+        self._declines: dict[object, _Decline] = {}
+        """By the stack of the op to blame."""
 
     def pass_measured(self, event: events.PassMeasured) -> None:
         reached = self.history.reached
-        if (decline := self._decline) is not None:
-            early = max(it.norm for it in decline.first_layer)
-            # The last layer's gradient may fall too, once it has fitted what it can alone.
-            if early > 10 * _TINY * decline.late.largest_norm:
-                self._decline = None
-        elif event.backward is not None and reached and all(it.passes == 1 for it in reached):
-            self._decline = _find_decline(event.backward, reached)
+        if self._declines:
+            self._declines = {key: it for key, it in self._declines.items() if not it.has_ended}
+        if event.backward is None or not reached or any(it.passes > 1 for it in reached):
+            return
+        if decline := _find_decline(event.backward, reached):
+            others = [*self._declines.items()][-_MOST_DECLINES:]
+            self._declines = dict([*others, (stack_key(decline.node.stack), decline)])
 
     def verdicts(self) -> Iterator[Verdict]:
-        if (decline := self._decline) is None:
-            return
+        for decline in self._declines.values():
+            yield from self._warning(decline)
+
+    def _warning(self, decline: _Decline) -> Iterator[Verdict]:
         first, node, (small, large) = decline.early[0], decline.node, decline.norms
         is_trained = (
             first.steps_reached if self.history.latest else decline.late.movement.has_changed

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from sot_notebook.diagnosis import events
-from sot_notebook.diagnosis.check import Verdict
+from sot_notebook.diagnosis.check import Verdict, line_of
 from sot_notebook.diagnosis.events import GraphNode, PassRecord, reachable
 from sot_notebook.diagnosis.training.check import TrainingCheck, grouped
 from sot_notebook.diagnosis.training.graph import consumers, received
@@ -75,8 +75,10 @@ class GradientAlwaysZero(TrainingCheck):
                 yield self._verdict(*blocker, parameters)
 
     def _line(self, parameter: ParameterHistory) -> object:
-        blocker = self._blockers.get(parameter)
-        return blocker and (blocker.node.op, self.reader.ops.caller(blocker.node.stack))
+        if (blocker := self._blockers.get(parameter)) is None:
+            return None
+        stack = blocker.node.stack  # A cell that is run again has code that compares equal.
+        return blocker.node.op, self.reader.ops.caller(stack), line_of(stack)
 
     def _verdict(
         self, node: GraphNode, backward: PassRecord, parameters: list[ParameterHistory]

@@ -76,13 +76,14 @@ class TrainingCheck(HistoryReader):
 
     def without_rarely_used(self, idle: Sequence[ParameterHistory]) -> list[ParameterHistory]:
         """Leave out experts and task heads whose turn has not come, going by their siblings."""
-        learning = [it for it in self.history.held() if it.passes > it.zero_passes]
+        held = (it for owner in {it.optimizer for it in idle} if owner for it in owner.parameters)
+        learning = [it for it in held if it.passes > it.zero_passes]
         take_turns = any(
             (it.optimizer and it.steps_reached < it.optimizer.steps / 2 + 1 < it.optimizer.steps)
             or it.zero_passes > it.passes / 2
             for it in learning
         )  # fmt: skip
-        if not (idle and (take_turns or self.history.is_routed)):
+        if not (take_turns or any(it.is_routed for it in learning)):
             return [*idle]
         used = {place for it in learning for place in self._places(it, take_turns)}
         return [it for it in idle if used.isdisjoint(self._places(it, take_turns))]

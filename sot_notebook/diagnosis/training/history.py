@@ -52,8 +52,7 @@ class TrainingHistory(Check):
         """What the latest step did, if that was measured."""
         self.marked_pass = 0
         """A check sets this to the present pass, to keep it in the timeline for good."""
-        self.is_routed = False
-        """Whether a layer has chosen among alternatives, as a router of experts does."""
+        self._is_routed = False
         self._parameters: WeakIdentityMap[ParameterHistory] = WeakIdentityMap()
         self._optimizers: WeakIdentityMap[OptimizerHistory] = WeakIdentityMap()
         self._reached: dict[GraphNode, ParameterHistory] = {}
@@ -96,7 +95,7 @@ class TrainingHistory(Check):
 
     def op_ran(self, event: events.OpRan) -> None:
         if event.op.name in _ROUTING and event.layer:
-            self.is_routed = True
+            self._is_routed = True
 
     def gradients_cleared(self, event: events.GradientsCleared) -> None:
         if self.is_early:
@@ -124,7 +123,9 @@ class TrainingHistory(Check):
                 it.largest_norm = norm
             reached[node] = it
         self.passes, self.reached, self._reached = number, [*reached.values()], reached
-        self.observed = event.backward or self.observed
+        for it in self.reached if self._is_routed else ():
+            it.is_routed = True
+        self.observed, self._is_routed = event.backward or self.observed, False
         steps, age = self._loop_steps[self.latest], number - self.loop_start
         self.is_early = steps <= self.early_steps >= age / _MOST_PASSES_A_STEP
         self.follows_clearing = self.is_early

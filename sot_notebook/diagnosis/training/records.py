@@ -58,6 +58,8 @@ class ParameterHistory:
     passes: int = 0
     """How many backward passes reached it."""
     zero_passes: int = 0
+    is_routed: bool = False
+    """Whether, for one of them, a layer chose among alternatives, as a router of experts does."""
     last_pass: int = 0
     norm: float = 0.0
     """Of its gradient after that pass."""
@@ -86,7 +88,7 @@ class ParameterHistory:
         return self.movement.comparisons > 0 and not self.movement.has_changed
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class OptimizerHistory:
     """A step counts only if a backward pass has run since the one before."""
 

@@ -69,6 +69,7 @@ class MissingGradient(Check):
         self._just_made: WeakIdentityMap[bool] = WeakIdentityMap()
         """The parameters made since the latest pass or step. A write to one initialises it."""
         self._made_since_step: WeakIdentityMap[bool] = WeakIdentityMap()
+        """The tensors made since the latest step, and the nodes of those that were cut off."""
         self._updated: WeakIdentityMap[GraphNode] = WeakIdentityMap()
         """The parameters that count as having learned because of a write, with their nodes."""
         self._any_pass = self._any_optimizer = self._any_rounding = False
@@ -101,6 +102,8 @@ class MissingGradient(Check):
                 carry(output, stand_in)
 
     def tensor_created(self, event: events.TensorCreated) -> None:
+        if self._any_optimizer:  # It may yet be told to collect a gradient.
+            self._made_since_step[event.tensor] = True
         if self._round_trips and self._tracker.is_float(event.tensor):
             self._tracker.attach(event.tensor, self._round_trips.returning(*event))
 
@@ -151,7 +154,11 @@ class MissingGradient(Check):
         # A pass for chosen inputs, as `grad()` makes, leaves out the other parameters on purpose.
         if lineage and not backward.failure and not event.results:
             lineage = {cut: value.without_deleted() for cut, value in lineage.items()}
-            self.names.find(node for value in lineage.values() for node in value.parameters)
+            behind = [node for value in lineage.values() for node in value.parameters]
+            self.names.find(behind)
+            for node in behind:
+                if node.parameter and node.parameter() in self._made_since_step:
+                    self._made_since_step[node] = True
             self._in_any_loss = tracker.pending(merge(self._in_any_loss, lineage))
             self._first_pass = {c: self._first_pass.get(c, backward) for c in self._in_any_loss}
         self._round_trips.forget_learned()
@@ -201,9 +208,7 @@ class MissingGradient(Check):
         follows = learned.has_any(self._copied_from.get(node) or ())
         if node in learned or follows:
             return False
-        if self._any_optimizer and not (
-            node.parameter and node.parameter() in self._made_since_step
-        ):
+        if self._any_optimizer and node not in self._made_since_step:
             return node in self._optimized
         return use.suggests_mistake
 

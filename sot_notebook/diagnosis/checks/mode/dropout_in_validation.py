@@ -27,6 +27,7 @@ class _Call:
     stack: RawStack
     dropout: RawStack
     layer: str
+    era: int
     inputs: Counter[tuple[str, float]] = field(default_factory=Counter)
     """How often the dropout in each layer was given a tensor of each norm."""
     is_scored: bool = False
@@ -41,14 +42,23 @@ class DropoutInValidation(TrainingCheck):
     def start(self) -> None:
         self._calls: dict[object, _Call] = {}
         self._noisy: WeakIdentityMap[_Call] = WeakIdentityMap()
-        self._is_switched_on = False
-        """Whether a dropout alone was switched on after an `eval()`, as Monte Carlo dropout is."""
+        self._switched_on: WeakIdentityMap[bool] = WeakIdentityMap()
+        """The dropouts that were switched on after an `eval()`, as Monte Carlo dropout is."""
         self._has_seen_eval = False
+        self._era = 0
+        """How often verdicts have been shown. A layer's path may be another model's since."""
+
+    def forget(self) -> None:
+        self._era += 1
+        self._calls = dict([*self._calls.items()][-_MOST_KEPT // 2 :])
 
     def mode_changed(self, event: events.ModeChanged) -> None:
         self._has_seen_eval |= not event.is_training
-        if self._has_seen_eval and self.reader.depends_on_mode(event.layer) == "dropout":
-            self._is_switched_on |= event.is_training
+        is_dropout = self.reader.depends_on_mode(event.layer) == "dropout"
+        if self._has_seen_eval and is_dropout and event.is_training:
+            self._switched_on[event.layer] = True
+            for call in self._calls.values():
+                call.is_deliberate |= call.era == self._era
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
         return self._noisy.has_any(inputs)
@@ -76,8 +86,8 @@ class DropoutInValidation(TrainingCheck):
 
     def verdicts(self) -> Iterator[Verdict]:
         scored = (it for it in self._calls.values() if it.is_scored and not it.is_deliberate)
-        by_dropout = {(it.layer, it.layer or line_of(it.dropout)): it for it in [*scored][::-1]}
-        for call in () if self._is_switched_on else by_dropout.values():
+        by_dropout = {(it.era, it.layer or line_of(it.dropout)): it for it in [*scored][::-1]}
+        for call in by_dropout.values():
             inside = [op.name for op in self.reader.ops.enclosing(call.dropout)]
             is_layer = "forward" in inside
             yield self.warning(
@@ -110,7 +120,8 @@ class DropoutInValidation(TrainingCheck):
         key = stack_key(stack)
         if after >= before or (key not in self._calls and len(self._calls) >= _MOST_KEPT):
             return None
-        call = self._calls.setdefault(key, _Call(stack, event.stack, event.layer))
+        call = self._calls.setdefault(key, _Call(stack, event.stack, event.layer, self._era))
+        call.is_deliberate |= bool(self._switched_on)
         seen = event.layer, norm
         if seen in call.inputs or len(call.inputs) < _MOST_KEPT:
             call.inputs[seen] += 1

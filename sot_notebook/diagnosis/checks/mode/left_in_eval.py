@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sot_notebook.diagnosis import events
-from sot_notebook.diagnosis.check import Verdict
+from sot_notebook.diagnosis.check import Verdict, line_of
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.training.check import TrainingCheck
@@ -26,6 +26,7 @@ class _EvalCall:
     was_trained: bool
     """Whether a pass had reached the model in training mode."""
     checked_steps: int = 0
+    lapse: "_Lapse | None" = None
 
 
 @dataclass(slots=True)
@@ -47,10 +48,11 @@ class LeftInEvalMode(TrainingCheck):
 
     def start(self) -> None:
         self._calls: dict[int, _EvalCall] = {}
-        self._lapses: dict[int, _Lapse] = {}
+        self._lapses: dict[object, _Lapse] = {}
+        """By the line of the `eval()`."""
         self._eval_since: WeakIdentityMap[int] = WeakIdentityMap()
         self._eval_lines: dict[int, Site | None] = {}
-        """By model, the line of its latest `eval()`."""
+        """By model, the line of its latest `eval()`, if no pass has run since."""
         self._validated: set[tuple[Site | None, str]] = set()
         """Such lines, each with the class of a model that then ran and was not trained."""
         self._first_op: tuple[events.GraphNode, str] | None = None
@@ -98,6 +100,7 @@ class LeftInEvalMode(TrainingCheck):
             if event.backward is None or node not in event.backward.gradients:
                 self._note_validation(model)
         self._first_op, self._awaits_op = None, False
+        self._eval_lines.clear()
 
     def _note_validation(self, model: str) -> None:
         self._validated.update((line, model) for line in self._eval_lines.values())
@@ -109,24 +112,24 @@ class LeftInEvalMode(TrainingCheck):
             model = call.model()
             if model is None or self.reader.is_training(model):
                 del self._calls[key]
-            elif call.checked_steps and key in self._lapses:
-                self._lapses[key].steps += 1
+            elif call.lapse is not None:
+                call.lapse.steps += 1
             elif self.history.passes > call.passes_before:
                 call.checked_steps += 1
                 if lapse := self._lapse(model, call):
-                    if key not in self._lapses and len(self._lapses) < _MOST_CALLS:
-                        self._lapses[key], self.history.marked_pass = lapse, lapse.first_pass
-                    self._lapses.get(key, lapse).steps += 1
+                    line = line_of(call.stack)
+                    if line not in self._lapses and len(self._lapses) < _MOST_CALLS:
+                        self._lapses[line], self.history.marked_pass = lapse, lapse.first_pass
+                    call.lapse = self._lapses.get(line, lapse)
+                    call.lapse.steps += 1
                 elif call.checked_steps > 2:  # With two optimizers, the other may be its own.
                     del self._calls[key]
 
     def verdicts(self) -> Iterator[Verdict]:
-        lines = set()
         for lapse in self._lapses.values():
             line = self.reader.ops.caller(lapse.stack)
             was_validated = any((line, it) in self._validated for it in lapse.callees)
-            if lapse.steps > 1 and was_validated and line not in lines:
-                lines.add(line)
+            if lapse.steps > 1 and was_validated:
                 effects = listed([_EFFECTS[kind] for kind in lapse.kinds])
                 yield self.warning(
                     f"This call puts {lapse.name} in eval mode for validation, and training goes "
