@@ -81,7 +81,7 @@ class Watch:
         diagnoser.go_on()
         news = {*map(_key, (*run.findings, *run.warnings)), *failure}
         if not news <= self._shown:
-            self._shown |= news
+            self._shown |= {*news, *run.notes}
             yield run
 
 
@@ -90,13 +90,12 @@ def _key(verdict: Finding) -> object:
 
 
 def _without(shown: set[object], run: Diagnosis) -> Diagnosis:
-    """The run less the verdicts that were shown, which may be about code that has been mended."""
+    """The run less what was shown, which may be about code that has been mended."""
     findings = tuple(it for it in run.findings if _key(it) not in shown)
     warnings = tuple(it for it in run.warnings if _key(it) not in shown)
+    notes = tuple(it for it in run.notes if it not in shown)
     if not (count := len(run.findings + run.warnings) - len(findings + warnings)):
-        return run
+        return replace(run, notes=notes)
     note = f"Not repeated here: {counted(count, 'earlier verdict')}. %backward_debug shows all."
     # What is left out was found, so nothing may be said to be ruled out.
-    return replace(
-        run, findings=findings, warnings=warnings, notes=(*run.notes, note), looked_for=()
-    )
+    return replace(run, findings=findings, warnings=warnings, notes=(*notes, note), looked_for=())

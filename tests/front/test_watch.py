@@ -110,6 +110,15 @@ def test_a_cell_does_not_repeat_the_verdicts_of_earlier_ones(run, stop):
     assert "1 finding and 1 warning" in run("%backward_debug")
 
 
+def test_a_note_on_an_earlier_cell_is_not_repeated(run):
+    run("%backward_debug --watch")
+    run(MODEL)
+    assert "after the first bad one" in run("train([bad] * 3)")
+    run(MODEL)
+    shown = run("(model(paddle.ones([3, 2])) - paddle.ones([3])).sum().backward()")
+    assert "broadcast" in shown and "after the first bad one" not in shown
+
+
 @pytest.mark.parametrize(
     ("verdict", "rate", "body"),
     [

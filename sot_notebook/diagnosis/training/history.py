@@ -1,7 +1,7 @@
 """Follows each parameter and optimizer through a run, for the checks that warn about training."""
 
 import itertools
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping, Sequence
 
 from sot_notebook.diagnosis import events
@@ -57,7 +57,6 @@ class TrainingHistory(Check):
         self._optimizers: WeakIdentityMap[OptimizerHistory] = WeakIdentityMap()
         self._reached: dict[GraphNode, ParameterHistory] = {}
         self._order = itertools.count()
-        self._loop_steps: Counter[OptimizerHistory | None] = Counter()
         self._backward_calls: deque[RawStack] = deque(maxlen=_MOST_BACKWARD_CALLS)
         self.get = self._parameters.get
 
@@ -126,7 +125,7 @@ class TrainingHistory(Check):
         for it in self.reached if self._is_routed else ():
             it.is_routed = True
         self.observed, self._is_routed = event.backward or self.observed, False
-        steps, age = self._loop_steps[self.latest], number - self.loop_start
+        steps, age = self.latest.loop_steps if self.latest else 0, number - self.loop_start
         self.is_early = steps <= self.early_steps >= age / _MOST_PASSES_A_STEP
         self.follows_clearing = self.is_early
         if is_due(age, self.early_steps):
@@ -151,7 +150,7 @@ class TrainingHistory(Check):
             optimizer.identities = identities
             self._hold(optimizer, event.parameters)
         optimizer.steps += 1
-        self._loop_steps[optimizer] += 1
+        optimizer.loop_steps += 1
         optimizer.last_pass, optimizer.stack = self.passes, event.stack
         self.stepping = self.latest = optimizer
         for it, gradient in zip(optimizer.parameters, event.gradients, strict=True):
@@ -178,7 +177,8 @@ class TrainingHistory(Check):
 
     def _start_loop(self) -> None:
         self.loop_start, self.is_early, self.follows_clearing = self.passes, True, True
-        self._loop_steps.clear()
+        for optimizer in filter(None, [self.latest, *self.optimizers]):
+            optimizer.loop_steps = 0
 
     def _note_rates(
         self, optimizer: OptimizerHistory, given: Sequence[Tensor | float | None]

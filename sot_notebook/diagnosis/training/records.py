@@ -97,6 +97,8 @@ class OptimizerHistory:
     parameters: Sequence[ParameterHistory] = ()
     identities: Sequence[int] = ()
     steps: int = 0
+    loop_steps: int = 0
+    """Those of them since the latest loop began."""
     last_pass: int = 0
     """The latest pass before its latest step."""
     stack: RawStack = field(default_factory=list)

@@ -120,3 +120,24 @@ for _ in range(8):
     inner.step()
     optimizer.step()
     optimizer.clear_grad()
+
+# case: model_built_again_after_training
+optimizer = sgd(model)
+for _ in range(6):
+    fit(model, optimizer)
+model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))  # <- origin
+fit(model, optimizer)
+# says: no longer uses
+
+# case: optimizer_holds_a_twin
+twin = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+twin(x)
+optimizer = paddle.optimizer.SGD(0.02, parameters=twin.parameters())  # <- origin
+fit(model, optimizer)
+# says: another model
+
+# case: copies_take_turns_healthy
+twin = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+first, second = sgd(model), sgd(twin)
+for network, optimizer in [(model, first), (twin, second), (model, first)]:
+    fit(network, optimizer)

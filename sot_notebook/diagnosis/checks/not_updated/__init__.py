@@ -33,7 +33,7 @@ class ParametersNotUpdated(TrainingCheck):
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         if (optimizer := self.history.stepping) is None:
             return
-        rounds, rest = divmod(optimizer.steps, ENOUGH_STEPS)
+        rounds, rest = divmod(optimizer.loop_steps, ENOUGH_STEPS)
         if not rest and rounds.bit_count() == 1:  # The models are alive now, and may not be later.
             self._left_out |= find_left_out(self.history, optimizer)
 
@@ -62,6 +62,7 @@ class ParametersNotUpdated(TrainingCheck):
     def _in_no_optimizer(self, cause: LeftOut, parameters: Sequence[ParameterHistory]) -> Verdict:
         why, hint = cause.omission.value
         optimizer = cause.optimizer
+        holds_others = cause.omission in (Omission.REPLACED, Omission.OTHER_MODEL)
         stale = [it.node for it in optimizer.parameters if not it.has_had_gradient]
         return self.warning(
             f"No optimizer holds {self.named(parameters)}, so the gradients of "
@@ -70,9 +71,7 @@ class ParametersNotUpdated(TrainingCheck):
             cause.stack,
             hint,
             parameters,
-            explains=frozenset(
-                [*(it.node for it in parameters), *stale * (cause.omission is Omission.REPLACED)]
-            ),
+            explains=frozenset([*(it.node for it in parameters), *stale * holds_others]),
         )
 
     def _cleared(

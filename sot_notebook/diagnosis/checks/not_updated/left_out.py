@@ -35,6 +35,10 @@ class Omission(enum.Enum):
         "Meanwhile {optimizer} holds parameters that the model no longer uses.",
         "Make the optimizer again after each time that you make the model or replace a layer.",
     )
+    OTHER_MODEL = (
+        "Meanwhile {optimizer} holds another model of the same shapes, which gets no gradient.",
+        "Make the optimizer from the parameters of the model that is being trained.",
+    )
     MADE_LATE = (
         "They were made after {optimizer} was given the rest of the model.",
         "Make the optimizer after the model is complete.",
@@ -67,13 +71,15 @@ def find_left_out(
     reader, found = history.reader, dict[ParameterHistory, tuple[Omission, RawStack]]()
     models = [(model, _members(history, reader.tensors_of(model))) for model in reader.models()]
     in_use = {it for _, members in models for it in members}
-    stale = [it for it in optimizer.parameters if it.is_trainable and not it.has_had_gradient]
-    stale = [it for it in stale if it not in in_use]
+    idle = _idle_since(optimizer, history.passes - max(it.passes for it in strays))
+    stale = [it for it in idle if it not in in_use]
     for _, members in models:
         own = [it for it in strays if it in members]
         is_partly_held = any(it.optimizer is optimizer for it in members)
         if stale and (is_partly_held or _shapes(own) <= _shapes(stale)):
             found |= {it: (Omission.REPLACED, _made_again(it, stale[0])) for it in own}
+        elif len(idle) == len(optimizer.parameters) and _shapes(own) == _shapes(idle):
+            found |= dict.fromkeys(own, (Omission.OTHER_MODEL, optimizer.line))
         elif is_partly_held:
             late = (it for it in own if optimizer.came_before(it.made))
             found |= {it: (Omission.MADE_LATE, _made(it)) for it in late}
@@ -90,6 +96,15 @@ def find_left_out(
         found = dict.fromkeys(strays, (Omission.FORGOTTEN, optimizer.line))
     ordered = ((it, *found[it]) for it in reversed(strays) if it in found)
     return {it: LeftOut(why, optimizer, stack or optimizer.line) for it, why, stack in ordered}
+
+
+def _idle_since(optimizer: OptimizerHistory, number: int) -> list[ParameterHistory]:
+    """Its parameters that no pass after this one has reached, and that get no gradient by hand."""
+    return [
+        it
+        for it in optimizer.parameters
+        if it.is_trainable and it.last_pass <= number and (it.passes or not it.has_had_gradient)
+    ]
 
 
 def _made(parameter: ParameterHistory) -> RawStack:
