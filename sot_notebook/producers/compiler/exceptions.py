@@ -64,7 +64,9 @@ class ExceptionTracker:
             if step.exceptions and escaping is None:
                 self._note_raise(previous, step.exceptions[-1].text)
         elif before.cleanup and before.opname != "RERAISE":
-            step.cleanup, step.exceptions = True, (*handled, *(before.exceptions or ())[-1:])
+            # On Python 3.10 the exception that a clean-up runs for is among the handled ones.
+            passing = (it for it in (before.exceptions or ())[-1:] if it not in handled[-1:])
+            step.cleanup, step.exceptions = True, (*handled, *passing)
         else:
             step.exceptions = handled
             if text := escaping or (current.text if current and is_new else None):
