@@ -10,7 +10,6 @@ from sot_notebook.observing.observation import Diagnosing, Observation
 from sot_notebook.observing.sources import forget_edited_files
 from sot_notebook.producers.table import PRODUCERS
 from sot_notebook.results import BadStep, saw_any
-from sot_notebook.support.words import counted
 from sot_notebook.trace.backward import Diagnosis, Finding
 from sot_notebook.trace.log import PYTHON
 from sot_notebook.trace.producer import ProducerName
@@ -94,8 +93,8 @@ def _without(shown: set[object], run: Diagnosis) -> Diagnosis:
     findings = tuple(it for it in run.findings if _key(it) not in shown)
     warnings = tuple(it for it in run.warnings if _key(it) not in shown)
     notes = tuple(it for it in run.notes if it not in shown)
-    if not (count := len(run.findings + run.warnings) - len(findings + warnings)):
+    if len(findings + warnings) == len(run.findings + run.warnings):
         return replace(run, notes=notes)
-    note = f"Not repeated here: {counted(count, 'earlier verdict')}. %backward_debug shows all."
+    note = "Earlier verdicts are not repeated here. %backward_debug shows all."
     # What is left out was found, so nothing may be said to be ruled out.
     return replace(run, findings=findings, warnings=warnings, notes=(*notes, note), looked_for=())

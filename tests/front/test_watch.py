@@ -106,7 +106,7 @@ def test_a_cell_does_not_repeat_the_verdicts_of_earlier_ones(run, stop):
     run(MODEL)
     assert "broadcast" in run("(model(paddle.ones([3, 2])) - paddle.ones([3])).sum().backward()")
     shown = run("train([bad])")
-    assert "log made -Inf" in shown and "1 earlier verdict" in shown and "broadcast" not in shown
+    assert "log made -Inf" in shown and "Earlier verdicts" in shown and "broadcast" not in shown
     assert "1 finding and 1 warning" in run("%backward_debug")
 
 
