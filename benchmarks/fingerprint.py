@@ -6,22 +6,19 @@ Each round times a few steps in each way in turn, in CPU seconds of this process
 median over rounds of the ratio to that round's plain steps. Set OMP_NUM_THREADS=1 for steady ones.
 """
 
-import argparse
 import contextlib
 import io
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import sot_notebook
 import sot_notebook.engine as paddle
-from benchmarks.backward_debug import MODELS, Way, seconds
 from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.step_cost import MODELS, frameworks_and_rounds, seconds, slowdowns
 
 OP_COUNTS = 5_000, 50_000
 
@@ -51,18 +48,10 @@ def cost(name: Any, rounds: int) -> None:
     fw = FRAMEWORKS[name]()
     taking = partial(sot_notebook.fingerprint, on=name)
     peer = debug_mode if name == "torch" else partial(md5_log, fw.api)
-    ways: list[Way] = [
-        contextlib.nullcontext,
-        partial(taking, steps=100),
-        partial(taking, steps=0),
-    ]
+    ways = [partial(taking, steps=100), partial(taking, steps=0)]
     for title, (model, steps) in MODELS.items():
         step = model(fw)
-        for _ in range(30):
-            step()
-        times = [[seconds(step, way, steps) for way in ways] for _ in range(rounds)]
-        plain = statistics.median(each[0] for each in times)
-        ratios = [statistics.median(t[way] / t[0] for t in times) for way in range(1, len(ways))]
+        plain, ratios = slowdowns(step, ways, steps, rounds)
         # Paddle's log is so slow that one round of it is enough.
         ratios.append(seconds(step, peer, steps) / plain)
         cells = " | ".join(f"{ratio:.2f}x" for ratio in ratios)
@@ -106,19 +95,14 @@ def pairing() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", metavar="FRAMEWORK", help="default: all installed")
-    parser.add_argument("--rounds", type=int, default=11)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(FRAMEWORKS):
-        parser.error(f"no such framework: {', '.join(sorted(unknown))}")
+    names, rounds = frameworks_and_rounds(__doc__)
     print(
         "| | Plain | A step in full | A later step | Its own hashes | A step, saved |\n"
         + "|---" * 6
         + "|"
     )
-    for name in options.names or ["engine", *filter(find_spec, ("paddle", "torch"))]:
-        cost(name, options.rounds)
+    for name in names:
+        cost(name, rounds)
     pairing()
 
 
