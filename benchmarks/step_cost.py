@@ -14,8 +14,8 @@ from benchmarks.frameworks import FRAMEWORKS, Action
 Way = Callable[[], AbstractContextManager[Any]]
 MODELS = {"MLP": (models.mlp, 15), "transformer": (models.transformer, 3)}
 """Each with the number of steps that are timed together."""
-UNTIMED = 3
-"""With `detailed_passes=0`, the third pass is the first cheap one."""
+UNTIMED = 8
+"""Even with `detailed_passes=0`, a loop's first six steps are looked at more closely."""
 
 
 def seconds(step: Action, way: Way, steps: int) -> float:

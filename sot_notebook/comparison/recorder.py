@@ -157,6 +157,9 @@ class Recorder(Check):
             self._entries[index].is_loss = True
         self._is_in_pass, self._recording.just_summarised = True, {}
 
+    def needs_gradient(self, node: GraphNode) -> bool:
+        return node in self._outputs or node.parameter is not None
+
     def gradient_received(self, event: events.GradientReceived) -> None:
         if self.follows_ops and (subject := self._subject(event.port, event.gradient)) is not None:
             self._add_gradient(subject, event.gradient, self._entries[subject].op, None)

@@ -69,6 +69,8 @@ class _Values:
         self.shape: tuple[int, ...] = tuple(values.shape)
         self.flat = values.ravel()
         self.is_double: bool = values.dtype == xp.float64
+        # It goes first, since it is the quickest to bring the elements into the cache.
+        self.squares = self._dot(self.flat, self.flat)
         words = self.flat.view(xp.int32)
         bits = _by_column(xp, words).astype("<i4", copy=False)
         # Two changes of sign leave a column's sum as it was, so the first row counts by itself too.
@@ -76,7 +78,6 @@ class _Values:
         placed = zlib.crc32(bits.tobytes() + first_row.tobytes())
         self.checksum = f"{int(bits.sum()) & 0xFFFFFFFF:08x}{placed:08x}"
         self.nonfinite = 0
-        self.squares = self._dot(self.flat, self.flat)
         if not _SAFE_SQUARES[0] < self.squares < _SAFE_SQUARES[1] and self.flat.any():
             self._make_finite()
 
@@ -111,6 +112,7 @@ class _Values:
             self.squares = min(self._dot(flat, flat), 1e300)
 
 
+@np.errstate(all="ignore")
 def summarise(
     reader: TensorReader, tensor: Tensor, two_sided: bool = False, to_pool: bool = False
 ) -> Summary:
@@ -121,29 +123,28 @@ def summarise(
     With `to_pool`, the figures that `pooled` does not read are left out.
     """
     dtype = reader.layout(tensor)[1]
-    with np.errstate(all="ignore"):
-        values = _Values(reader, tensor)
-        norm = math.sqrt(values.squares)
-        start = dtype, values.shape, values.checksum, norm
-        if not norm:
-            return Summary(*start, 0.0, 0.0)
-        sides = projections = ""
-        if (two_sided or to_pool) and len(values.shape) == 2:
-            right = values.times(values.flat.reshape(values.shape), "sides", TWO_SIDED)
-            both = _table(len(right), TWO_SIDED, "sides", values.is_double).T @ right
-            sides = _packed(both / (TWO_SIDED * norm), values.is_double)
-        if not (to_pool and sides):
-            projections = _packed(_projections(values) / norm, values.is_double)
-        total = maximum = None
-        if not to_pool:
-            total, maximum = values.total(), float(values.flat.max())
+    values = _Values(reader, tensor)
+    norm = math.sqrt(values.squares)
+    start = dtype, values.shape, values.checksum, norm
+    if not norm:
+        return Summary(*start, 0.0, 0.0)
+    sides = projections = ""
+    if (two_sided or to_pool) and len(values.shape) == 2:
+        right = values.times(values.flat.reshape(values.shape), "sides", TWO_SIDED)
+        both = _table(len(right), TWO_SIDED, "sides", values.is_double).T @ right
+        sides = _packed(both / (TWO_SIDED * norm), values.is_double)
+    if not (to_pool and sides):
+        projections = _packed(_projections(values) / norm, values.is_double)
+    total = maximum = None
+    if not to_pool:
+        total, maximum = values.total(), float(values.flat.max())
     return Summary(*start, total, maximum, values.nonfinite, projections, sides)
 
 
+@np.errstate(all="ignore")
 def is_unchanged(reader: TensorReader, tensor: Tensor, summary: Summary) -> bool:
     """Whether a tensor that had this summary still has it, for half the cost of a new one."""
-    with np.errstate(all="ignore"):
-        values = _Values(reader, tensor)
+    values = _Values(reader, tensor)
     return (values.checksum, math.sqrt(values.squares)) == (summary.checksum, summary.norm)
 
 

@@ -94,6 +94,10 @@ class Check:
         """Whether `op_ran` must hear of this op, which made a node. Saying no saves time."""
         return True
 
+    def needs_gradient(self, node: events.GraphNode) -> bool:
+        """Whether `gradient_received` must hear of this node. Saying no saves time."""
+        return True
+
     def op_ran(self, event: events.OpRan) -> None: ...
     def compiled_graph_ran(self, event: events.CompiledGraphRan) -> None: ...
     def tensor_created(self, event: events.TensorCreated) -> None: ...

@@ -58,6 +58,7 @@ class Monitor:
             for event, name in _METHODS.items()
         }
         self._op_tests = [check.needs_op for check in self._overriding("op_ran")]
+        self._gradient_tests = [it.needs_gradient for it in self._overriding("gradient_received")]
         self._clearing_checks = self._overriding("gradients_cleared")
         self.measurer = Measurer(reader)
         self._listeners[events.LossScaled].append(self.measurer.loss_scaled)
@@ -96,6 +97,10 @@ class Monitor:
             if needs(op, inputs, output):
                 return True
         return False
+
+    def needs_gradient(self, node: GraphNode) -> bool:
+        """Whether any check wants to hear of what `node` receives. Asking is optional."""
+        return self.explains_faults or any(needs(node) for needs in self._gradient_tests)
 
     def nodes(self, tensors: Iterable[Tensor]) -> list[GraphNode]:
         return [node for node in map(self.reader.node, tensors) if node is not None]

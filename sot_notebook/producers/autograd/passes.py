@@ -68,7 +68,7 @@ class PassStack:
         self._reader = reader
         self._monitor = monitor
         self._is_unfollowed = False
-        self.explains_faults = monitor.explains_faults
+        self.explains_faults, self.needs_gradient = monitor.explains_faults, monitor.needs_gradient
 
     @property
     def follows_ops(self) -> bool:

@@ -89,7 +89,9 @@ class TorchGradients:
 
     def _attach(self, running: RunningPass, native: Native, handles: list[Any]) -> None:
         node = self._reader.mirrored(native)
-        handles.append(native.register_prehook(self._callback(self._before, running, node)))
+        # A root shows which task is this pass's, and a custom node may run a pass of its own.
+        if self._passes.needs_gradient(node) or node.custom or node in running.roots:
+            handles.append(native.register_prehook(self._callback(self._before, running, node)))
         if not self._passes.explains_faults:
             return
         if node.parameter is None and node.saved is None and saved.is_known(native):

@@ -147,10 +147,10 @@ class TorchReader(FrameworkReader):
 
     def computes_in(self, tensor: Tensor, op: OpKind) -> str:
         # Autocast shows in the dtype of a single op's result, but not in that of a whole region.
-        is_opaque, device = op is COMPILED_REGION or op.name[:1].isupper(), tensor.device.type
+        is_opaque = op is COMPILED_REGION or op.name[:1].isupper()
         if (
             is_opaque
-            and torch.amp.is_autocast_available(device)
+            and torch.amp.is_autocast_available(device := tensor.device.type)
             and torch.is_autocast_enabled(device)
         ):
             return _plain_name(torch.get_autocast_dtype(device))
