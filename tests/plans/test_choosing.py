@@ -99,6 +99,12 @@ def test_a_batch_norm_keeps_its_statistics_in_a_plan(is_expanded):
     assert paths(trace)[0] == ("forward", "", 3)
 
 
+def test_a_write_on_the_cpu_is_planned_after_the_gpu_has_been_used(backend):
+    planned = Planned(shift_then_store)
+    planned(leaf(), leaf(1).detach(), leaf(2))
+    assert planned.reasons("forward") == [""]
+
+
 def shift_then_store(x, shift, other):
     result = (x - shift).square() + other
     shift.set_value(x.detach() * 3)

@@ -81,7 +81,8 @@ def _store(target: Tensor, source: Tensor) -> None:
     if target.place is GPU:
         QUIET.copy().run(offload.write, target, source)
     else:
-        QUIET.copy().run(np.copyto, target._array, source._read(), "unsafe")
+        elements = source._read() if source.place is GPU else source._array
+        QUIET.copy().run(np.copyto, target._array, elements, "unsafe")
 
 
 def update(action: str, target: Tensor, compute: Callable[[], Tensor]) -> Tensor:
