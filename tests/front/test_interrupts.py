@@ -34,6 +34,8 @@ class Interrupter:
 
     def __init__(self, moment=None):
         self.moment, self.count, self.magic = moment, 0, None
+        self.swaps = []
+        """The moments in the code that swaps SIGINT's handler."""
 
     def __call__(self, frame, event, argument):
         if self.magic is None and frame.f_code.co_name in ("sot", "backward_debug"):
@@ -42,6 +44,8 @@ class Interrupter:
             sys.setprofile(None)
         elif self.magic is not None and event in ("call", "c_return"):
             self.count += 1
+            if frame.f_code.co_filename.endswith(f"interpreter{os.sep}interrupts.py"):
+                self.swaps.append(self.count)
             if self.count == self.moment:
                 sys.setprofile(None)
                 self.where = f"{frame.f_code.co_filename}:{frame.f_lineno} {event}"
@@ -71,7 +75,8 @@ def test_interrupt_at_any_moment(shell, run, ns, magic, monkeypatch):
     dropped = []
     monkeypatch.setattr(sys, "unraisablehook", dropped.append)
     before, total = attachments(), min(attempt(None)[0].count for _ in range(3))
-    for moment in random.Random(0).sample(range(1, total), min(MOMENTS, total - 1)):
+    sampled = random.Random(0).sample(range(1, total), min(MOMENTS, total - 1))
+    for moment in [*attempt(None)[0].swaps, *sampled]:
         dropped.clear()
         interrupter, error = attempt(moment)
         if interrupter.count < moment or dropped:

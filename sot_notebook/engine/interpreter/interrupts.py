@@ -50,7 +50,7 @@ class Interrupts:
         pending = self._settle()
         if self._handler is not None and _signal.getsignal(signal.SIGINT) is self:
             _signal.signal(signal.SIGINT, self._handler)
-        if pending:
+        if pending or self.pending:  # One may have come since, while this was still the handler.
             self.deliver()
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
