@@ -39,7 +39,7 @@ def slowdowns(
 
 
 def frameworks_and_rounds(description: str) -> tuple[list[str], int]:
-    """Read the command line."""
+    """Read from the command line which frameworks to time, and for how many rounds."""
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="FRAMEWORK", help="default: all installed")
     parser.add_argument("--rounds", type=int, default=11)

@@ -89,7 +89,7 @@ def _key(verdict: Finding) -> object:
 
 
 def _without(shown: set[object], run: Diagnosis) -> Diagnosis:
-    """The run less what was shown, which may be about code that has been mended."""
+    """Leave out the verdicts and notes of earlier cells, whose code may have been mended."""
     findings = tuple(it for it in run.findings if _key(it) not in shown)
     warnings = tuple(it for it in run.warnings if _key(it) not in shown)
     notes = tuple(it for it in run.notes if it not in shown)

@@ -55,9 +55,9 @@ class HeldWithoutGradient(TrainingCheck):
     def start(self) -> None:
         self._uses: WeakIdentityMap[_Cause] = WeakIdentityMap()
         self._latest_checkpoint: tuple[RawStack, int] = [], -1
-        """The latest one that made no node, and how many passes came before it."""
+        """The latest checkpoint whose inputs needed no gradient, and the passes before it."""
         self._checkpoints: WeakIdentityMap[RawStack] = WeakIdentityMap()
-        """By optimizer, such a checkpoint in its loop."""
+        """By optimizer, a checkpoint in its loop whose inputs needed no gradient."""
         self._picked_out: WeakIdentityMap[bool] = WeakIdentityMap()
         """The frozen parameters that an optimizer was given without the rest of their model."""
 

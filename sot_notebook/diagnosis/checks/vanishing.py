@@ -55,7 +55,7 @@ class GradientsVanish(TrainingCheck):
 
     def start(self) -> None:
         self._declines: dict[object, _Decline] = {}
-        """By the stack of the op to blame."""
+        """The gradients that are vanishing, by the stack of the op to blame."""
 
     def pass_measured(self, event: events.PassMeasured) -> None:
         reached = self.history.reached

@@ -53,6 +53,7 @@ class TrainingHistory(Check):
         self.marked_pass = 0
         """A check sets this to the present pass, to keep it in the timeline for good."""
         self._is_routed = False
+        """Whether a layer has chosen among alternatives since the latest pass."""
         self._parameters: WeakIdentityMap[ParameterHistory] = WeakIdentityMap()
         self._optimizers: WeakIdentityMap[OptimizerHistory] = WeakIdentityMap()
         self._reached: dict[GraphNode, ParameterHistory] = {}

@@ -59,7 +59,7 @@ class ParameterHistory:
     """How many backward passes reached it."""
     zero_passes: int = 0
     is_routed: bool = False
-    """Whether, for one of them, a layer chose among alternatives, as a router of experts does."""
+    """Whether a pass reached it after a layer chose among alternatives, as experts' routers do."""
     last_pass: int = 0
     norm: float = 0.0
     """Of its gradient after that pass."""
@@ -98,7 +98,7 @@ class OptimizerHistory:
     identities: Sequence[int] = ()
     steps: int = 0
     loop_steps: int = 0
-    """Those of them since the latest loop began."""
+    """How many steps it has taken since the latest training loop began."""
     last_pass: int = 0
     """The latest pass before its latest step."""
     stack: RawStack = field(default_factory=list)

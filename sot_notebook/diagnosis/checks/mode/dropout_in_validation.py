@@ -27,7 +27,7 @@ class _Call:
     stack: RawStack
     dropout: RawStack
     layer: str
-    era: int
+    cell: int
     inputs: Counter[tuple[str, float]] = field(default_factory=Counter)
     """How often the dropout in each layer was given a tensor of each norm."""
     is_scored: bool = False
@@ -45,20 +45,20 @@ class DropoutInValidation(TrainingCheck):
         self._switched_on: WeakIdentityMap[bool] = WeakIdentityMap()
         """The dropouts that were switched on after an `eval()`, as Monte Carlo dropout is."""
         self._has_seen_eval = False
-        self._era = 0
-        """How often verdicts have been shown. A layer's path may be another model's since."""
+        self._cell = 0
+        """Counts the watched cells, since a layer's path may be another model's in the next."""
 
     def forget(self) -> None:
-        self._era += 1
+        self._cell += 1
         self._calls = dict([*self._calls.items()][-_MOST_KEPT // 2 :])
 
     def mode_changed(self, event: events.ModeChanged) -> None:
         self._has_seen_eval |= not event.is_training
-        is_dropout = self.reader.depends_on_mode(event.layer) == "dropout"
-        if self._has_seen_eval and is_dropout and event.is_training:
+        is_switched_back = self._has_seen_eval and event.is_training
+        if is_switched_back and self.reader.depends_on_mode(event.layer) == "dropout":
             self._switched_on[event.layer] = True
             for call in self._calls.values():
-                call.is_deliberate |= call.era == self._era
+                call.is_deliberate |= call.cell == self._cell
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
         return self._noisy.has_any(inputs)
@@ -86,7 +86,7 @@ class DropoutInValidation(TrainingCheck):
 
     def verdicts(self) -> Iterator[Verdict]:
         scored = (it for it in self._calls.values() if it.is_scored and not it.is_deliberate)
-        by_dropout = {(it.era, it.layer or line_of(it.dropout)): it for it in [*scored][::-1]}
+        by_dropout = {(it.cell, it.layer or line_of(it.dropout)): it for it in [*scored][::-1]}
         for call in by_dropout.values():
             inside = [op.name for op in self.reader.ops.enclosing(call.dropout)]
             is_layer = "forward" in inside
@@ -120,7 +120,7 @@ class DropoutInValidation(TrainingCheck):
         key = stack_key(stack)
         if after >= before or (key not in self._calls and len(self._calls) >= _MOST_KEPT):
             return None
-        call = self._calls.setdefault(key, _Call(stack, event.stack, event.layer, self._era))
+        call = self._calls.setdefault(key, _Call(stack, event.stack, event.layer, self._cell))
         call.is_deliberate |= bool(self._switched_on)
         seen = event.layer, norm
         if seen in call.inputs or len(call.inputs) < _MOST_KEPT:

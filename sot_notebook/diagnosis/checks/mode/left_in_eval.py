@@ -49,7 +49,7 @@ class LeftInEvalMode(TrainingCheck):
     def start(self) -> None:
         self._calls: dict[int, _EvalCall] = {}
         self._lapses: dict[object, _Lapse] = {}
-        """By the line of the `eval()`."""
+        """The steps taken in eval mode, by the line of the `eval()` that began them."""
         self._eval_since: WeakIdentityMap[int] = WeakIdentityMap()
         self._eval_lines: dict[int, Site | None] = {}
         """By model, the line of its latest `eval()`, if no pass has run since."""

@@ -99,7 +99,7 @@ def find_left_out(
 
 
 def _idle_since(optimizer: OptimizerHistory, number: int) -> list[ParameterHistory]:
-    """Its parameters that no pass after this one has reached, and that get no gradient by hand."""
+    """The optimizer's parameters that have had no gradient since backward pass `number`."""
     return [
         it
         for it in optimizer.parameters
