@@ -1,5 +1,6 @@
 """What a check is: an object that listens to events and gives verdicts at the end."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
@@ -90,6 +91,14 @@ class Check:
         It drops those on single events, and keeps those about the whole run.
         """
 
+    def patience(self) -> float:
+        """For how many passes from now it need look at no tensor and no layer.
+
+        In a steady loop those passes are told late, several at once, and their optimizer steps
+        only as `StepRepeated`. Any other event but `BatchLoaded` comes after them.
+        """
+        return math.inf
+
     def needs_op(self, op: OpKind, inputs: Sequence[events.Tensor], output: events.Tensor) -> bool:
         """Whether `op_ran` must hear of this op, which made a node. Saying no saves time."""
         return True
@@ -111,6 +120,7 @@ class Check:
     def loss_scaled(self, event: events.LossScaled) -> None: ...
     def scaler_decided(self, event: events.ScalerDecided) -> None: ...
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None: ...
+    def step_repeated(self, event: events.StepRepeated) -> None: ...
     def parameter_made(self, event: events.ParameterMade) -> None: ...
     def optimizer_made(self, event: events.OptimizerMade) -> None: ...
     def gradients_cleared(self, event: events.GradientsCleared) -> None: ...

@@ -341,6 +341,15 @@ class OptimizerStepped(NamedTuple):
     """The learning rate of each parameter."""
 
 
+class StepRepeated(NamedTuple):
+    """In a steady loop, the optimizer of the latest `OptimizerStepped` took a step just like it.
+
+    It stands for that event and for `ParametersUpdated`, and is told late: see `Check.patience`.
+    """
+
+    rates: Sequence[Tensor | float | None]
+
+
 class ParameterMade(NamedTuple):
     """A parameter was made. It may not have its values yet."""
 

@@ -16,6 +16,7 @@ class Measures(NamedTuple):
     gradient_norms: dict[GraphNode, float]
     is_scaled: bool
     others: Sequence[float]
+    scale: float
 
     @property
     def is_finite(self) -> bool:
@@ -38,40 +39,48 @@ class Measurer:
 
     def measure(
         self,
-        roots: Sequence[Tensor],
-        parameters: Mapping[GraphNode, Figures | None],
+        loss: Tensor | None,
+        parameters: Iterable[GraphNode],
         others: Sequence[Tensor] = (),
-        accumulated: bool = True,
     ) -> Measures:
-        """Where the pass has `accumulated` nothing in a `grad`, the node's figures stand for it.
-
-        `others` are more scalars to read while the device waits.
-        """
-        reader, scale = self._reader, 1.0 if self._scale is None else self._scale
-        is_scalar = len(roots) == 1 and math.prod(reader.layout(roots[0])[0]) == 1
-        gradients = self._gradients(parameters) if accumulated else {}
-        scales = [] if isinstance(scale, int | float) else [scale]
-        scalars = [*others, *roots[:is_scalar], *scales]
-        read = iter(reader.read_together(scalars, [*gradients.values()]))
-        values = [next(read) for _ in others]
-        loss = next(read) if is_scalar else None
-        factor = (next(read) if scales else scale) or 1.0
-        norms = {node: _norm(figures) for node, figures in parameters.items() if figures}
-        for (node, gradient), norm in zip(gradients.items(), read, strict=True):
-            norms[node] = norm if norm < IN_RANGE[1] else self._exact_norm(gradient)
-        unscaled = {node: norms[node] / factor for node in parameters if node in norms}
-        return Measures(loss and loss / factor, unscaled, self._scale is not None, values)
-
-    def _gradients(self, nodes: Iterable[GraphNode]) -> dict[GraphNode, Tensor]:
-        found = {}
-        for node in nodes:
+        """Read the parameters' `grad`. `others` are more scalars to read while the device waits."""
+        reader, scale = self._reader, self._scale
+        gradients = {}
+        for node in parameters:
             parameter = node.parameter() if node.parameter else None
-            if parameter is not None and (gradient := self._reader.gradient(parameter)) is not None:
-                found[node] = gradient
-        return found
+            if parameter is not None and (gradient := reader.gradient(parameter)) is not None:
+                gradients[node] = gradient
+        scalars = [*others] if loss is None else [*others, loss]
+        is_on_device = not (scale is None or isinstance(scale, int | float))
+        scalars += [scale] * is_on_device
+        read = reader.read_together(scalars, [*gradients.values()])
+        value = None if loss is None else read[len(others)]
+        norms = {node: read[position] for position, node in enumerate(gradients, len(scalars))}
+        if not sum(norms.values()) < IN_RANGE[1]:
+            norms = {node: self._exact(norm, gradients[node]) for node, norm in norms.items()}
+        factor = (read[len(scalars) - 1] if is_on_device else scale) or 1.0
+        if factor != 1.0:
+            value, norms = value and value / factor, {it: norms[it] / factor for it in norms}
+        return Measures(value, norms, scale is not None, read[: len(others)], factor)
 
-    def _exact_norm(self, gradient: Tensor) -> float:
+    def measure_observed(
+        self,
+        roots: Sequence[Tensor],
+        reached: Mapping[GraphNode, Figures | None],
+        accumulated: bool,
+    ) -> Measures:
+        """Where the pass has `accumulated` nothing in a `grad`, the node's figures stand for it."""
+        is_scalar = len(roots) == 1 and math.prod(self._reader.layout(roots[0])[0]) == 1
+        loss = roots[0] if is_scalar else None
+        found = self.measure(loss, reached if accumulated else ())
+        seen = {node: _norm(it) / found.scale for node, it in reached.items() if it}
+        norms = seen | found.gradient_norms
+        return found._replace(gradient_norms={it: norms[it] for it in reached if it in norms})
+
+    def _exact(self, norm: float, gradient: Tensor) -> float:
         """The squares of finite elements may have overflowed."""
+        if norm < IN_RANGE[1]:
+            return norm
         return _norm(measure(self._reader.array(gradient), self._reader.layout(gradient)))
 
 

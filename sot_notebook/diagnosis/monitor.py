@@ -14,6 +14,7 @@ from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.frames import RawStack
 
+_LONGEST_BACKLOG = 100
 _METHODS: dict[type, str] = {
     get_type_hints(method)["event"]: name
     for name, method in vars(Check).items()
@@ -60,6 +61,11 @@ class Monitor:
         self._op_tests = [check.needs_op for check in self._overriding("op_ran")]
         self._gradient_tests = [it.needs_gradient for it in self._overriding("gradient_received")]
         self._clearing_checks = self._overriding("gradients_cleared")
+        self._impatient_checks = self._overriding("patience")
+        self._backlog: list[tuple[int, Sequence[Any]]] = []
+        """What the checks have yet to hear: a pass's number and figures, or 0 and some rates."""
+        self._room: float = 0
+        """For how many more passes."""
         self.measurer = Measurer(reader)
         self._listeners[events.LossScaled].append(self.measurer.loss_scaled)
         self.wants_measures = bool(self._listeners[events.PassMeasured])
@@ -86,10 +92,43 @@ class Monitor:
     def emit(self, event: object) -> None:
         """Give an event to the checks, unless one has failed: half a record could blame wrongly."""
         self.event_count += 1
+        if self._backlog and type(event) is not events.BatchLoaded:
+            self.tell_backlog()
         with self.guard:
             for listener in self._listeners[type(event)]:
                 if not self.guard.has_failed:
                     listener(event)
+
+    def can_wait(self) -> bool:
+        """Whether the checks can hear of one more pass late."""
+        if not self._backlog:
+            self._room = min([_LONGEST_BACKLOG, *(it.patience() for it in self._impatient_checks)])
+        return self._room > 0
+
+    def repeat_pass(self, figures: list[float]) -> None:
+        """If they can, report one like the latest, but for its loss and then its gradient norms."""
+        self._room -= 1
+        self.pass_count += 1
+        self._backlog.append((self.pass_count, figures))
+        if self.after_pass is not None:
+            self.after_pass(False)
+
+    def repeat_step(self, rates: Sequence[Tensor | float | None]) -> bool:
+        """Report a step like the latest. Return False if the checks must hear of it in full."""
+        if self._backlog:
+            self._backlog.append((0, rates))
+        return bool(self._backlog)
+
+    def tell_backlog(self) -> None:
+        """Give the checks those passes and steps. Call this before asking them for verdicts."""
+        backlog, self._backlog = self._backlog, []
+        for number, figures in backlog:
+            if number and (last := self.last_measures):
+                loss, norms = figures[0], dict(zip(last.gradient_norms, figures[1:], strict=True))
+                self.last_measures = last._replace(loss=loss, gradient_norms=norms)
+                self.emit(events.PassMeasured(number, self._last_stack, loss, norms, False, None))
+            else:
+                self.emit(events.StepRepeated(figures))
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
         """Whether any check wants `OpRan` for an op that made a node. Asking is optional."""
@@ -118,6 +157,7 @@ class Monitor:
         self, stack: RawStack, found: Measures, backward: PassRecord | None
     ) -> None:
         """End a pass with its figures. One that was not observed in full is counted here."""
+        self.tell_backlog()
         self.pass_count += backward is None
         self.measurer.pass_ended()
         self.last_measures, self._last_stack = found, stack
@@ -250,7 +290,7 @@ class PassMonitor:
         if monitor.wants_measures and not monitor.guard.has_failed:
             found = {} if failure else record.gradients
             parameters = {node: figures for node, figures in found.items() if node.parameter}
-            measures = monitor.measurer.measure(roots, parameters, accumulated=not results)
+            measures = monitor.measurer.measure_observed(roots, parameters, not results)
             monitor.report_measures(record.stack, measures, record)
 
     def _measure(self, node: GraphNode, gradient: Tensor, norm: float) -> bool:

@@ -23,6 +23,9 @@ class ReplicaRecorder(HistoryReader):
         self._late: list[Checksums] = []
         self._interval = _INTERVAL
 
+    def patience(self) -> float:
+        return -self.history.passes % self._interval
+
     def pass_measured(self, event: events.PassMeasured) -> None:
         is_early = event.number <= self.history.early_steps
         if not is_early and (event.number - 1) % self._interval:

@@ -74,6 +74,15 @@ class TimelineRecorder(HistoryReader):
         self._note_updates(event.number - 1)
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
+        self._note_step()
+
+    def step_repeated(self, event: events.StepRepeated) -> None:
+        self._note_step()
+
+    def parameters_updated(self, event: events.ParametersUpdated) -> None:
+        self._note_updates(self.history.passes)
+
+    def _note_step(self) -> None:
         if (optimizer := self.history.stepping) is not None and self._without_rate:
             for entry in self._entries[-self._without_rate :]:
                 if entry.step > self.history.passes - self._without_rate:
@@ -81,9 +90,6 @@ class TimelineRecorder(HistoryReader):
             self._without_rate = 0
         if self._entries and self.history.marked_pass == self._entries[-1].step:
             self._marked[self._entries[-1].step] = self._entries[-1]
-
-    def parameters_updated(self, event: events.ParametersUpdated) -> None:
-        self._note_updates(self.history.passes)
 
     def timeline(self, named: Iterable[events.PassRecord]) -> Timeline:
         """The run so far. The passes that verdicts name are in it, however thin it is."""

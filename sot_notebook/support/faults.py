@@ -32,7 +32,7 @@ class FaultGuard:
         pass
 
     def __exit__(self, kind: object, fault: BaseException | None, traceback: object) -> bool:
-        return isinstance(fault, Exception) and self._absorb(fault)
+        return isinstance(fault, Exception) and self.absorb(fault)
 
     def call(
         self,
@@ -45,11 +45,12 @@ class FaultGuard:
         try:
             return function(*args, **kwargs)
         except Exception as fault:
-            if not self._absorb(fault):
+            if not self.absorb(fault):
                 raise
         return None
 
-    def _absorb(self, fault: Exception) -> bool:
+    def absorb(self, fault: Exception) -> bool:
+        """Return False if the exception must be raised after all."""
         if isinstance(fault, Interruption):
             return False
         if os.environ.get("SOT_NOTEBOOK_RAISE_FAULTS") and not isinstance(fault, self._expected):

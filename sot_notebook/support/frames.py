@@ -61,8 +61,8 @@ def running_frames(start: FrameType | None = None) -> Iterator[FrameType]:
 def calling_frame(start: FrameType | None = None, skip: str = OWN_FOLDER) -> FrameType:
     """The innermost frame whose file is outside this package and the folder `skip`."""
     frame, skipped = start or sys._getframe(1), (OWN_FOLDER, _OWN_GENERATED, skip)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(skipped):
-        frame = frame.f_back
+    while frame.f_code.co_filename.startswith(skipped) and (outer := frame.f_back) is not None:
+        frame = outer
     return frame
 
 

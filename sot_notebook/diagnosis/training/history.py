@@ -16,7 +16,7 @@ from sot_notebook.diagnosis.training.records import (
     ParameterHistory,
     Update,
 )
-from sot_notebook.diagnosis.training.updates import is_due, measure_updates
+from sot_notebook.diagnosis.training.updates import is_due, measure_updates, steps_to_spare
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
@@ -52,6 +52,7 @@ class TrainingHistory(Check):
         """What the latest step did, if that was measured."""
         self.marked_pass = 0
         """A check sets this to the present pass, to keep it in the timeline for good."""
+        self._last_to_step: OptimizerHistory | None = None
         self._is_routed = False
         """Whether a layer has chosen among alternatives since the latest pass."""
         self._parameters: WeakIdentityMap[ParameterHistory] = WeakIdentityMap()
@@ -73,6 +74,12 @@ class TrainingHistory(Check):
 
     def forget(self) -> None:
         self._backward_calls.clear()  # A cell that is run again has code that compares equal.
+
+    def patience(self) -> float:
+        if self.is_early:
+            return 0
+        counts = self.passes - self.loop_start, self.latest.steps if self.latest else 0
+        return min(map(steps_to_spare, counts))
 
     def parameter_made(self, event: events.ParameterMade) -> None:
         self._of(event.tensor).made = self._now(event.stack)
@@ -145,28 +152,21 @@ class TrainingHistory(Check):
         if event.optimizer is None:
             return
         optimizer = self._optimizers.get_or_make(event.optimizer, self._new_optimizer)
-        if (since := optimizer.last_pass) == self.passes:
+        self._last_to_step = optimizer
+        if optimizer.last_pass == self.passes:
             return
         if (identities := [*map(id, event.parameters)]) != optimizer.identities:
             optimizer.identities = identities
             self._hold(optimizer, event.parameters)
-        optimizer.steps += 1
-        optimizer.loop_steps += 1
-        optimizer.last_pass, optimizer.stack = self.passes, event.stack
-        self.stepping = self.latest = optimizer
-        for it, gradient in zip(optimizer.parameters, event.gradients, strict=True):
-            it.steps_with_gradient += gradient is not None
-            if it.last_pass > since:
-                it.steps_reached += 1
-                if gradient is None or it.cleared_at:
-                    it.steps_cleared += 1
-                    it.last_cleared_at = it.cleared_at or it.last_cleared_at
-        are_floats = set(map(type, event.rates)) == {float}
-        if are_floats and event.rates == optimizer.steady_rates:
-            optimizer.is_warming_up = False
-        else:
-            self._note_rates(optimizer, event.rates)
-            optimizer.steady_rates = event.rates if are_floats and all(event.rates) else None
+        optimizer.stack = event.stack
+        optimizer.had_gradients = [gradient is not None for gradient in event.gradients]
+        self._count_step(optimizer, event.rates)
+
+    def step_repeated(self, event: events.StepRepeated) -> None:
+        self.stepping = None
+        if (optimizer := self._last_to_step) and optimizer.last_pass != self.passes:
+            self._count_step(optimizer, event.rates)
+            self.updates = {}
 
     def parameters_updated(self, event: events.ParametersUpdated) -> None:
         if (optimizer := self.stepping) is None:
@@ -175,6 +175,29 @@ class TrainingHistory(Check):
         if is_due(optimizer.steps, self.early_steps):
             clock = optimizer, optimizer.steps
             self.updates = measure_updates(self.reader, optimizer.parameters, clock, True)
+
+    def _count_step(
+        self,
+        optimizer: OptimizerHistory,
+        rates: Sequence[Tensor | float | None],
+    ) -> None:
+        since, optimizer.last_pass = optimizer.last_pass, self.passes
+        optimizer.steps += 1
+        optimizer.loop_steps += 1
+        self.stepping = self.latest = optimizer
+        for it, has_gradient in zip(optimizer.parameters, optimizer.had_gradients, strict=False):
+            it.steps_with_gradient += has_gradient
+            if it.last_pass > since:
+                it.steps_reached += 1
+                if not has_gradient or it.cleared_at:
+                    it.steps_cleared += 1
+                    it.last_cleared_at = it.cleared_at or it.last_cleared_at
+        are_floats = set(map(type, rates)) == {float}
+        if are_floats and rates == optimizer.steady_rates:
+            optimizer.is_warming_up = False
+        else:
+            self._note_rates(optimizer, rates)
+            optimizer.steady_rates = rates if are_floats and all(rates) else None
 
     def _start_loop(self) -> None:
         self.loop_start, self.is_early, self.follows_clearing = self.passes, True, True

@@ -103,6 +103,8 @@ class OptimizerHistory:
     """The latest pass before its latest step."""
     stack: RawStack = field(default_factory=list)
     """That of its latest step."""
+    had_gradients: Sequence[bool] = ()
+    """For each parameter, whether it had a gradient in that step."""
     steady_rates: Sequence[object] | None = None
     """The rates of that step, if they were all floats above 0."""
     rate: float | None = None

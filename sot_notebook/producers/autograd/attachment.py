@@ -90,7 +90,11 @@ class Attachment(Patches):
             return None
         try:
             _thread.busy = True
-            return self._guard.call(function, *args)
+            return function(*args)
+        except Exception as fault:
+            if not self._guard.absorb(fault):
+                raise
+            return None
         finally:
             _thread.busy = False
 

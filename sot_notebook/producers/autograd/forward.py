@@ -143,6 +143,12 @@ class ForwardReporter:
         if (tape := self.recording_tape) and self.reader.grad_enabled():
             tape.refuse(f"{what} at {place(self.reader.calling_stack())}")
 
+    def hooking(self, tensor: Tensor) -> None:
+        """The program is about to put a gradient hook on a tensor."""
+        if self.tape is not None:
+            self.tape.hooking(tensor)
+        self.cannot_replay("a hook is put on a tensor")
+
     def copied(self, data: object, target: Tensor) -> None:
         """The tensors in `data` were copied to `target`, without their history."""
         for source in self._tensors(data):
@@ -195,7 +201,8 @@ class ForwardReporter:
     def recording_tape(self) -> Tape | None:
         """The tape, if it is to have the calls that this thread is making."""
         tape = self.tape
-        return tape if tape is not None and tape.is_recording and not self.thread.hidden else None
+        is_recording = tape is not None and tape.thread == threading.get_ident()
+        return tape if is_recording and not self.thread.hidden else None
 
     def _created(self, tensor: Tensor, data: object = None) -> None:
         if not self._ignoring and self.reader.is_readable(tensor):

@@ -8,19 +8,21 @@ new code, is then replayed for the checks. A new model or `backward()` call begi
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from threading import get_ident
+from types import FrameType
+from typing import Any
 
 from sot_notebook.diagnosis.events import GraphNode, Tensor
-from sot_notebook.producers.autograd.arguments import OpCall
+from sot_notebook.diagnosis.measuring import Measures
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
 from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.replay import Replay
-from sot_notebook.producers.autograd.tape import Tape
+from sot_notebook.producers.autograd.steady import SteadyLoop
+from sot_notebook.producers.autograd.tape import Tape, untaped
 from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
-from sot_notebook.support.frames import RawStack, calling_stack, stack_key
+from sot_notebook.support.frames import RawStack, calling_frame, calling_stack, capture, stack_key
 from sot_notebook.support.patches import Watching
 from sot_notebook.support.weak import WeakIdentityMap
 
@@ -49,24 +51,41 @@ class Pacer:
         self._wait = self._passes_left = max(self._monitor.detailed_passes, 2)
         self._known_places: set[int] = set()
         self._latest_stacks: list[RawStack] = []
+        self._steady: SteadyLoop | None = None
         self._nodes: WeakIdentityMap[GraphNode] = WeakIdentityMap()
         """The nodes of the leaves of earlier steps."""
         self._longest_step = 0
         self._spoiled_at: dict[int, RawStack] = {}
         """By parameter's id, the write that made its gradient non-finite after the pass."""
 
-    def backward(self, call: OpCall, roots: Sequence[Tensor], is_plain: bool) -> Watching:
-        """Watches a pass. One that `is_plain` only accumulates gradients, and builds no graph."""
+    def start_cheap_pass(self, roots: Sequence[Tensor]) -> Tape | None:
+        """If this plain pass can be cheap, suspend the tape and return it for `end_cheap_pass`."""
+        tape = self._forward.tape
+        if tape is None or tape.thread != get_ident() or not all(map(tape.__contains__, roots)):
+            return None
+        tape.thread = None
+        return tape
+
+    def end_cheap_pass(
+        self, tape: Tape, call: partial[Any], caller: FrameType, error: BaseException | None
+    ) -> None:
+        tape.thread, caller = self._thread, calling_frame(caller)
+        if error is None and self._steady and self._steady.repeat_pass(call.args[0], caller):
+            tape.next_step()
+            return
+        if self._monitor.is_paused and isinstance(error, Exception | None):
+            self._look_at_cheap_pass(tape, call, caller, error)
+        if error is None:
+            self._monitor.stop_if_bad()
+
+    def full_pass(self, call: partial[Any], roots: Sequence[Tensor], is_plain: bool) -> Watching:
+        """Watches any other pass. One that `is_plain` only accumulates gradients."""
         if self._passes.running is not None or not self._monitor.wants_measures:
             return
         tape = self._tape_for(roots, is_plain)
-        with tape.suspended() if tape else nullcontext():
-            _, error = yield
+        _, error = yield from untaped(tape)
         if get_ident() == self._thread and isinstance(error, Exception | None):
-            if tape and self._monitor.is_paused:
-                self._cheap_pass_ended(tape, call, roots, error)
-            else:
-                self._full_pass_ended(tape, call, roots, error)
+            self._full_pass_ended(tape, call, roots, error)
         if error is None:
             self._monitor.stop_if_bad()
 
@@ -74,6 +93,13 @@ class Pacer:
         """Whether the gradients are still those that were read at the end of a cheap pass."""
         tape = self._forward.tape
         return self._monitor.is_paused and not (tape and tape.gradients_changed)
+
+    def repeats_step(
+        self, optimizer: object, rates: Sequence[Tensor | float | None], caller: FrameType
+    ) -> bool:
+        """Report an optimizer's step if it is like the last. Then no more need be said of it."""
+        steady = self._steady if get_ident() == self._thread else None
+        return steady is not None and steady.repeat_step(optimizer, rates, caller)
 
     def stepping(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
         """An optimizer is about to step. It may raise `BadStep`."""
@@ -108,6 +134,7 @@ class Pacer:
 
     def catch_up(self, has_raised: bool) -> None:
         """The user's code has ended. What it runs next is new code."""
+        self._monitor.tell_backlog()
         tape = self._forward.tape
         if tape and self._monitor.is_paused:
             self._settle(tape, must_replay=has_raised or tape.has_finiteness_test)
@@ -126,7 +153,11 @@ class Pacer:
         return self._forward.tape
 
     def _full_pass_ended(
-        self, tape: Tape | None, call: OpCall, roots: Sequence[Tensor], error: Exception | None
+        self,
+        tape: Tape | None,
+        call: partial[Any],
+        roots: Sequence[Tensor],
+        error: Exception | None,
     ) -> None:
         measures = self._monitor.last_measures
         if error is not None or measures is None or not measures.is_finite:
@@ -150,14 +181,15 @@ class Pacer:
             self._forward.tape = Tape(self._reader, self._adapter, *callbacks)
             self._start_afresh(self._forward.tape)
 
-    def _cheap_pass_ended(
-        self, tape: Tape, call: OpCall, roots: Sequence[Tensor], error: Exception | None
+    def _look_at_cheap_pass(
+        self, tape: Tape, call: partial[Any], caller: FrameType, error: Exception | None
     ) -> None:
-        monitor, stack = self._monitor, calling_stack()
+        monitor, stack = self._monitor, capture(caller)
         is_new_model = any(map(self._adapter.is_parameter, self._learn_nodes(tape)))
         is_new_loop = self._are_new([stack]) or is_new_model
-        parameters = dict.fromkeys(filter(None, map(self._nodes.get, reversed(tape.leaves))))
-        found = monitor.measurer.measure(roots, {} if error else parameters, tape.scalars)
+        reached = filter(None, map(self._nodes.get, reversed(tape.leaves.values())))
+        loss, others = tape.loss_and_others(call.args[0])
+        found = monitor.measurer.measure(loss, () if error else reached, others)
         is_bad = error is not None or not found.is_finite
         count, replay = monitor.pass_count, None
         if self._is_new_code(tape) or is_bad or is_new_loop:
@@ -165,7 +197,7 @@ class Pacer:
             replay = self._replay(tape)
         if monitor.pass_count == count:
             monitor.report_measures(stack, found, None)
-        if replay and is_bad and not self._is_reproduced(count + 1, error, found.others):
+        if replay and is_bad and not self._is_reproduced(count + 1, error, found):
             monitor.note(
                 f"Backward pass {count + 1:,} {'raised' if error else 'was not finite'}, but "
                 f"its replay {f'raised {replay.error}' if replay.error else 'was healthy'}, so "
@@ -173,18 +205,19 @@ class Pacer:
             )
         if is_bad or is_new_loop:
             self._observe_in_full()
-        else:
-            self._next_step(tape)
+            return
+        self._steady = self._steady or SteadyLoop(tape, self._reader, monitor)
+        self._steady.pass_reported(caller, was_replayed=replay is not None)
+        self._next_step(tape)
 
-    def _is_reproduced(
-        self, number: int, error: Exception | None, scalars: Sequence[float]
-    ) -> bool:
+    def _is_reproduced(self, number: int, error: Exception | None, found: Measures) -> bool:
         record = self._monitor.last_pass
         if record is None or record.number != number:
             return False
         if error is not None:
             return record.failure is not None
         figures = filter(None, record.gradients.values())
+        scalars = found.loss or 0.0, *found.others
         return any(it.nans or it.infs for it in figures) or not all(map(math.isfinite, scalars))
 
     def _trial(self, tape: Tape, roots: Sequence[Tensor]) -> str:
@@ -194,7 +227,7 @@ class Pacer:
         if replay.error or record is None:
             return f"a trial replay raised {replay.error}"
         seen, copies = reader.read_together((), roots), [*map(replay.copies.get, roots)]
-        for leaf in tape.leaves:
+        for leaf in tape.leaves.values():
             node = reader.node(leaf)
             if figures := node and record.gradients.get(node):
                 seen.append(figures.norm or 0.0)
@@ -229,7 +262,7 @@ class Pacer:
 
     def _settle(self, tape: Tape, must_replay: bool) -> bool:
         """Deal with calls that no pass has followed. Return whether a loss among them was bad."""
-        values = self._reader.read_together(tape.scalars, ())
+        values = self._reader.read_together([*tape.scalars.values()], ())
         is_bad = not all(map(math.isfinite, values))
         if self._is_new_code(tape) or is_bad or (tape.entries and must_replay):
             replay = self._replay(tape)
@@ -239,8 +272,7 @@ class Pacer:
 
     def _is_new_code(self, tape: Tape) -> bool:
         """Whether it has a call from a stack that was not seen before. From now on it has been."""
-        stacks = [entry.site.stack for entry in tape.entries if not entry.is_report]
-        if stacks == self._latest_stacks:
+        if (stacks := tape.stacks()) == self._latest_stacks:
             return False
         self._latest_stacks = stacks
         return self._are_new(stacks)
@@ -262,7 +294,7 @@ class Pacer:
 
     def _learn_nodes(self, tape: Tape) -> list[Tensor]:
         """Return the leaves that no earlier step had."""
-        new = self._nodes.missing(tape.leaves)
+        new = self._nodes.missing(tape.leaves.values())
         for leaf in new:
             if (node := self._reader.node(leaf)) is not None:
                 self._nodes[leaf] = node
@@ -270,12 +302,12 @@ class Pacer:
 
     def _next_step(self, tape: Tape) -> None:
         self._longest_step = max(self._longest_step, len(tape.entries))
-        self._start_afresh(tape)
+        self._start_afresh(tape, is_step=True)
 
-    def _start_afresh(self, tape: Tape) -> None:
+    def _start_afresh(self, tape: Tape, is_step: bool = False) -> None:
         if not self._monitor.is_paused:
             self._is_new_code(tape)
-        tape.clear()
+        tape.next_step() if is_step else tape.clear()
         tape.length_limit = 2 * self._longest_step + _SHORTEST_LIMIT
 
     def _refuse(self, obstacle: str) -> None:
@@ -295,6 +327,7 @@ class Pacer:
         if self._forward.tape is not None:
             self._forward.tape.close()
         self._forward.tape, self._passes_left, self._latest_stacks = None, self._wait, []
+        self._steady = None
         if self._monitor.is_paused:
             self._set_paused(False)
 

@@ -20,6 +20,7 @@ class CallSite(NamedTuple):
 
     stack: RawStack
     layer: str = ""
+    layer_id: int = 0
 
 
 class FrameworkReader(BaseReader):
@@ -74,6 +75,11 @@ class FrameworkReader(BaseReader):
         writes = zip(map(OwnReference, parameters), repeat(stack))
         self._stepped.update(zip(map(id, parameters), writes, strict=True))
 
+    @property
+    def has_noted_steps(self) -> bool:
+        """Whether no write has come since those notes. If so, the same step need add none."""
+        return bool(self._stepped)
+
     def store_steps(self) -> None:
         stepped, self._stepped = self._stepped, {}
         for reference, stack in stepped.values():
@@ -97,8 +103,7 @@ class FrameworkReader(BaseReader):
         """The stack from `frame` outwards, and the layer that it is in."""
         if self.replayed_site:
             return self.replayed_site
-        while frame.f_back is not None and frame.f_code.co_filename.endswith(self.plumbing):
-            frame = frame.f_back
+        frame = self.past_plumbing(frame)
         # As `capture` does, but every op pays for this, so the layers are counted on the way.
         stack, layer_call, innermost, depth = [], self.layers.call, frame, 0
         outer: FrameType | None = frame
@@ -115,4 +120,24 @@ class FrameworkReader(BaseReader):
         by_depth = self._paths.get(layer) or self._paths.get_or_make(layer, lambda _: {})
         if depth not in by_depth:
             by_depth[depth] = self.layer_paths.path(self.layers.running())
-        return CallSite(stack, by_depth[depth])
+        return CallSite(stack, by_depth[depth], id(layer))
+
+    def is_at(self, site: CallSite, frame: Any) -> bool:
+        """Whether `call_site` would give this site again. That is quicker to check than to take."""
+        layer_call = self.layers.call if site.layer_id else None
+        if frame.f_code is not site.stack[0][0]:
+            frame = self.past_plumbing(frame)
+        for code, offset in site.stack:
+            if frame is None or frame.f_code is not code or frame.f_lasti != offset:
+                return False
+            if code is layer_call:
+                if id(frame.f_locals["self"]) != site.layer_id:
+                    return False
+                layer_call = None
+            frame = frame.f_back
+        return True
+
+    def past_plumbing(self, frame: FrameType) -> FrameType:
+        while frame.f_code.co_filename.endswith(self.plumbing) and frame.f_back is not None:
+            frame = frame.f_back
+        return frame

@@ -1,6 +1,5 @@
 """Runs a tape again on copies. No code of the user's runs, and none of their tensors changes."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -9,14 +8,12 @@ from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Attachment
+from sot_notebook.producers.autograd.entries import Entry, Slot
 from sot_notebook.producers.autograd.forward import ForwardReporter
-from sot_notebook.producers.autograd.tape import Entry, Slot, Tape
+from sot_notebook.producers.autograd.tape import Tape
 from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.weak import WeakIdentityMap
-
-_LARGE = 1 << 20
-"""A tensor with more elements, such as a whole dataset, is copied only if something wrote to it."""
 
 
 class Replay:
@@ -54,9 +51,8 @@ class Replay:
 
     def _enter(self, slot: Slot, is_observed: bool) -> None:
         reader, adapter, tensor = self._reader, self._adapter, slot.entered
-        is_large = math.prod(reader.layout(tensor)[0]) > _LARGE
-        is_intact = tensor is slot.real() and adapter.version(tensor) == slot.version
-        copy = self._values[slot] = adapter.copy(tensor, is_large and is_intact, slot.is_trainable)
+        shares = slot.is_large and tensor is slot.real() and adapter.version(tensor) == slot.version
+        copy = self._values[slot] = adapter.copy(tensor, shares, slot.is_trainable)
         if is_observed and (real := slot.real()) is not None:
             reader.originals[copy] = slot.real
             if slot.is_trainable and reader.is_trainable(real):
@@ -66,7 +62,8 @@ class Replay:
             self._forward.monitor.emit(events.TensorCopied(copy, real))
 
     def _call(self, entry: Entry, is_observed: bool) -> None:
-        args, kwargs = self._filled(entry.args), self._filled(entry.kwargs)
+        given, count = self._filled(entry.arguments), len(entry.arguments) - len(entry.keywords)
+        args, kwargs = given[:count], dict(zip(entry.keywords, given[count:], strict=True))
         if entry.random_state is not None:
             self._adapter.set_random_state(entry.random_state)
         with ExitStack() as settings:
@@ -90,8 +87,6 @@ class Replay:
             return self._values[value]
         if kind is tuple or kind is list:
             return kind(map(self._filled, value))
-        if kind is dict:
-            return {key: self._filled(item) for key, item in value.items()}
         if kind is slice:
             return slice(*self._filled((value.start, value.stop, value.step)))
         return value

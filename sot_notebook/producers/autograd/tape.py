@@ -4,59 +4,28 @@ The tape refers to the results of calls by slot, and so keeps no activation aliv
 the tensors that entered the step: the batch, parameters and buffers.
 """
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache, partial
+import math
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from sot_notebook.diagnosis.check import place
 from sot_notebook.diagnosis.events import Tensor
-from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in
+from sot_notebook.producers.autograd.arguments import OpCall, tensors_in
+from sot_notebook.producers.autograd.entries import PLAIN, Entry, Slot, draws
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
 from sot_notebook.support.frames import RawStack, calling_frame
-from sot_notebook.support.patches import Function
+from sot_notebook.support.patches import Function, Outcome
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
-_PLAIN = frozenset({int, float, bool, complex, str, type(None), type(...), range})
-_RANDOM = re.compile(
-    "rand|dropout|normal|uniform|gauss|bernoulli|nomial|poisson|gamma|dirichlet|exponential|"
-    "geometric|cauchy|gumbel|rrelu|attention|attn|rnn|lstm|gru|fractional|shuffle|sample"
-)
 _MOST_SCALARS = 256
-
-
-@dataclass(slots=True, eq=False)
-class Slot:
-    """Stands for a tensor on the tape."""
-
-    real: Callable[[], Tensor | None]
-    entered: Tensor | None = None
-    """For a tensor that no taped call made: the tensor, or a copy from before a write to it."""
-    is_trainable: bool = False
-    version: int = 0
-
-
-@dataclass(slots=True, eq=False)
-class Entry:
-    """One call. Slots stand for the tensors among its arguments."""
-
-    function: Function
-    args: Any
-    kwargs: Any
-    inputs: list[Slot]
-    site: CallSite
-    switch: RawStack | None
-    """Where gradients were switched off, if they were."""
-    modes: Any
-    random_state: Any = None
-    outputs: Sequence[Slot] = ()
-    is_report: bool = False
-    """Whether it is a call of our own, which reports a tensor and computes nothing."""
+_LARGE = 1 << 20
+"""Elements. A whole dataset, for one, is too large to copy for a replay."""
+_OF_GRADIENTS = Entry(print, [], (), CallSite([]), None, None)
+"""Stands for a call on gradients, such as clipping, which is not recorded."""
 
 
 class _NotDataError(Exception):
@@ -83,26 +52,35 @@ class Tape:
         self.length_limit = 0
         """At this length `cut` is called."""
         self.gradients_changed = False
+        self.thread: int | None = get_ident()
+        """The thread whose calls it records. None while it is suspended, and once it is closed."""
+        self._last_step: Sequence[Entry] = ()
+        """The entries of the step before, which `add_usual` fills in again where it can."""
+        self.entered: list[Slot] = []
         self._reader, self._adapter, self._switch, self._cut = reader, adapter, switch, cut
         self._tensors = partial(tensors_in, kind=reader.tensor_type)
-        self._thread: int | None = get_ident()
         self._of_gradients: WeakIdentityMap[bool] = WeakIdentityMap()
         """The gradients and what is computed from them. Holding them would double their memory."""
-        self._parameters: WeakIdentityMap[bool] = WeakIdentityMap()
-        """Those that have entered a step before, and so are known to be fit for a tape."""
+        self._familiar: WeakIdentityMap[Slot] = WeakIdentityMap()
         self._is_closed = False
         self.clear()
 
     def close(self) -> None:
-        self._is_closed, self._thread = True, None
+        self._is_closed, self.thread, self._last_step = True, None, ()
+        self.clear()
+
+    def next_step(self) -> None:
+        self._last_step = self.entries
         self.clear()
 
     def clear(self) -> None:
+        for slot in self.entered:
+            slot.entered = None
+        self.entered = []
         self.entries: list[Entry] = []
-        self.entered: list[Slot] = []
-        self.leaves: list[Tensor] = []
+        self.leaves: dict[Slot, Tensor] = {}
         """The tensors in which the step's gradients accumulate."""
-        self.scalars: list[Tensor] = []
+        self.scalars: dict[Slot, Tensor] = {}
         """The results that may be losses, without their history."""
         self.has_finiteness_test = False
         self._slots: dict[int, Slot] = {}
@@ -114,17 +92,15 @@ class Tape:
     def __contains__(self, tensor: Tensor) -> bool:
         return self._slot(tensor) is not None
 
-    @property
-    def is_recording(self) -> bool:
-        return self._thread == get_ident()
+    def stacks(self) -> list[RawStack]:
+        """Where the program made each call."""
+        return [entry.site.stack for entry in self.entries if not entry.is_report]
 
-    @contextmanager
-    def suspended(self) -> Iterator[None]:
-        thread, self._thread = self._thread, None
-        try:
-            yield
-        finally:
-            self._thread = thread
+    def loss_and_others(self, roots: Sequence[Tensor]) -> tuple[Tensor | None, list[Tensor]]:
+        """The root of a pass if that is one number, and the other results that may be losses."""
+        if len(roots) != 1 or not self._adapter.is_float_scalar(loss := roots[0]):
+            return None, [*self.scalars.values()]
+        return loss, [copy for slot, copy in self.scalars.items() if slot.real() is not loss]
 
     def has_open_graph(self) -> bool:
         """Whether a result that needs a gradient is still alive."""
@@ -136,36 +112,40 @@ class Tape:
     ) -> bool:
         """Record a call that `is_usual`, after it has returned. This does most of the recording.
 
-        Return False if its arguments or its result need `begin` and `end` after all.
+        Return False if the call needs `begin` and `end` after all.
         """
-        tensor_type, slots, inputs = self._reader.tensor_type, self._slots, []
-        if type(result) is not tensor_type or len(self.entries) >= self.length_limit:
-            return False
-        new: dict[int, Slot] = {}
-        given = [*args, *kwargs.values()]
-        for position, value in enumerate(given):
-            if (kind := type(value)) in _PLAIN:
+        position, given, slots = len(self.entries), [*args, *kwargs.values()], self._slots
+        entry = self._last_step[position] if position < len(self._last_step) else None
+        if (
+            entry is None
+            or entry.function is not function
+            or entry.keywords != (*kwargs,)
+            or len(entry.arguments) != len(given)
+            or not self._reader.is_at(entry.site, frame)
+        ):
+            return self._add_new(function, args, kwargs, result, frame)
+        is_plain = type(result) is self._reader.tensor_type and not entry.gives_scalar
+        for index, value in enumerate(given):
+            if type(value) in PLAIN:
                 continue
             if (slot := slots.get(id(value))) is None or slot.real() is not value:
-                if value in self._parameters or (kind is tensor_type and self._is_data(value)):
-                    is_trainable = self._reader.is_trainable(value)
-                    slot = new.setdefault(id(value), Slot(OwnReference(value), value, is_trainable))
-                elif (kind is list or kind is tuple) and _PLAIN.issuperset(map(type, value)):
-                    given[position] = kind(value)
-                    continue
+                slot = entry.arguments[index]
+                if type(slot) is Slot and slot.real() is value and self._can_enter(slot, value):
+                    self._admit(slot, value)
+                elif type(value) in (list, tuple) and PLAIN.issuperset(map(type, value)):
+                    slot = value[:]
+                elif type(value) in self._adapter.constants:
+                    slot = value
                 else:
-                    return False
-            given[position] = slot
-            inputs.append(slot)
-        if not inputs or (new and self._obstacle(new.values())):
-            return False
-        if new:
-            self._admit(new.values())
-        named = dict(zip(kwargs, given[len(args) :], strict=True)) if kwargs else kwargs
-        site, modes = self._reader.call_site(frame), self._adapter.modes()
-        entry = Entry(function, given[: len(args)], named, inputs, site, self._switch(), modes)
-        entry.outputs = [self._slot_of_result(result)]
-        self.entries.append(entry)
+                    return self._add_new(function, args, kwargs, result, frame)
+            given[index], is_plain = slot, is_plain and value is not result
+        entry.arguments, entry.switch, entry.modes = given, self._switch(), self._adapter.modes()
+        if is_plain:
+            slots[id(result)] = slot = Slot(OwnReference(result))
+            entry.outputs = (slot,)
+            self.entries.append(entry)
+        else:
+            self.end(entry, result)
         return True
 
     def begin(self, call: OpCall, is_repeatable: bool = True) -> Entry | None:
@@ -174,9 +154,9 @@ class Tape:
             self._cut()
             if self._is_closed:
                 return None
-        new: dict[int, Slot] = {}
+        new: dict[Slot, Tensor] = {}
         try:
-            entry = self._entry(call.function, call.args, call.kwargs, new)
+            entry = self._entry(call.function, call.args, call.kwargs, calling_frame(), new)
         except _NotDataError:
             return self._leave_out(call, is_unsafe=True)
         if not is_repeatable:
@@ -184,8 +164,7 @@ class Tape:
         written = call.written
         targets = () if written is None else [*self._tensors(written)]
         if new or targets:
-            entering = [slot.entered for slot in new.values()]
-            strangers = self._parameters.missing(entering)
+            strangers = [tensor for slot, tensor in new.items() if not slot.is_familiar]
             if not all(map(self._adapter.can_copy, strangers)):
                 return self._leave_out(call, is_unsafe=True)
             if self._of_gradients.has_any(strangers) and not self._is_in_graph(call):
@@ -195,16 +174,14 @@ class Tape:
             # A graph that was built before the tape began will be missed by a pass through it.
             if any(map(self._has_history, strangers)) or self._updates_state(targets, entry):
                 return self._leave_out(call)
-            if obstacle := self._obstacle(new.values()):
+            if obstacle := self._obstacle(new):
                 self.refuse(f"{obstacle}, for the call at {place(entry.site.stack)}")
                 return None
-            self._admit(new.values())
-            for parameter in filter(self._adapter.is_parameter, strangers):
-                self._parameters[parameter] = True
+            self._admit_all(new)
             if not all(map(self.writing, targets)):
                 return self._leave_out(call)
         name, roles = call.traits.op
-        if _draws(name):
+        if draws(name):
             entry.random_state = self._adapter.random_state()
         if "finiteness test" in roles:
             self.has_finiteness_test = True
@@ -217,29 +194,32 @@ class Tape:
             for output in outputs:
                 self.mark_gradient(output)
         elif outputs or result is None:  # Any other only answered a question.
-            entry.outputs = [*map(self._slot_of_result, outputs)]
+            entry.outputs = [self._slot(it) or self._new_result(entry, it) for it in outputs]
             self.entries.append(entry)
 
     def note(self, report: Function, *args: object) -> None:
         """Have a replay call `report`, with copies for the tensors among `args`."""
-        new: dict[int, Slot] = {}
-        entry = self._entry(report, args, {}, new)
-        entering = [slot.entered for slot in new.values()]
-        if all(self._adapter.can_copy(it) and not self._has_history(it) for it in entering):
+        new: dict[Slot, Tensor] = {}
+        entry = self._entry(report, args, {}, calling_frame(), new)
+        if all(self._adapter.can_copy(it) and not self._has_history(it) for it in new.values()):
             entry.is_report = True
-            self._admit(new.values())
+            self._admit_all(new)
             self.entries.append(entry)
 
-    def add_pass(self, call: OpCall) -> None:
+    def add_pass(self, call: partial[Any]) -> None:
         """End the tape with the backward pass that has just run, which only a replay needs."""
-        new: dict[int, Slot] = {}
-        entry = self._entry(call.function, call.args, call.kwargs, new)
-        self._admit(new.values())
-        self.entries.append(entry)
+        new: dict[Slot, Tensor] = {}
+        self.entries.append(self._entry(call.func, call.args, call.keywords, calling_frame(), new))
+        self._admit_all(new)
 
     def enter(self, tensor: Tensor) -> None:
         """The tensor has got its values by a route that is not on the tape."""
         self._slots.pop(id(tensor), None)
+
+    def hooking(self, tensor: Tensor) -> None:
+        """The program is about to put a gradient hook on a tensor."""
+        if (slot := self._familiar.get(tensor)) is not None:
+            slot.is_familiar = False
 
     def mark_gradient(self, tensor: Tensor) -> None:
         if tensor not in self._of_gradients:
@@ -247,8 +227,9 @@ class Tape:
 
     def add_leaf(self, tensor: Tensor) -> None:
         """A result on the tape has just been told to collect a gradient."""
-        if tensor in self and self._reader.is_trainable(tensor) and self._reader.is_leaf(tensor):
-            self.leaves.append(tensor)
+        slot = self._slot(tensor)
+        if slot and self._reader.is_trainable(tensor) and self._reader.is_leaf(tensor):
+            self.leaves[slot] = tensor
 
     def writing(self, target: Tensor) -> bool:
         """Save what is about to be overwritten. Return False if the tape was cut instead."""
@@ -263,6 +244,24 @@ class Tape:
             return False
         for slot in slots:
             slot.entered = self._adapter.copy(slot.entered, False, False)
+        return True
+
+    def _add_new(
+        self, function: Function, args: Any, kwargs: Any, result: object, frame: FrameType
+    ) -> bool:
+        """Record a usual call that the last step did not make at this point."""
+        new: dict[Slot, Tensor] = {}
+        try:
+            entry = self._entry(function, args, kwargs, frame, new)
+        except _NotDataError:
+            return False
+        is_fit = all(slot.is_familiar or self._is_data(it) for slot, it in new.items())
+        if not (is_fit and entry.inputs) or self._obstacle(new):
+            return False
+        if len(self.entries) >= self.length_limit:
+            return False
+        self._admit_all(new)
+        self.end(entry, result)
         return True
 
     def _slot(self, tensor: Tensor) -> Slot | None:
@@ -289,6 +288,9 @@ class Tape:
         given = self._tensors([call.args, call.kwargs])
         return self._reader.grad_enabled() and any(map(self._reader.is_trainable, given))
 
+    def _has_history(self, tensor: Tensor) -> bool:
+        return self._reader.is_trainable(tensor) and not self._reader.is_leaf(tensor)
+
     def _updates_state(self, targets: Sequence[Tensor], entry: Entry) -> bool:
         """Whether a write is like an optimizer's or a moving average's, and no part of the step."""
         if not targets or any(map(self._adapter.is_parameter, targets)):
@@ -298,84 +300,89 @@ class Tape:
         is_known = any(target in self for target in targets)
         return not is_known and all(map(self._adapter.is_parameter, sources))
 
-    def _obstacle(self, entering: Iterable[Slot]) -> str:
-        for slot in entering if self._reader.grad_enabled() else ():
-            if slot.is_trainable and (obstacle := self._adapter.obstacle(slot.entered)):
-                return obstacle
-        return ""
+    def _obstacle(self, entering: dict[Slot, Tensor]) -> str:
+        leaves = [tensor for slot, tensor in entering.items() if slot.is_trainable]
+        if not (leaves and self._reader.grad_enabled()):
+            return ""
+        is_hooked = any(map(self._adapter.has_hook, leaves))
+        return "a parameter has a hook" if is_hooked else self._adapter.obstacle()
 
-    def _admit(self, slots: Iterable[Slot]) -> None:
-        """Let tensors enter the step."""
-        for slot in slots:
-            tensor = slot.entered
-            slot.version, self._slots[id(tensor)] = self._adapter.version(tensor), slot
-            self.entered.append(slot)
-            if slot.is_trainable:
-                self.leaves.append(tensor)
+    def _can_enter(self, slot: Slot, tensor: Tensor) -> bool:
+        """Whether the slot from an earlier step is free, and true of its tensor still."""
+        is_free = slot.is_familiar and slot.entered is None
+        return is_free and slot.is_trainable == self._reader.is_trainable(tensor)
 
-    def _has_history(self, tensor: Tensor) -> bool:
-        return self._reader.is_trainable(tensor) and not self._reader.is_leaf(tensor)
+    def _admit(self, slot: Slot, tensor: Tensor) -> None:
+        """Let a tensor enter the step."""
+        self._slots[id(tensor)], slot.entered = slot, tensor
+        self.entered.append(slot)
+        if slot.is_large:
+            slot.version = self._adapter.version(tensor)
+        if slot.is_trainable:
+            self.leaves[slot] = tensor
+
+    def _admit_all(self, entering: dict[Slot, Tensor]) -> None:
+        adapter = self._adapter
+        for slot, tensor in entering.items():
+            if not slot.is_familiar:
+                is_parameter = adapter.is_parameter(tensor) and not adapter.has_hook(tensor)
+                is_constant = not (slot.is_trainable or tensor in self._of_gradients)
+                slot.is_familiar, self._familiar[tensor] = is_parameter or is_constant, slot
+                slot.is_large = math.prod(self._reader.layout(tensor)[0]) > _LARGE
+            self._admit(slot, tensor)
 
     def _entry(
-        self, function: Function, args: Iterable[Any], kwargs: dict[str, Any], new: dict[int, Slot]
+        self, function: Function, args: Any, kwargs: Any, frame: FrameType, new: dict[Slot, Tensor]
     ) -> Entry:
-        """The slots of tensors that have none yet are put in `new`, by the tensors' ids."""
-        inputs: list[Slot] = []
-        args = self._template(args, inputs, new)
-        kwargs = dict(zip(kwargs, self._template(kwargs.values(), inputs, new), strict=True))
-        site = self._reader.call_site(calling_frame())
-        return Entry(function, args, kwargs, inputs, site, self._switch(), self._adapter.modes())
+        """The tensors that have not entered the step yet are put in `new`."""
+        given = self._template([*args, *kwargs.values()], new)
+        site, modes = self._reader.call_site(frame), self._adapter.modes()
+        return Entry(function, given, (*kwargs,), site, self._switch(), modes)
 
-    def _template(
-        self, values: Iterable[Any], inputs: list[Slot], new: dict[int, Slot]
-    ) -> list[Any]:
+    def _template(self, values: Iterable[Any], new: dict[Slot, Tensor]) -> list[Any]:
         made: list[Any] = []
         for value in values:
             kind = type(value)
-            if kind in _PLAIN:
+            if kind in PLAIN:
                 made.append(value)
             elif issubclass(kind, self._reader.tensor_type):
-                slot = self._slot(value) or new.get(id(value))
-                if slot is None:
-                    is_trainable = self._reader.is_trainable(value)
-                    slot = new[id(value)] = Slot(OwnReference(value), value, is_trainable)
-                inputs.append(slot)
-                made.append(slot)
+                made.append(self._slot(value) or self._entering(value, new))
             elif kind is tuple or kind is list:
-                made.append(kind(self._template(value, inputs, new)))
+                made.append(kind(self._template(value, new)))
             elif kind is slice:
-                made.append(
-                    slice(*self._template((value.start, value.stop, value.step), inputs, new))
-                )
+                made.append(slice(*self._template((value.start, value.stop, value.step), new)))
             elif issubclass(kind, self._adapter.constants):
                 made.append(value)
             else:
                 raise _NotDataError
         return made
 
-    def _slot_of_result(self, tensor: Tensor) -> Slot:
-        if id(tensor) in self._slots and (known := self._slot(tensor)):
-            return known
+    def _entering(self, tensor: Tensor, new: dict[Slot, Tensor]) -> Slot:
+        slot = self._familiar.get(tensor)
+        if slot is None or not self._can_enter(slot, tensor):
+            same = (slot for slot, other in new.items() if other is tensor)
+            slot = next(same, None) or Slot(OwnReference(tensor))
+            slot.is_trainable = self._reader.is_trainable(tensor)
+        new[slot] = tensor
+        return slot
+
+    def _new_result(self, entry: Entry, tensor: Tensor) -> Slot:
         slot, adapter = Slot(OwnReference(tensor)), self._adapter
         self._slots[id(tensor)] = slot
-        if adapter.is_float_scalar(tensor) and len(self.scalars) < _MOST_SCALARS:
+        if adapter.is_float_scalar(tensor):
+            entry.gives_scalar = True
             may_be_loss = self._reader.is_trainable(tensor) or not self._reader.grad_enabled()
-            if may_be_loss and adapter.can_copy(tensor):
-                self.scalars.append(adapter.copy(tensor, True, False))
+            if may_be_loss and len(self.scalars) < _MOST_SCALARS and adapter.can_copy(tensor):
+                self.scalars[slot] = adapter.copy(tensor, True, False)
         return slot
 
 
-_OF_GRADIENTS = Entry(print, (), {}, [], CallSite([]), None, None)
-"""Stands for a call on gradients, such as clipping, which is not recorded."""
-
-
-def is_usual(traits: FunctionTraits) -> bool:
-    """Whether nothing need be noted of a call before it runs, nor of what it is."""
-    name, roles = traits.op
-    return not (traits.is_in_place or _draws(name) or "finiteness test" in roles)
-
-
-@lru_cache(maxsize=4096)
-def _draws(op: str) -> bool:
-    """Whether an op may draw random numbers. One that is missed here fails the trial replay."""
-    return bool(_RANDOM.search(op))
+def untaped(tape: Tape | None) -> Generator[None, Outcome, Outcome]:
+    """For a watcher to `yield from`: what happens inside the watched call stays off the tape."""
+    if tape is None:
+        return (yield)
+    thread, tape.thread = tape.thread, None
+    try:
+        return (yield)
+    finally:
+        tape.thread = thread

@@ -26,8 +26,12 @@ class TapeAdapter(abc.ABC):
         """It is asked of every result on the tape."""
 
     @abc.abstractmethod
-    def obstacle(self, leaf: Tensor) -> str:
-        """What a replay could not repeat or would disturb, as a trainable leaf is used."""
+    def has_hook(self, leaf: Tensor) -> bool:
+        """Whether the program has put a gradient hook on it."""
+
+    @abc.abstractmethod
+    def obstacle(self) -> str:
+        """A setting now in force that a replay could not repeat or would disturb."""
 
     @abc.abstractmethod
     def address(self, tensor: Tensor) -> int:

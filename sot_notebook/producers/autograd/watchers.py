@@ -1,9 +1,10 @@
 """The watchers that are the same for Paddle and PyTorch."""
 
 import abc
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from typing import Any, ClassVar
 
 from sot_notebook.diagnosis import events
@@ -17,7 +18,9 @@ from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.reader import FrameworkReader
 from sot_notebook.producers.failed_calls import failed_call
 from sot_notebook.support.frames import RawStack, calling_frame
-from sot_notebook.support.patches import Watching
+from sot_notebook.support.patches import Function, Watcher, Watching
+
+_PASSES = "Gradients"
 
 
 class Watchers(abc.ABC):
@@ -43,6 +46,31 @@ class Watchers(abc.ABC):
         with self.attachment:
             self.attach()
             yield
+
+    def _paced(self, is_plain: Callable[..., bool], watcher: Watcher, run: Function) -> Function:
+        """Wrap the function that runs a backward pass, whose first argument is the roots.
+
+        A cheap pass goes past `watcher`, since a generator costs a small step too much.
+        """
+        attachment, pacer = self.attachment, self._pacer
+        watched = attachment.watched(run, _PASSES, partial(watcher, run))
+
+        @wraps(run)
+        def paced(*args: Any, **kwargs: Any) -> Any:
+            is_cheap = self._monitor.is_paused and is_plain(*args, **kwargs)
+            tape = attachment.attempt_quickly(pacer.start_cheap_pass, args[0]) if is_cheap else None
+            if tape is None:
+                return watched(*args, **kwargs)
+            call, caller = partial(run, *args, **kwargs), sys._getframe(1)
+            try:
+                result = call()
+            except BaseException as error:
+                attachment.attempt(_PASSES, pacer.end_cheap_pass, tape, call, caller, error)
+                raise
+            attachment.attempt(_PASSES, pacer.end_cheap_pass, tape, call, caller, None)
+            return result
+
+        return attachment.exempt(paced)
 
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         """An op whose derivative the user wrote."""

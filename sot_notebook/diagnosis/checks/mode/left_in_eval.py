@@ -1,5 +1,6 @@
 """Finds a model that is put in eval mode for validation, and trained on in that mode."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -104,6 +105,9 @@ class LeftInEvalMode(TrainingCheck):
 
     def _note_validation(self, model: str) -> None:
         self._validated.update((line, model) for line in self._eval_lines.values())
+
+    def patience(self) -> float:
+        return 0 if self._calls else math.inf
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         if not self._calls or self.history.stepping is None:

@@ -37,6 +37,11 @@ class ParametersNotUpdated(TrainingCheck):
         if not rest and rounds.bit_count() == 1:  # The models are alive now, and may not be later.
             self._left_out |= find_left_out(self.history, optimizer)
 
+    def patience(self) -> float:
+        steps = self.history.latest.loop_steps if self.history.latest else 0
+        next_look = ENOUGH_STEPS << (steps // ENOUGH_STEPS).bit_length()
+        return next_look - steps - 1
+
     def gradients_cleared(self, event: events.GradientsCleared) -> None:
         for optimizer in self.history.optimizers if self.history.is_early else ():
             if not optimizer.steps and len(self._discarded.get(optimizer, ())) < ENOUGH_STEPS:

@@ -94,7 +94,7 @@ class PaddleGradients:
         return registering
 
     def _hooking(self, tensor: Tensor) -> Port | None:
-        self._forward.cannot_replay("a hook is put on a tensor")
+        self._forward.hooking(tensor)
         self._reader.hooked[tensor] = True
         if (port := self._reader.port(tensor)) is not None:
             port[0].hooked_at = calling_stack()
@@ -143,7 +143,7 @@ class PaddleGradients:
                 running.monitor.received(port[0], gradient, port[1])
 
     def _on_gradient(self, entry: NodeEntry, output: int, gradient: Tensor | None) -> None:
-        """Our hook on each tensor. Those on parameters stay on while passes are cheap."""
+        """Our hook on each tensor."""
         if self._passes.running is not None:
             self._attempt(self._received, entry, output, gradient)
 

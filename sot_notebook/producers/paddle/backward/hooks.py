@@ -1,7 +1,7 @@
 """Attaches the diagnosis to Paddle: lists every patch, and takes them off at the end."""
 
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from contextlib import AbstractContextManager, suppress
+from functools import partial, wraps
 from threading import get_ident
 from typing import Any
 
@@ -13,6 +13,7 @@ from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.pacing import Pacer
+from sot_notebook.producers.autograd.tape import untaped
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.paddle import frame_hook
 from sot_notebook.producers.paddle.backward import error_text, program_lines
@@ -30,7 +31,7 @@ from sot_notebook.producers.paddle.backward.taped_calls import TapedCalls
 from sot_notebook.producers.paddle.backward.taping import PaddleTaping
 from sot_notebook.producers.paddle.versions import tensor_constructor
 from sot_notebook.producers.post_mortem import diagnose, remembered
-from sot_notebook.support.frames import calling_stack
+from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.patches import Function, Watching
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.backward import Diagnosis
@@ -104,7 +105,7 @@ class _PaddleHooks(Watchers):
 
     def _watch_cuts(self) -> None:
         watch, replace = self.attachment.watch, self.attachment.replace
-        watch(f"{_CORE}:_set_has_grad", _CUTS, self._switching)
+        replace(f"{_CORE}:_set_has_grad", _CUTS, self._wrap_switch)
         watch("paddle:Tensor.numpy", _CUTS, partial(self._exporting, "numpy"))
         watch("paddle:Tensor._getitem_from_offset", _CUTS, partial(self._exporting, "item"))
         replace("paddle:Tensor.detach", _CUTS, partial(self._wrap_cut, self._detaching))
@@ -130,8 +131,9 @@ class _PaddleHooks(Watchers):
             "paddle:Tensor._register_grad_hook", "Hooks", gradients.wrap_registration
         )
         replace = self.attachment.replace
-        replace(f"{_CORE}:eager.run_backward", CAPABILITY, partial(self._pacing, True))
-        replace(f"{_CORE}:eager.run_partial_grad", CAPABILITY, partial(self._pacing, False))
+        paced = partial(self._paced, lambda *_: True, partial(self._full_pass, True))
+        replace(f"{_CORE}:eager.run_backward", CAPABILITY, paced)
+        watch(f"{_CORE}:eager.run_partial_grad", CAPABILITY, partial(self._full_pass, False, print))
         Loaders(self._forward).attach(self.attachment)
         watch("paddle.optimizer:Optimizer._apply_optimize", "Optimizer steps", self._stepping)
         watch("paddle.amp:AmpScaler.scale", "Loss scales", self._scaling)
@@ -163,6 +165,14 @@ class _PaddleHooks(Watchers):
     def _wrap_cut(self, watcher: Function, function: Function, is_flag: bool = False) -> Any:
         return self._taped.cut(self.attachment.watched(function, _CUTS, watcher), is_flag)
 
+    def _wrap_switch(self, switch: Function) -> Function:
+        @wraps(switch)
+        def switching(enabled: bool) -> None:
+            self.attachment.attempt_quickly(self._forward.switching, enabled)
+            switch(enabled)
+
+        return switching
+
     def _wrap_flag(self, attribute: Any) -> property:
         stopping = partial(self._stopping, "stop_gradient")
         return property(attribute.__get__, self._wrap_cut(stopping, attribute.__set__, True))
@@ -171,12 +181,8 @@ class _PaddleHooks(Watchers):
         setter = self.attachment.watched(attribute.__set__, _CUTS, self._assigning)
         return property(self._taped.gradient(attribute.__get__), setter)
 
-    def _pacing(self, is_plain: bool, run: Function) -> Any:
-        def watcher(roots: Any, *args: object) -> Watching:
-            call = OpCall(traits_of("backward", OPS), run, (roots, *args), {})
-            yield from self._pacer.backward(call, roots, is_plain)
-
-        return self.attachment.watched(run, CAPABILITY, watcher)
+    def _full_pass(self, is_plain: bool, run: Function, roots: Any, *args: object) -> Watching:
+        return self._pacer.full_pass(partial(run, roots, *args), roots, is_plain)
 
     def _wrap_constructor(self, original: Function) -> Any:
         return self.attachment.watched(tensor_constructor(original), _CALLS, self._filling)
@@ -223,10 +229,6 @@ class _PaddleHooks(Watchers):
         if error is None:
             self._forward.created(tensor)
 
-    def _switching(self, enabled: bool) -> Watching:
-        self._forward.switching(enabled)
-        yield from ()
-
     def _exporting(self, how: CutKind, tensor: Tensor, *args: object, **kwargs: object) -> Watching:
         yield
         through = {code.co_name for code, _ in calling_stack() if OPS.owns(code.co_filename)}
@@ -249,9 +251,7 @@ class _PaddleHooks(Watchers):
 
     def _overwriting(self, target: Tensor, *args: object, **kwargs: object) -> Watching:
         self._forward.overwriting(target)
-        tape = self._forward.recording_tape
-        with tape.suspended() if tape else nullcontext():
-            _, error = yield
+        _, error = yield from untaped(self._forward.recording_tape)
         if error is None:
             self._forward.overwritten(target, [args, kwargs])
 
@@ -265,15 +265,16 @@ class _PaddleHooks(Watchers):
 
     def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
         parameters, assigned = _parameters(optimizer), self._assigned
+        rates, caller = _rates(optimizer, parameters), calling_frame()
+        if self._monitor.is_paused and self._pacer.repeats_step(optimizer, rates, caller):
+            yield from untaped(self._forward.recording_tape)
+            return
         gradients = [assigned.get(p) if assigned and p in assigned else p.grad for p in parameters]
         assigned.clear()
         self._pacer.stepping(parameters, gradients)
         epsilons, stack = [vars(optimizer).get("_epsilon")], calling_stack()
-        rates = _rates(optimizer, parameters)
         self._stepped(parameters, gradients, epsilons, optimizer, rates, stack)
-        tape = self._forward.recording_tape
-        with tape.suspended() if tape else nullcontext():
-            _, error = yield
+        _, error = yield from untaped(self._forward.recording_tape)
         if error is None:
             self._pacer.stepped(parameters, gradients, stack)
             self._monitor.emit(ParametersUpdated(parameters))

@@ -1,12 +1,14 @@
 """Reads and sets Paddle's grad mode and its settings of mixed precision."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import paddle
+from paddle.amp.auto_cast import amp_state
 
 _CORE = paddle.base.core
+_Result = TypeVar("_Result")
 
 
 class Modes(NamedTuple):
@@ -18,12 +20,22 @@ class Modes(NamedTuple):
     op_lists: tuple[Any, Any]
 
 
-def current_modes(previous: Modes | None = None) -> Modes:
-    """The lists of ops are slow to read, so those of `previous` serve if all else is the same."""
+def current_modes() -> Modes:
     tracer = paddle.base.framework._dygraph_tracer()
     amp = tracer._amp_level, tracer._amp_dtype, tracer._use_promote
-    op_lists = previous.op_lists if previous and previous.amp == amp else tracer._get_amp_op_list()
-    return Modes(paddle.is_grad_enabled(), amp, op_lists)
+    return Modes(paddle.is_grad_enabled(), amp, tracer._get_amp_op_list())
+
+
+class CachedModes:
+    """The settings are slow to read, and stay the same within one `auto_cast` block."""
+
+    def __init__(self) -> None:
+        self._block, self._modes = amp_state(), current_modes()
+
+    def current(self) -> Modes:
+        if amp_state() is not self._block or _CORE._has_grad() != self._modes.grad_enabled:
+            self._block, self._modes = amp_state(), current_modes()
+        return self._modes
 
 
 @contextmanager
@@ -37,14 +49,13 @@ def modes_in_force(modes: Modes | None) -> Iterator[None]:
         _set(before)
 
 
-@contextmanager
-def plain_arithmetic() -> Iterator[None]:
-    """Meanwhile ops cast nothing and build no graph."""
+def run_plainly(function: Callable[..., _Result], *args: object) -> _Result:
+    """Call a function whose ops are to cast nothing and build no graph."""
     tracer = paddle.base.framework._dygraph_tracer()
     before = tracer._amp_level, tracer._has_grad
     try:
         tracer._amp_level, tracer._has_grad = _CORE.AmpLevel.O0, False
-        yield
+        return function(*args)
     finally:
         tracer._amp_level, tracer._has_grad = before
 

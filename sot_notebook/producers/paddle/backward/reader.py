@@ -3,8 +3,9 @@
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ import paddle
 
 from sot_notebook.diagnosis.events import Array, GraphNode, Layout, Operands, Port, Tensor
 from sot_notebook.diagnosis.ops import NO_OP, OpKind, OpTable
+from sot_notebook.producers.autograd.host_memory import norm_at
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.producers.paddle import FOLDER, LAYERS
 from sot_notebook.producers.paddle.backward.leaks import grad_fn
-from sot_notebook.producers.paddle.backward.modes import plain_arithmetic
+from sot_notebook.producers.paddle.backward.modes import run_plainly
 from sot_notebook.producers.paddle.backward.node_table import NodeEntry, NodeTable
 from sot_notebook.producers.paddle.frame_hook import DetachableHooks
 from sot_notebook.producers.reader import mirror
@@ -26,7 +28,8 @@ from sot_notebook.support.weak import WeakIdentityMap
 LEAF = "GradNodeAccumulation"
 _CUSTOM = "GradNodePyLayer_"
 _MOST_WRITES = 16_384
-_FLOATS = frozenset({paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64})
+_FLOATS = (paddle.float32, paddle.float16, paddle.bfloat16, paddle.float64)
+"""Not a set: to hash or compare a dtype is slow, and a tuple tries `is` first."""
 OPS = OpTable(
     FOLDER,
     {
@@ -66,7 +69,7 @@ class PaddleReader(FrameworkReader):
         "seen either: use the one in paddle itself."
     )
     how_to_disable_compiler = "paddle.jit.enable_to_static(False)"
-    grad_enabled, no_grad = staticmethod(paddle.is_grad_enabled), staticmethod(paddle.no_grad)
+    grad_enabled, no_grad = staticmethod(paddle.base.core._has_grad), staticmethod(paddle.no_grad)
 
     def __init__(self) -> None:
         super().__init__()
@@ -87,17 +90,25 @@ class PaddleReader(FrameworkReader):
         """Whether it is known that Paddle does not count or check the ops that we run."""
 
     def close(self) -> None:
-        while self._hooks:
-            reference, entry, hook = self._hooks.popitem()[1]
-            leaf = reference()
-            native = None if leaf is None else grad_fn(leaf)
-            if leaf is not None and native is not None and self.entries.of_native(native) is entry:
-                leaf._remove_grad_hook(hook)
+        self.unhook_leaves()
         # Any other hook cannot be taken off once its tensor has gone.
         self.detachable.close()
 
+    def unhook_leaves(self, except_for: Container[object] = ()) -> None:
+        """Take our hook off each leaf, until its node is next asked for."""
+        for key, (reference, entry, hook) in [*self._hooks.items()]:
+            if (leaf := reference()) is None or leaf in except_for:
+                continue
+            del self._hooks[key]
+            native = grad_fn(leaf)
+            if native is not None and self.entries.of_native(native) is entry:
+                leaf._remove_grad_hook(hook)
+                entry.hooked_outputs.clear()
+
     def norm(self, tensor: Tensor) -> float:
         # On the host, since an op of ours would be counted, cast and checked like the user's.
+        if tensor.dtype is paddle.float32 and _is_on_cpu(tensor) and tensor.is_contiguous():
+            return norm_at(tensor.data_ptr(), math.prod(tensor.shape), "float32")
         if not is_float(tensor):
             return 0.0
         flat = self.array(tensor).ravel("K")
@@ -105,15 +116,9 @@ class PaddleReader(FrameworkReader):
 
     def read_together(self, scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
         tensors = [*scalars, *others]
-        if not (self.may_run_ops and _are_floats_in_one_place(tensors)):
+        if not (self.may_run_ops and _are_floats_on_one_device(tensors)):
             return super().read_together(scalars, others)
-        ops, dtypes = self._ops, [it.dtype for it in tensors]
-        wide = paddle.float64 if paddle.float64 in dtypes else paddle.float32
-        with plain_arithmetic():
-            widened = [it if it.dtype == wide else it.astype(wide) for it in tensors]
-            squares = map(ops["squared_l2_norm"], widened[len(scalars) :])
-            parts = [*(ops["reshape"](it, [1]) for it in widened[: len(scalars)]), *squares]
-            read = ops["concat"](parts, 0).numpy().tolist()
+        read = run_plainly(self._gather, tensors, len(scalars)).numpy().tolist()
         return [*read[: len(scalars)], *map(math.sqrt, read[len(scalars) :])]
 
     def stand_in(self, copy: Tensor, leaf: Tensor) -> None:
@@ -130,7 +135,7 @@ class PaddleReader(FrameworkReader):
         return np.asarray(abs(values)) if values.dtype.kind == "c" else values
 
     def layout(self, tensor: Tensor) -> Layout:
-        return tuple(tensor.shape), tensor.dtype.name.lower()
+        return tuple(tensor.shape), _plain_name(tensor.dtype)
 
     def is_readable(self, tensor: Tensor) -> bool:
         return bool(tensor.is_dense() and tensor._is_initialized())
@@ -231,6 +236,15 @@ class PaddleReader(FrameworkReader):
         if len(self._writes) > _MOST_WRITES:
             del self._writes[next(iter(self._writes))]
 
+    def _gather(self, tensors: list[Tensor], scalars: int) -> Tensor:
+        """The values of the first few tensors, and then the squared norms of the rest."""
+        dtypes, ops = [it.dtype for it in tensors], self._ops
+        if dtypes.count(paddle.float32) < len(dtypes):
+            wide = paddle.float64 if paddle.float64 in dtypes else paddle.float32
+            tensors = [it.astype(wide) for it in tensors]
+        values = map(ops["reshape"], tensors[:scalars], repeat([1]))
+        return ops["concat"]([*values, *map(ops["squared_l2_norm"], tensors[scalars:])], 0)
+
     def _keep(self, entry: NodeEntry, operands: Operands) -> None:
         entry.writes_before = self._write_count
         for name, value in operands.items():
@@ -299,13 +313,20 @@ def is_float(tensor: Tensor) -> bool:
     return tensor.dtype in _FLOATS
 
 
-def _are_floats_in_one_place(tensors: Sequence[Tensor]) -> bool:
-    places = [it.place for it in tensors]
-    return (
-        bool(places)
-        and all(map(places[0]._equals, places))
-        and _FLOATS.issuperset([it.dtype for it in tensors])
-    )
+@cache
+def _plain_name(dtype: Any) -> str:
+    return str(dtype.name.lower())
+
+
+def _is_on_cpu(tensor: Tensor) -> bool:
+    return bool(tensor.place.is_cpu_place())
+
+
+def _are_floats_on_one_device(tensors: Sequence[Tensor]) -> bool:
+    if not tensors or _is_on_cpu(tensors[0]):
+        return False
+    place = tensors[0].place
+    return all(place._equals(it.place) and is_float(it) for it in tensors)
 
 
 def _is_differentiable(tensor: Tensor) -> bool:

@@ -97,13 +97,15 @@ class ProgramCall:
 
         def run_op(op: Any, name: str, args: tuple[Any, ...]) -> Any:
             call = OpCall(traits_of(name, OPS), eager_function(name), args, {})
-            stack, layer = sites.get(op.id(), CallSite([]))
-            site = CallSite([*stack, *self.stack], layer or self._layer)
+            inner = sites.get(op.id(), CallSite([]))
+            site = CallSite([*inner.stack, *self.stack], inner.layer or self._layer)
             try:
                 result = call.function(*args)
             except Exception as error:
                 given = list(tensors_in(args, paddle.Tensor))
-                event = CallRaised(call.traits.op, *site, describe_error(error), given)
+                event = CallRaised(
+                    call.traits.op, site.stack, site.layer, describe_error(error), given
+                )
                 raise _OpRaised(event) from None
             if name != "empty":
                 forward.op(call, result, site)

@@ -8,8 +8,9 @@ from typing import Any
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, traits_of
 from sot_notebook.producers.autograd.attachment import Attachment
+from sot_notebook.producers.autograd.entries import is_usual
 from sot_notebook.producers.autograd.forward import ForwardReporter
-from sot_notebook.producers.autograd.tape import Tape, is_usual
+from sot_notebook.producers.autograd.tape import Tape
 from sot_notebook.producers.paddle.backward.reader import OPS
 from sot_notebook.support.patches import Function, Watching
 
@@ -72,8 +73,7 @@ class TapedCalls:
         return gradient_of
 
     def _has_no_tape(self) -> bool:
-        tape = self._forward.tape
-        return tape is None or not tape.is_recording
+        return (tape := self._forward.tape) is None or tape.thread is None
 
     def _taping(
         self, traits: FunctionTraits, watched: Function, /, *args: Any, **kwargs: Any

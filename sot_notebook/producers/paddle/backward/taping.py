@@ -9,7 +9,7 @@ import paddle
 
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.tape_adapter import TapeAdapter
-from sot_notebook.producers.paddle.backward.modes import Modes, current_modes, modes_in_force
+from sot_notebook.producers.paddle.backward.modes import CachedModes, Modes, modes_in_force
 from sot_notebook.producers.paddle.backward.reader import PaddleReader, address, is_float
 
 _CORE = paddle.base.core
@@ -33,7 +33,7 @@ class PaddleTaping(TapeAdapter):
         self._reader = reader
         self._flags = _CORE.globals()
         self._debugging = [name for name in _DEBUGGING if name in self._flags]
-        self._modes = current_modes()
+        self._modes = CachedModes()
 
     def can_copy(self, tensor: Tensor) -> bool:
         return self._reader.is_readable(tensor)
@@ -44,9 +44,10 @@ class PaddleTaping(TapeAdapter):
     def is_float_scalar(self, result: Tensor) -> bool:
         return math.prod(result.shape) == 1 and is_float(result)
 
-    def obstacle(self, leaf: Tensor) -> str:
-        if leaf in self._reader.hooked:
-            return "a parameter has a hook"
+    def has_hook(self, leaf: Tensor) -> bool:
+        return leaf in self._reader.hooked
+
+    def obstacle(self) -> str:
         for name in self._debugging:
             if self._flags[name]:
                 return f"{name} is set"
@@ -65,8 +66,7 @@ class PaddleTaping(TapeAdapter):
         return copy
 
     def modes(self) -> Modes:
-        self._modes = current_modes(self._modes)
-        return self._modes
+        return self._modes.current()
 
     def in_modes(self, modes: Modes | None) -> AbstractContextManager[object]:
         return modes_in_force(modes)
@@ -82,6 +82,8 @@ class PaddleTaping(TapeAdapter):
 
     def set_paused(self, is_paused: bool) -> None:
         self._reader.may_run_ops = is_paused
+        if is_paused:  # Where the user has a hook, ours must stay ahead of it.
+            self._reader.unhook_leaves(except_for=self._reader.hooked)
 
     def stand_in(self, copy: Tensor, leaf: Tensor) -> None:
         self._reader.stand_in(copy, leaf)

@@ -82,13 +82,13 @@ class CompiledGraphs:
         error = (yield).error
         self.refused, region = None, self._regions.current
         if isinstance(error, Exception) and region is not None:
-            stack, layer = site_of(node, region.site.stack)
+            site = site_of(node, region.site.stack)
             op, fakes = (
                 OPS.kind(function_name(node.target)),
                 tensors_in([args, kwargs], torch.Tensor),
             )
             text = describe_error(error.__cause__ or error)
-            self.refused = CallRaised(op, stack, layer, text, list(fakes))
+            self.refused = CallRaised(op, site.stack, site.layer, text, list(fakes))
 
     def _installing(self, output: Any, name: str, value: object) -> Watching:
         yield

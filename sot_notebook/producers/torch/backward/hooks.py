@@ -1,11 +1,12 @@
 """Attaches the diagnosis to PyTorch: lists every patch, and takes them off at the end."""
 
+import inspect
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import partial, update_wrapper
-from types import FunctionType
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial, update_wrapper, wraps
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -13,9 +14,9 @@ import torch
 from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import ParameterMade, ParametersUpdated, Tensor
 from sot_notebook.producers.autograd import loop
-from sot_notebook.producers.autograd.arguments import OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.pacing import Pacer
+from sot_notebook.producers.autograd.tape import untaped
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.torch import FOLDER, versions
 from sot_notebook.producers.torch.backward import compiled_regions as regions
@@ -25,7 +26,7 @@ from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGra
 from sot_notebook.producers.torch.backward.loaders import Loaders
 from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
 from sot_notebook.producers.torch.backward.passes import TorchPasses
-from sot_notebook.producers.torch.backward.reader import ENGINE, OPS, TorchReader
+from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader
 from sot_notebook.producers.torch.backward.recomputation import Recomputations
 from sot_notebook.producers.torch.backward.remains import post_mortem
 from sot_notebook.producers.torch.backward.taping import TorchTaping
@@ -40,6 +41,8 @@ _CUSTOM, _STEPS = "Custom functions", "Optimizer steps"
 _OPTIMIZERS = "Adadelta", "Adagrad", "Adam", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "SGD"
 """AdamW's arithmetic is Adam's."""
 _DYNAMO_PATCHES = "torch._dynamo.eval_frame:TorchPatcher.patch"
+_UNCOMPILED = "__dynamo_disable"
+"""From its first call, `zero_grad` runs this attribute, even if it was bound before our patches."""
 _SHARDING, _FSDP = "Sharded parameters", "torch.distributed.fsdp._fully_shard._fsdp_param"
 
 
@@ -107,7 +110,7 @@ class _TorchHooks(Watchers):
         attachment.defer(partial(self._mode.switch, False))
         attachment.defer(self._regions.close)
         attachment.watch(ENGINE, CAPABILITY, self._gradients.backward, self._is_paused)
-        attachment.replace(ENGINE, CAPABILITY, self._pacing)
+        attachment.replace(ENGINE, CAPABILITY, partial(self._paced, _is_plain, self._full_pass))
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
         attachment.watch(f"{functions}:BackwardCFunction.__init__", _CUSTOM, self._applying)
         with attachment.liftable():
@@ -117,8 +120,10 @@ class _TorchHooks(Watchers):
             attachment.replace(weak_references.MODULE, "Swaps", weak_references.without_ours)
             self._recomputations.attach()
             attachment.watch(versions.APPLY, _CUSTOM, self._custom)
+            attachment.replace(
+                "torch.optim:Optimizer._optimizer_step_code", _STEPS, self._wrap_step
+            )
             watch = attachment.watch
-            watch("torch.optim:Optimizer._optimizer_step_code", _STEPS, self._after_step)
             watch("torch.amp:GradScaler.scale", "Loss scales", self._scaling)
             watch("torch.nn:Parameter.__new__", "New parameters", self._new_parameter)
             watch("torch.amp:GradScaler.step", "Skipped steps", self._scaled)
@@ -152,7 +157,15 @@ class _TorchHooks(Watchers):
         watch, watchers = self.attachment.watch, loop.LoopWatchers(self._monitor, _parameters)
         watch("torch.optim:Optimizer.__init__", loop.NEW_OPTIMIZERS, watchers.making_optimizer)
         is_idle, zero_grad = self._monitor.ignores_clearing, "torch.optim:Optimizer.zero_grad"
-        self.attachment.replace(zero_grad, loop.CLEARING, self._mode.off_while_paused)
+        hide, clearing = (
+            self._mode.off_while_paused,
+            inspect.unwrap(torch.optim.Optimizer.zero_grad),
+        )
+        if _UNCOMPILED in vars(clearing):
+            self.attachment.replace_in(clearing, _UNCOMPILED, hide)
+        else:
+            self.attachment.replace(zero_grad, loop.CLEARING, hide)
+        self.attachment.replace("torch.nn:Module.zero_grad", loop.CLEARING, hide)
         watch(zero_grad, loop.CLEARING, watchers.clearing_optimizer, is_idle)
         watch("torch.nn:Module.zero_grad", loop.CLEARING, watchers.clearing, is_idle)
         watch("torch.nn:Module.train", loop.MODES, watchers.changing_mode)
@@ -221,33 +234,42 @@ class _TorchHooks(Watchers):
         if error is None and not is_tracing():
             self._monitor.emit(ParameterMade(parameter, calling_stack()))
 
-    def _pacing(self, engine: Function) -> Any:
-        def watcher(roots: Any, seeds: Any, *args: Any, **kwargs: Any) -> Watching:
-            given = dict(zip(("keep_graph", "create_graph", "inputs"), args, strict=False)) | kwargs
-            is_plain = not (given.get("create_graph") or given.get("inputs"))
-            call = OpCall(traits_of("backward", OPS), engine, (roots, seeds, *args), kwargs)
-            if not is_tracing():
-                yield from self._pacer.backward(call, [*tensors_in(roots, torch.Tensor)], is_plain)
+    def _full_pass(self, engine: Function, roots: Any, *args: Any, **kwargs: Any) -> Watching:
+        if not is_tracing():
+            call = partial(engine, roots, *args, **kwargs)
+            tensors = [it for it in roots if isinstance(it, torch.Tensor)]
+            yield from self._pacer.full_pass(call, tensors, _is_plain(roots, *args, **kwargs))
 
-        return self.attachment.watched(engine, CAPABILITY, watcher)
+    def _wrap_step(self, marker: Function) -> Function:
+        """PyTorch calls the `marker`, a method that does nothing, after each optimizer's step."""
+        watched = self.attachment.watched(marker, _STEPS, self._after_step)
+        quickly = self.attachment.attempt_quickly
+
+        @wraps(marker)
+        def stepped(optimizer: Any) -> Any:
+            is_repeat = self._monitor.is_paused and quickly(
+                self._repeats, optimizer, sys._getframe(1)
+            )
+            return (marker if is_repeat else watched)(optimizer)
+
+        return self.attachment.exempt(stepped)
+
+    def _repeats(self, optimizer: Any, caller: FrameType) -> bool:
+        return self._pacer.repeats_step(optimizer, _rates(optimizer), caller)
 
     def _updating(self, params: Any, grads: Any, *args: object, **kwargs: object) -> Watching:
         """The arithmetic of one of PyTorch's optimizers, which comes after any closure."""
         self._pacer.stepping(params, grads)
-        tape = self._forward.tape
-        with tape.suspended() if tape else nullcontext():
-            yield
+        yield from untaped(self._forward.tape)
 
     def _after_step(self, optimizer: Any) -> Watching:
-        """PyTorch calls the watched method, which does nothing, after each optimizer's step."""
-        parameters = _parameters(optimizer)
-        epsilons, stack = [group.get("eps") for group in optimizer.param_groups], calling_stack()
-        rates = [group.get("lr") for group in optimizer.param_groups for _ in group["params"]]
+        parameters, stack = _parameters(optimizer), calling_stack()
+        epsilons = [group.get("eps") for group in optimizer.param_groups]
         gradients = [parameter.grad for parameter in parameters]
         if not self._monitor.stop:  # This may be the first that is heard of a custom optimizer.
             self._pacer.stepping(parameters, gradients)
         self._pacer.stepped(parameters, gradients, stack)
-        self._stepped(parameters, gradients, epsilons, optimizer, rates, stack)
+        self._stepped(parameters, gradients, epsilons, optimizer, _rates(optimizer), stack)
         self._monitor.emit(ParametersUpdated(parameters))
         yield from ()
 
@@ -256,6 +278,23 @@ class _TorchHooks(Watchers):
         if error is None and scaler.is_enabled():
             found = scaler._found_inf_per_device(optimizer).values()
             self._scaler_decided(_parameters(optimizer), skipped=any(map(bool, found)))
+
+
+def _is_plain(
+    roots: object,
+    seeds: object,
+    keep_graph: bool = False,
+    create_graph: bool = False,
+    inputs: Sequence[object] = (),
+    *rest: object,
+    **others: object,
+) -> bool:
+    """Whether a pass with these arguments only accumulates gradients."""
+    return not (create_graph or inputs)
+
+
+def _rates(optimizer: Any) -> list[Tensor | float | None]:
+    return [group.get("lr") for group in optimizer.param_groups for _ in group["params"]]
 
 
 def _parameters(optimizer: Any) -> list[Tensor]:

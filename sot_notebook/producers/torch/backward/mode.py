@@ -12,8 +12,9 @@ import torch
 from sot_notebook.diagnosis.events import CutKind, Tensor
 from sot_notebook.producers.autograd.arguments import OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Attachment
+from sot_notebook.producers.autograd.entries import Entry, is_usual
 from sot_notebook.producers.autograd.forward import ForwardReporter
-from sot_notebook.producers.autograd.tape import Entry, Tape, is_usual
+from sot_notebook.producers.autograd.tape import Tape
 from sot_notebook.producers.torch.backward import taped_calls
 from sot_notebook.producers.torch.backward.reader import OPS, TorchReader, grad_fn
 from sot_notebook.producers.torch.backward.values import is_distributed
@@ -37,7 +38,8 @@ _IGNORED = frozenset(
     | {"backward", "grad", "_grad", "_base", "__deepcopy__", "__reduce_ex__", "detach_"}
 )
 _BEFOREHAND = frozenset(
-    {"_set_grad_enabled", "register_hook", "detach_", "requires_grad_", "__set__"}
+    {"_set_grad_enabled", "detach_", "requires_grad_", "__set__"}
+    | {"register_hook", "register_post_accumulate_grad_hook"}
 )
 _RESULTLESS = frozenset({*_EXPORTS, "__setitem__"})
 _FUSED_STEPS = frozenset({"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"})
@@ -56,6 +58,7 @@ _INERT = frozenset(
     | {"_record_function_exit._RecordFunction"}
 )
 """These only answer a question, or mark a range for the profiler."""
+_OPTIMIZERS = TorchReader.optimizer_folder
 _RESULTS = (torch.Tensor, tuple, list)
 _mode_count, _mode_at = torch._C._len_torch_function_stack, torch._C._get_function_stack_at
 
@@ -102,9 +105,17 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
         if tape is not None and self._monitor.is_paused:
             if name == "_set_grad_enabled":
-                self._quickly(self._forward.switching, *args)
+                if not sys._getframe(2).f_code.co_filename.startswith(_OPTIMIZERS):
+                    self._quickly(self._forward.switching, *args)
                 return function(*args)
-            if _is_usual(name, function) and self._is_quick(tape, kwargs):
+            writes = kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)
+            is_alone = not _mode_count()  # Another mode would see the tape's own calls.
+            if (
+                _is_usual(name, function)
+                and is_alone
+                and not writes
+                and self._forward.recording_tape
+            ):
                 result, frame = function(*args, **kwargs), sys._getframe(1)
                 if not self._quickly(tape.add_usual, function, args, kwargs, result, frame):
                     self._attempt(_CAPABILITY, self._tape_late, function, args, kwargs, result)
@@ -138,13 +149,14 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         @wraps(function)
         def passed_over(*args: Any, **kwargs: Any) -> Any:
-            if not (self._monitor.is_paused and self.is_on()):
+            count = _mode_count() if self._monitor.is_paused else 0
+            if not count or _mode_at(count - 1) is not self:
                 return function(*args, **kwargs)
             try:
-                self.switch(False)
+                torch._C._pop_torch_function_stack()
                 return function(*args, **kwargs)
             finally:
-                self.switch(True)
+                torch._C._push_on_torch_function_stack(self)
 
         return passed_over
 
@@ -188,19 +200,13 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         elif name == "_set_grad_enabled":
             self._forward.switching(args[0])
         elif name == "register_hook":
-            self._forward.cannot_replay("a hook is put on a tensor")
+            self._forward.hooking(args[0])
             self._hooking(args[0])
+        elif name == "register_post_accumulate_grad_hook":
+            self._forward.hooking(args[0])
         elif name == "detach_":
             self._forward.cut(args[0], "detach", args[0])
         return False
-
-    def _is_quick(self, tape: Tape, kwargs: dict[str, Any]) -> bool:
-        """Whether a call needs only to be added to the tape, and no other mode would see that."""
-        return (
-            not (kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None))
-            and tape.is_recording
-            and not (self._forward.thread.hidden or _mode_count())
-        )
 
     def _tape_late(self, function: Any, args: Any, kwargs: dict[str, Any], result: object) -> None:
         name, tape = function.__name__, self._forward.tape
@@ -284,7 +290,7 @@ def _are_tensors(given: Sequence[object], result: object) -> bool:
 
 
 def _is_called_by_optimizer() -> bool:
-    return calling_frame().f_code.co_filename.startswith(TorchReader.optimizer_folder)
+    return calling_frame().f_code.co_filename.startswith(_OPTIMIZERS)
 
 
 def is_tracing() -> bool:

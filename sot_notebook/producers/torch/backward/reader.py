@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from operator import attrgetter
 from types import FrameType
 from typing import Any
 
@@ -70,6 +71,7 @@ class TorchReader(FrameworkReader):
     is_readable = staticmethod(values.is_readable)
     read_together = staticmethod(values.read_together)
     sample = staticmethod(samples.sample)
+    is_trainable = attrgetter("requires_grad")  # type: ignore[assignment]
 
     def __init__(self) -> None:
         super().__init__()
@@ -121,11 +123,14 @@ class TorchReader(FrameworkReader):
         return ((step, self._held(tensor)) for step, tensor in super().own_parameters(layer))
 
     def call_site(self, frame: FrameType) -> CallSite:
-        site, started_at = super().call_site(outside_mode(frame)), self._thread.started_at
+        site, started_at = super().call_site(frame), self._thread.started_at
         # A thread of DataParallel's may run none of the user's code.
         if started_at and all(is_library(code.co_filename) for code, _ in site.stack):
             return site._replace(stack=[*site.stack, *started_at])
         return site
+
+    def past_plumbing(self, frame: FrameType) -> FrameType:
+        return super().past_plumbing(outside_mode(frame))
 
     def running_statistics(
         self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -174,9 +179,6 @@ class TorchReader(FrameworkReader):
 
     def discard_gradient(self, parameter: Tensor) -> None:
         parameter.grad = None
-
-    def is_trainable(self, tensor: Tensor) -> bool:
-        return bool(tensor.requires_grad)
 
     def is_leaf(self, tensor: Tensor) -> bool:
         if is_lazy(tensor):  # It has no shape yet, and is filled in as any new tensor is.

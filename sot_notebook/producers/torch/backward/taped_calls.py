@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from sot_notebook.producers.autograd.arguments import OpCall, traits_of
-from sot_notebook.producers.autograd.tape import Entry, Tape
+from sot_notebook.producers.autograd.entries import Entry
+from sot_notebook.producers.autograd.tape import Tape
 from sot_notebook.producers.torch.backward.reader import OPS
 from sot_notebook.support.patches import Function
 
@@ -31,13 +32,10 @@ def end(tape: Tape, entry: Entry, name: str, args: tuple[Any, ...], result: Any)
     if name in _FLAGS:
         tape.add_leaf(args[0])
     # A mode below ours may have chosen the device, as `set_default_device` makes it do.
-    if (
-        entry.outputs
-        and not entry.inputs
-        and isinstance(result, torch.Tensor)
-        and not result.is_cpu
-    ):
-        entry.kwargs["device"] = result.device
+    is_on_device = entry.outputs and isinstance(result, torch.Tensor) and not result.is_cpu
+    if is_on_device and not entry.inputs:
+        entry.arguments.append(result.device)
+        entry.keywords += ("device",)
 
 
 def is_pure(function: object) -> bool:

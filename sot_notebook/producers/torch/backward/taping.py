@@ -46,9 +46,10 @@ class TorchTaping(TapeAdapter):
             self._accelerators.add(result.device)
         return bool(result.numel() == 1 and result.is_floating_point())
 
-    def obstacle(self, leaf: Tensor) -> str:
-        if leaf._backward_hooks or leaf._post_accumulate_grad_hooks:
-            return "a parameter has a hook"
+    def has_hook(self, leaf: Tensor) -> bool:
+        return bool(leaf._backward_hooks or leaf._post_accumulate_grad_hooks)
+
+    def obstacle(self) -> str:
         if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
             return "hooks on saved tensors are in use, as in a checkpoint"
         return ""
@@ -57,7 +58,10 @@ class TorchTaping(TapeAdapter):
         return int(tensor.untyped_storage()._cdata)
 
     def version(self, tensor: Tensor) -> int:
-        return 0 if tensor.is_inference() else int(tensor._version)
+        try:
+            return int(tensor._version)
+        except RuntimeError:  # A tensor from inference mode has no counter.
+            return 0
 
     def copy(self, tensor: Tensor, shares_memory: bool, is_trainable: bool) -> Tensor:
         copy = tensor.detach() if shares_memory else tensor.detach().clone()

@@ -1,8 +1,8 @@
 """Reads the values of PyTorch's tensors. Of a distributed tensor, it reads this process's part."""
 
-import math
 import sys
 from collections.abc import Sequence
+from operator import attrgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,11 +11,13 @@ from torch.nn.parameter import is_lazy
 from torch.utils.dlpack import to_dlpack
 
 from sot_notebook.diagnosis.events import Array, Tensor
+from sot_notebook.producers.autograd.host_memory import norm_at
 from sot_notebook.producers.torch.versions import data_pointer
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
-_SHARED_DTYPES = frozenset({torch.float32, torch.float64})
+_is_on_cpu = attrgetter("is_cpu")
+_SHARED_DTYPES = {torch.float32: "float32", torch.float64: "float64"}
 
 
 def is_distributed(kind: type) -> bool:
@@ -52,16 +54,14 @@ def is_readable(tensor: Tensor) -> bool:
         is_dense(tensor)
         and (tensor.is_cpu or _can_wait_for(tensor))
         # Sharded training frees a parameter's memory and keeps its shape.
-        and (tensor.numel() == 0 or (data_pointer(tensor) != 0 and _has_memory(tensor)))
+        and ((data_pointer(tensor) != 0 and _has_memory(tensor)) or tensor.numel() == 0)
     )
 
 
 def norm(tensor: Tensor) -> float:
     tensor = local(tensor)
-    view = _shared_view(tensor)
-    if view is not None and view.flags.forc:  # Any other would be copied to be flattened.
-        flat = view.ravel("K")
-        return math.sqrt(np.vdot(flat, flat))
+    if tensor.is_cpu and tensor.is_contiguous() and (dtype := _SHARED_DTYPES.get(tensor.dtype)):
+        return norm_at(data_pointer(tensor), tensor.numel(), dtype)
     if not tensor.is_floating_point():
         return 0.0
     values = tensor.detach() if tensor.requires_grad else tensor
@@ -81,16 +81,16 @@ def array(tensor: Tensor) -> Array:
 
 def read_together(scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
     """The values of `scalars` and then the norms of `others`. A device is waited for once."""
+    if all(map(_is_on_cpu, (*scalars, *others))):
+        return [*map(_value, scalars), *map(norm, others)]
     tensors = [*map(local, scalars), *map(local, others)]
     found = [0.0] * len(tensors)
     on_devices: dict[int, Tensor] = {}
     alike: dict[object, list[int]] = {}
     for position, tensor in enumerate(tensors):
         is_scalar = position < len(scalars)
-        if tensor.is_complex():
-            found[position] = float(array(tensor).item()) if is_scalar else norm(tensor)
-        elif tensor.is_cpu:
-            found[position] = float(tensor.item()) if is_scalar else norm(tensor)
+        if tensor.is_cpu or tensor.is_complex():
+            found[position] = _value(tensor) if is_scalar else norm(tensor)
         elif is_scalar:
             on_devices[position] = tensor.detach().reshape(())
         else:
@@ -110,6 +110,11 @@ def read_together(scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[f
 def storage(tensor: Tensor) -> object:
     """One object for all the tensors that share their memory."""
     return local(tensor).untyped_storage()
+
+
+def _value(scalar: Tensor) -> float:
+    value = local(scalar).item()
+    return abs(value) if type(value) is complex else float(value)
 
 
 def _has_memory(tensor: Tensor) -> bool:
