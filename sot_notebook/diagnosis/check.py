@@ -95,7 +95,7 @@ class Check:
         """For how many passes from now it need look at no tensor and no layer.
 
         In a steady loop those passes are told late, several at once, and their optimizer steps
-        only as `StepRepeated`. Any other event but `BatchLoaded` comes after them.
+        only as `StepRepeated`. They are told before any later event but `BatchLoaded`.
         """
         return math.inf
 

@@ -19,13 +19,18 @@ SOON_CHEAP = {"detailed_passes": 3}
 @pytest.fixture
 def cheap_passes(monkeypatch):
     """The numbers of the passes that no check was told the ops of."""
-    numbers, report = [], Monitor.report_measures
+    numbers, report, repeat = [], Monitor.report_measures, Monitor.repeat_pass
 
     def counting(monitor, stack, found, backward):
         report(monitor, stack, found, backward)
         numbers.extend([monitor.pass_count] * (backward is None))
 
+    def repeating(monitor, figures):
+        repeat(monitor, figures)
+        numbers.append(monitor.pass_count)
+
     monkeypatch.setattr(Monitor, "report_measures", counting)
+    monkeypatch.setattr(Monitor, "repeat_pass", repeating)
     return numbers
 
 

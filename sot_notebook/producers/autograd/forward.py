@@ -16,16 +16,9 @@ from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.producers.autograd import arguments
 from sot_notebook.producers.autograd.arguments import OpCall, tensors_in
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
-from sot_notebook.producers.autograd.tape import Tape
-from sot_notebook.support.frames import RawStack, calling_frame
+from sot_notebook.producers.autograd.tape import Tape, ThreadState
+from sot_notebook.support.frames import calling_frame
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
-
-
-class _ThreadState(threading.local):
-    hidden = 0
-    switch: RawStack | None = None
-    """Where the user switched gradients off. None if they are on, or the framework did it."""
-
 
 UNREADABLE = (
     "Some tensors or gradients cannot be read, such as sparse or nested ones, so a NaN in them was "
@@ -38,7 +31,7 @@ class ForwardReporter:
 
     def __init__(self, reader: FrameworkReader, monitor: Monitor) -> None:
         self.reader = reader
-        self.thread = _ThreadState()
+        self.thread = ThreadState()
         self.thread.switch = None if reader.grad_enabled() else []
         self.monitor = monitor
         self.tape: Tape | None = None

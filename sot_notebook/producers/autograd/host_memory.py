@@ -20,5 +20,7 @@ def _view(address: int, size: int, dtype: str) -> Array:
     """It owns no memory, so it can wait here for the next tensor with the same address."""
     if not size:
         return np.empty(0, dtype)
+    if not address:
+        raise ValueError("the tensor has no memory")
     layout = {"data": (address, True), "shape": (size,), "typestr": np.dtype(dtype).str}
     return np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}))

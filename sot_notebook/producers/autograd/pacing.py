@@ -4,6 +4,7 @@ A loop is observed in full for `detailed_passes` healthy passes. The last few ar
 the very last is replayed as a trial. If that gives the same results, the checks are paused: a step
 is only taped, and its loss and gradient norms are read once. A step that turns out bad, or that ran
 new code, is then replayed for the checks. A new model or `backward()` call begins a new loop.
+A healthy step that is like the one before takes a shorter way still, through `SteadyLoop`.
 """
 
 import math
@@ -63,6 +64,8 @@ class Pacer:
         tape = self._forward.tape
         if tape is None or tape.thread != get_ident() or not all(map(tape.__contains__, roots)):
             return None
+        if self._adapter.obstacle():
+            return None
         tape.thread = None
         return tape
 
@@ -71,7 +74,8 @@ class Pacer:
     ) -> None:
         tape.thread, caller = self._thread, calling_frame(caller)
         if error is None and self._steady and self._steady.repeat_pass(call.args[0], caller):
-            tape.next_step()
+            tape.keep_as_last_step()
+            tape.clear()
             return
         if self._monitor.is_paused and isinstance(error, Exception | None):
             self._look_at_cheap_pass(tape, call, caller, error)
@@ -150,6 +154,8 @@ class Pacer:
             self._refuse("it calls grad(), or builds a graph of its gradients")
         elif not all(map(tape.__contains__, roots)):
             self._refuse("its graph was begun before an earlier backward pass or optimizer step")
+        elif self._monitor.is_paused:
+            self._refuse(self._adapter.obstacle() or "a backward pass starts inside another call")
         return self._forward.tape
 
     def _full_pass_ended(
@@ -176,9 +182,8 @@ class Pacer:
             self._learn_nodes(tape)
             self._next_step(tape)
         elif self._passes_left <= _TAPED_PASSES:
-            switch = partial(getattr, self._forward.thread, "switch")
-            callbacks = switch, self._refuse, self._cut_if_done
-            self._forward.tape = Tape(self._reader, self._adapter, *callbacks)
+            callbacks = self._refuse, self._cut_if_done
+            self._forward.tape = Tape(self._reader, self._adapter, self._forward.thread, *callbacks)
             self._start_afresh(self._forward.tape)
 
     def _look_at_cheap_pass(
@@ -302,12 +307,13 @@ class Pacer:
 
     def _next_step(self, tape: Tape) -> None:
         self._longest_step = max(self._longest_step, len(tape.entries))
-        self._start_afresh(tape, is_step=True)
+        tape.keep_as_last_step()
+        self._start_afresh(tape)
 
-    def _start_afresh(self, tape: Tape, is_step: bool = False) -> None:
+    def _start_afresh(self, tape: Tape) -> None:
         if not self._monitor.is_paused:
             self._is_new_code(tape)
-        tape.next_step() if is_step else tape.clear()
+        tape.clear()
         tape.length_limit = 2 * self._longest_step + _SHORTEST_LIMIT
 
     def _refuse(self, obstacle: str) -> None:

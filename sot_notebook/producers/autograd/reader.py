@@ -123,19 +123,20 @@ class FrameworkReader(BaseReader):
         return CallSite(stack, by_depth[depth], id(layer))
 
     def is_at(self, site: CallSite, frame: Any) -> bool:
-        """Whether `call_site` would give this site again. That is quicker to check than to take."""
-        layer_call = self.layers.call if site.layer_id else None
+        """Whether `call_site` would give this stack again. Checking is quicker than taking it."""
         if frame.f_code is not site.stack[0][0]:
             frame = self.past_plumbing(frame)
         for code, offset in site.stack:
-            if frame is None or frame.f_code is not code or frame.f_lasti != offset:
+            if not frame or frame.f_lasti != offset or frame.f_code is not code:
                 return False
-            if code is layer_call:
-                if id(frame.f_locals["self"]) != site.layer_id:
-                    return False
-                layer_call = None
             frame = frame.f_back
         return True
+
+    def is_in_layer(self, site: CallSite, frame: Any) -> bool:
+        """Whether a frame that `is_at` a site in a layer is in that very layer."""
+        while frame.f_code is not self.layer_call:
+            frame = frame.f_back
+        return id(frame.f_locals["self"]) == site.layer_id
 
     def past_plumbing(self, frame: FrameType) -> FrameType:
         while frame.f_code.co_filename.endswith(self.plumbing) and frame.f_back is not None:

@@ -5,9 +5,9 @@ the tensors that entered the step: the batch, parameters and buffers.
 """
 
 import math
+import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
-from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -28,6 +28,15 @@ _OF_GRADIENTS = Entry(print, [], (), CallSite([]), None, None)
 """Stands for a call on gradients, such as clipping, which is not recorded."""
 
 
+class ThreadState(threading.local):
+    """What each thread of a run is in the middle of."""
+
+    hidden = 0
+    """How many hooks and custom ops, whose own calls are not reported."""
+    switch: RawStack | None = None
+    """Where the user switched gradients off. None if they are on, or the framework did it."""
+
+
 class _NotDataError(Exception):
     """An argument, such as a generator or a callback, makes a call unsafe to repeat."""
 
@@ -44,7 +53,7 @@ class Tape:
         self,
         reader: FrameworkReader,
         adapter: TapeAdapter,
-        switch: Callable[[], RawStack | None],
+        state: ThreadState,
         refuse: Callable[[str], None],
         cut: Callable[[], None],
     ) -> None:
@@ -52,12 +61,12 @@ class Tape:
         self.length_limit = 0
         """At this length `cut` is called."""
         self.gradients_changed = False
-        self.thread: int | None = get_ident()
+        self.thread: int | None = threading.get_ident()
         """The thread whose calls it records. None while it is suspended, and once it is closed."""
         self._last_step: Sequence[Entry] = ()
         """The entries of the step before, which `add_usual` fills in again where it can."""
         self.entered: list[Slot] = []
-        self._reader, self._adapter, self._switch, self._cut = reader, adapter, switch, cut
+        self._reader, self._adapter, self._state, self._cut = reader, adapter, state, cut
         self._tensors = partial(tensors_in, kind=reader.tensor_type)
         self._of_gradients: WeakIdentityMap[bool] = WeakIdentityMap()
         """The gradients and what is computed from them. Holding them would double their memory."""
@@ -69,9 +78,8 @@ class Tape:
         self._is_closed, self.thread, self._last_step = True, None, ()
         self.clear()
 
-    def next_step(self) -> None:
+    def keep_as_last_step(self) -> None:
         self._last_step = self.entries
-        self.clear()
 
     def clear(self) -> None:
         for slot in self.entered:
@@ -114,6 +122,8 @@ class Tape:
 
         Return False if the call needs `begin` and `end` after all.
         """
+        if self.thread != threading.get_ident() or self._state.hidden:
+            return True
         position, given, slots = len(self.entries), [*args, *kwargs.values()], self._slots
         entry = self._last_step[position] if position < len(self._last_step) else None
         if (
@@ -124,7 +134,7 @@ class Tape:
             or not self._reader.is_at(entry.site, frame)
         ):
             return self._add_new(function, args, kwargs, result, frame)
-        is_plain = type(result) is self._reader.tensor_type and not entry.gives_scalar
+        leaves = len(self.leaves)
         for index, value in enumerate(given):
             if type(value) in PLAIN:
                 continue
@@ -138,10 +148,16 @@ class Tape:
                     slot = value
                 else:
                     return self._add_new(function, args, kwargs, result, frame)
-            given[index], is_plain = slot, is_plain and value is not result
-        entry.arguments, entry.switch, entry.modes = given, self._switch(), self._adapter.modes()
-        if is_plain:
-            slots[id(result)] = slot = Slot(OwnReference(result))
+            given[index] = slot
+        # A parameter that enters where it did before shows that the layer is the same.
+        may_differ = entry.site.layer_id and len(self.leaves) == leaves
+        if may_differ and not self._reader.is_in_layer(entry.site, frame):
+            return self._add_new(function, args, kwargs, result, frame)
+        entry.arguments, entry.switch = given, self._state.switch
+        entry.modes = self._adapter.modes()
+        if type(result) is self._reader.tensor_type and not entry.gives_scalar:
+            if (slot := slots.get(id(result))) is None or slot.real() is not result:
+                slot = slots[id(result)] = Slot(OwnReference(result))
             entry.outputs = (slot,)
             self.entries.append(entry)
         else:
@@ -337,7 +353,7 @@ class Tape:
         """The tensors that have not entered the step yet are put in `new`."""
         given = self._template([*args, *kwargs.values()], new)
         site, modes = self._reader.call_site(frame), self._adapter.modes()
-        return Entry(function, given, (*kwargs,), site, self._switch(), modes)
+        return Entry(function, given, (*kwargs,), site, self._state.switch, modes)
 
     def _template(self, values: Iterable[Any], new: dict[Slot, Tensor]) -> list[Any]:
         made: list[Any] = []

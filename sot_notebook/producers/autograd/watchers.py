@@ -17,8 +17,9 @@ from sot_notebook.producers.autograd.pacing import Pacer
 from sot_notebook.producers.autograd.passes import PassStack
 from sot_notebook.producers.autograd.reader import FrameworkReader
 from sot_notebook.producers.failed_calls import failed_call
+from sot_notebook.support.faults import Interruption
 from sot_notebook.support.frames import RawStack, calling_frame
-from sot_notebook.support.patches import Function, Watcher, Watching
+from sot_notebook.support.patches import Function, Watching
 
 _PASSES = "Gradients"
 
@@ -47,13 +48,18 @@ class Watchers(abc.ABC):
             self.attach()
             yield
 
-    def _paced(self, is_plain: Callable[..., bool], watcher: Watcher, run: Function) -> Function:
-        """Wrap the function that runs a backward pass, whose first argument is the roots.
+    def _paced(self, is_plain: Callable[..., bool], run: Function) -> Function:
+        """Wrap a function that runs a backward pass, whose first argument is the roots.
 
-        A cheap pass goes past `watcher`, since a generator costs a small step too much.
+        `is_plain` tells from the arguments whether the pass only accumulates gradients. A cheap
+        pass has no watcher, since a generator would cost a small step too much.
         """
         attachment, pacer = self.attachment, self._pacer
-        watched = attachment.watched(run, _PASSES, partial(watcher, run))
+
+        def watcher(*args: Any, **kwargs: Any) -> Watching:
+            return self._full_pass(partial(run, *args, **kwargs), is_plain(*args, **kwargs))
+
+        watched = attachment.watched(run, _PASSES, watcher)
 
         @wraps(run)
         def paced(*args: Any, **kwargs: Any) -> Any:
@@ -65,12 +71,17 @@ class Watchers(abc.ABC):
             try:
                 result = call()
             except BaseException as error:
-                attachment.attempt(_PASSES, pacer.end_cheap_pass, tape, call, caller, error)
+                failure = None if isinstance(error, Interruption) else error
+                attachment.attempt(_PASSES, pacer.end_cheap_pass, tape, call, caller, failure)
                 raise
             attachment.attempt(_PASSES, pacer.end_cheap_pass, tape, call, caller, None)
             return result
 
         return attachment.exempt(paced)
+
+    def _full_pass(self, call: partial[Any], is_plain: bool) -> Watching:
+        roots = [*tensors_in(call.args[0], self._forward.reader.tensor_type)]
+        return self._pacer.full_pass(call, roots, is_plain)
 
     def _custom(self, function: type, /, *args: Any, **kwargs: Any) -> Watching:
         """An op whose derivative the user wrote."""

@@ -190,7 +190,9 @@ class BackwardTracer:
         is_derivative = phase == "derivative"
         op = node.op if is_derivative else NO_OP
         operands = self._forward.operands_of(node) if is_derivative else ()
-        step = self._forward.computation(op, node.stack, node, gradient, values)
+        # A parameter has no forward line, so a hook on it is blamed where it was put on.
+        stack = node.stack or (node.hooked_at if phase == "hook" else None) or []
+        step = self._forward.computation(op, stack, node, gradient, values)
         return step._replace(phase=phase, operands=operands, gradients=given)
 
 

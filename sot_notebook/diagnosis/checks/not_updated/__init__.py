@@ -11,6 +11,7 @@ from sot_notebook.diagnosis.training.records import (
     OptimizerHistory,
     ParameterHistory,
 )
+from sot_notebook.support.weak import WeakIdentityMap
 
 from .left_out import LeftOut, Omission, find_left_out
 
@@ -27,20 +28,18 @@ class ParametersNotUpdated(TrainingCheck):
 
     def start(self) -> None:
         self._left_out: dict[ParameterHistory, LeftOut] = {}
+        self._looks: WeakIdentityMap[tuple[int, int]] = WeakIdentityMap()
         self._discarded: dict[OptimizerHistory, set[int]] = {}
         """For an optimizer that has not stepped, some of the passes whose work was cleared."""
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         if (optimizer := self.history.stepping) is None:
             return
-        rounds, rest = divmod(optimizer.loop_steps, ENOUGH_STEPS)
-        if not rest and rounds.bit_count() == 1:  # The models are alive now, and may not be later.
+        # The models are alive now, and may not be later. Look each time that the steps double.
+        look = self.history.loop_start, (optimizer.loop_steps // ENOUGH_STEPS).bit_length()
+        if look[1] and self._looks.get(optimizer) != look:
+            self._looks[optimizer] = look
             self._left_out |= find_left_out(self.history, optimizer)
-
-    def patience(self) -> float:
-        steps = self.history.latest.loop_steps if self.history.latest else 0
-        next_look = ENOUGH_STEPS << (steps // ENOUGH_STEPS).bit_length()
-        return next_look - steps - 1
 
     def gradients_cleared(self, event: events.GradientsCleared) -> None:
         for optimizer in self.history.optimizers if self.history.is_early else ():

@@ -38,6 +38,7 @@ from sot_notebook.trace.backward import Diagnosis
 
 _CORE = "paddle.base.core"
 _CALLS, _CUTS = "Forward calls", "Cuts"
+_NUMBERS = int, float
 _ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_", "_index_"})
 
 
@@ -131,9 +132,10 @@ class _PaddleHooks(Watchers):
             "paddle:Tensor._register_grad_hook", "Hooks", gradients.wrap_registration
         )
         replace = self.attachment.replace
-        paced = partial(self._paced, lambda *_: True, partial(self._full_pass, True))
-        replace(f"{_CORE}:eager.run_backward", CAPABILITY, paced)
-        watch(f"{_CORE}:eager.run_partial_grad", CAPABILITY, partial(self._full_pass, False, print))
+        replace(f"{_CORE}:eager.run_backward", CAPABILITY, partial(self._paced, lambda *_: True))
+        replace(
+            f"{_CORE}:eager.run_partial_grad", CAPABILITY, partial(self._paced, lambda *_: False)
+        )
         Loaders(self._forward).attach(self.attachment)
         watch("paddle.optimizer:Optimizer._apply_optimize", "Optimizer steps", self._stepping)
         watch("paddle.amp:AmpScaler.scale", "Loss scales", self._scaling)
@@ -180,9 +182,6 @@ class _PaddleHooks(Watchers):
     def _wrap_grad(self, attribute: Any) -> property:
         setter = self.attachment.watched(attribute.__set__, _CUTS, self._assigning)
         return property(self._taped.gradient(attribute.__get__), setter)
-
-    def _full_pass(self, is_plain: bool, run: Function, roots: Any, *args: object) -> Watching:
-        return self._pacer.full_pass(partial(run, roots, *args), roots, is_plain)
 
     def _wrap_constructor(self, original: Function) -> Any:
         return self.attachment.watched(tensor_constructor(original), _CALLS, self._filling)
@@ -286,14 +285,16 @@ class _PaddleHooks(Watchers):
 
 
 def _parameters(optimizer: Any) -> list[Tensor]:
-    return list(tensors_in(optimizer._parameter_list, paddle.Tensor))
+    held = optimizer._parameter_list
+    is_grouped = not held or isinstance(held[0], dict)
+    return list(tensors_in(held, paddle.Tensor) if is_grouped else held)
 
 
 def _rates(optimizer: Any, parameters: list[Tensor]) -> list[float | None]:
     """A parameter's own rate, which is also where its group's is kept, is a multiple."""
     rate = optimizer._learning_rate
     rate = rate.last_lr if isinstance(rate, paddle.optimizer.lr.LRScheduler) else rate
-    if not isinstance(rate, int | float):
+    if not isinstance(rate, _NUMBERS):
         return [None] * len(parameters)
     own = [(getattr(it, "optimize_attr", None) or {}).get("learning_rate", 1) for it in parameters]
-    return [rate * factor if isinstance(factor, int | float) else None for factor in own]
+    return [rate * factor if isinstance(factor, _NUMBERS) else None for factor in own]

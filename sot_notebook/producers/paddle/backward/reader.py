@@ -78,6 +78,7 @@ class PaddleReader(FrameworkReader):
         self.on_gradient: Callable[[NodeEntry, int, Tensor], None] = lambda *_: None
         self._outputs: WeakIdentityMap[int] = WeakIdentityMap()
         self._hooks: dict[int, tuple[weakref.ref[Tensor], NodeEntry, int]] = {}
+        self._unhooked: list[weakref.ref[Tensor]] = []
         self._writes: dict[int, InPlaceWrite] = {}
         self._write_count = 0
         self.hooked: WeakIdentityMap[bool] = WeakIdentityMap()
@@ -100,10 +101,18 @@ class PaddleReader(FrameworkReader):
             if (leaf := reference()) is None or leaf in except_for:
                 continue
             del self._hooks[key]
+            self._unhooked.append(weakref.ref(leaf))
             native = grad_fn(leaf)
             if native is not None and self.entries.of_native(native) is entry:
                 leaf._remove_grad_hook(hook)
                 entry.hooked_outputs.clear()
+
+    def hook_leaves_again(self) -> None:
+        """A pass may now get to a leaf through an op that was not observed."""
+        unhooked, self._unhooked = self._unhooked, []
+        for reference in unhooked:
+            if (leaf := reference()) is not None:
+                self.port(leaf)
 
     def norm(self, tensor: Tensor) -> float:
         # On the host, since an op of ours would be counted, cast and checked like the user's.
@@ -128,6 +137,8 @@ class PaddleReader(FrameworkReader):
 
     def array(self, tensor: Tensor) -> Array:
         values: Array = tensor.numpy()
+        if tensor.dtype is paddle.float32:
+            return values
         if tensor.dtype == paddle.bfloat16:  # NumPy is given the upper half of a float32.
             return np.asarray(values.astype(np.uint32) << np.uint32(16)).view(np.float32)
         if values.dtype == np.float16:

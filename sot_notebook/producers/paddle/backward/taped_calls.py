@@ -32,14 +32,13 @@ class TapedCalls:
     def op(self, traits: FunctionTraits, function: Function, watched: Function) -> Any:
         attachment, forward = self._attachment, self._forward
         if not is_usual(traits) or _COLLECTIVE.match(traits.op.name):
-            taping = functools.partial(self._taping, traits, watched)
-            return attachment.watched(watched, _CAPABILITY, taping, self._has_no_tape)
+            return self._unusual_op(traits, function, watched)
         quickly = attachment.attempt_quickly
 
         @functools.wraps(function)
         def op(*args: Any, **kwargs: Any) -> Any:
             result = (function if forward.monitor.is_paused else watched)(*args, **kwargs)
-            if (tape := forward.recording_tape) is None:
+            if (tape := forward.tape) is None:
                 return result
             if quickly(tape.add_usual, watched, args, kwargs, result, sys._getframe(1)) is False:
                 call = OpCall(traits, watched, args, kwargs)
@@ -71,6 +70,18 @@ class TapedCalls:
             return gradient
 
         return gradient_of
+
+    def _unusual_op(self, traits: FunctionTraits, function: Function, watched: Function) -> Any:
+        forward, taping = self._forward, functools.partial(self._taping, traits, watched)
+        taped = self._attachment.watched(watched, _CAPABILITY, taping)
+
+        @functools.wraps(function)
+        def op(*args: Any, **kwargs: Any) -> Any:
+            if (tape := forward.tape) is not None and tape.thread is not None:
+                return taped(*args, **kwargs)
+            return (function if forward.monitor.is_paused else watched)(*args, **kwargs)
+
+        return op
 
     def _has_no_tape(self) -> bool:
         return (tape := self._forward.tape) is None or tape.thread is None

@@ -84,6 +84,8 @@ class PaddleTaping(TapeAdapter):
         self._reader.may_run_ops = is_paused
         if is_paused:  # Where the user has a hook, ours must stay ahead of it.
             self._reader.unhook_leaves(except_for=self._reader.hooked)
+        else:
+            self._reader.hook_leaves_again()
 
     def stand_in(self, copy: Tensor, leaf: Tensor) -> None:
         self._reader.stand_in(copy, leaf)

@@ -110,7 +110,7 @@ class _TorchHooks(Watchers):
         attachment.defer(partial(self._mode.switch, False))
         attachment.defer(self._regions.close)
         attachment.watch(ENGINE, CAPABILITY, self._gradients.backward, self._is_paused)
-        attachment.replace(ENGINE, CAPABILITY, partial(self._paced, _is_plain, self._full_pass))
+        attachment.replace(ENGINE, CAPABILITY, partial(self._paced, _is_plain))
         attachment.watch(f"{functions}:BackwardCFunction.apply", _CUSTOM, self._custom_backward)
         attachment.watch(f"{functions}:BackwardCFunction.__init__", _CUSTOM, self._applying)
         with attachment.liftable():
@@ -234,11 +234,9 @@ class _TorchHooks(Watchers):
         if error is None and not is_tracing():
             self._monitor.emit(ParameterMade(parameter, calling_stack()))
 
-    def _full_pass(self, engine: Function, roots: Any, *args: Any, **kwargs: Any) -> Watching:
+    def _full_pass(self, call: partial[Any], is_plain: bool) -> Watching:
         if not is_tracing():
-            call = partial(engine, roots, *args, **kwargs)
-            tensors = [it for it in roots if isinstance(it, torch.Tensor)]
-            yield from self._pacer.full_pass(call, tensors, _is_plain(roots, *args, **kwargs))
+            yield from super()._full_pass(call, is_plain)
 
     def _wrap_step(self, marker: Function) -> Function:
         """PyTorch calls the `marker`, a method that does nothing, after each optimizer's step."""

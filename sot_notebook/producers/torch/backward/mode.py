@@ -16,7 +16,7 @@ from sot_notebook.producers.autograd.entries import Entry, is_usual
 from sot_notebook.producers.autograd.forward import ForwardReporter
 from sot_notebook.producers.autograd.tape import Tape
 from sot_notebook.producers.torch.backward import taped_calls
-from sot_notebook.producers.torch.backward.reader import OPS, TorchReader, grad_fn
+from sot_notebook.producers.torch.backward.reader import OPS, TorchReader, grad_fn, outside_mode
 from sot_notebook.producers.torch.backward.values import is_distributed
 from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.patches import Function
@@ -74,7 +74,9 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         hooking: Callable[[Tensor], None],
     ) -> None:
         super().__init__()
-        self._attempt, self._quickly = attachment.attempt, attachment.attempt_quickly
+        self._attempt = attachment.attempt
+        self._quickly = forward.monitor.guard.call
+        """Enough for the tape's own work, since the mode is off while it handles a call."""
         self._writes, self._original = reader.writes, reader.original
         self._forward = forward
         self._monitor = forward.monitor
@@ -105,18 +107,14 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
         if tape is not None and self._monitor.is_paused:
             if name == "_set_grad_enabled":
-                if not sys._getframe(2).f_code.co_filename.startswith(_OPTIMIZERS):
+                outer = sys._getframe(1).f_back  # An optimizer's own ops need no such line.
+                if not (outer and outer.f_code.co_filename.startswith(_OPTIMIZERS)):
                     self._quickly(self._forward.switching, *args)
                 return function(*args)
             writes = kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)
-            is_alone = not _mode_count()  # Another mode would see the tape's own calls.
-            if (
-                _is_usual(name, function)
-                and is_alone
-                and not writes
-                and self._forward.recording_tape
-            ):
-                result, frame = function(*args, **kwargs), sys._getframe(1)
+            # Another mode would see the tape's own calls.
+            if _is_usual(name, function) and not (writes or _mode_count()):
+                result, frame = function(*args, **kwargs), outside_mode(sys._getframe(1))
                 if not self._quickly(tape.add_usual, function, args, kwargs, result, frame):
                     self._attempt(_CAPABILITY, self._tape_late, function, args, kwargs, result)
                 return result
