@@ -6,8 +6,8 @@ from sot_notebook.comparison.recorder import Recorder
 from sot_notebook.comparison.recording import Recording
 from sot_notebook.comparison.totals import TotalsRecorder
 from sot_notebook.diagnosis.diagnoser import Diagnoser
-from sot_notebook.diagnosis.events import TensorReader
 from sot_notebook.diagnosis.monitor import Monitor
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.trace.producer import ProducerName
 

@@ -18,6 +18,7 @@ from sot_notebook.diagnosis.check import Check
 from sot_notebook.diagnosis.events import GraphNode, Tensor
 from sot_notebook.diagnosis.ops import COMPILED_REGION
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack, calling_stack
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.fingerprint import EntryKind, Summary
@@ -44,7 +45,7 @@ class Recorder(Check):
         self,
         recording: Recording,
         producer: ProducerName,
-        reader: events.TensorReader,
+        reader: TensorReader,
         names: ParameterNames,
     ) -> None:
         super().__init__(reader, names)

@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from sot_notebook.diagnosis.events import Array, LossScaled, Tensor, TensorReader
+from sot_notebook.diagnosis.events import Array, LossScaled, Tensor
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.trace.fingerprint import POOLED, TWO_SIDED, Summary, projection_counts
 
 _ROW = 256

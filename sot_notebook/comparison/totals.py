@@ -8,6 +8,7 @@ from sot_notebook.comparison.summaries import divided, loss_scale, pooled, summa
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.fingerprint import StepTotals, Summary
 from sot_notebook.trace.producer import ProducerName
@@ -23,7 +24,7 @@ class TotalsRecorder(Check):
         self,
         recording: Recording,
         producer: ProducerName,
-        reader: events.TensorReader,
+        reader: TensorReader,
         names: ParameterNames,
     ) -> None:
         super().__init__(reader, names)

@@ -8,6 +8,7 @@ from typing import ClassVar, TypeAlias
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack
 from sot_notebook.trace.backward import Kind
 from sot_notebook.trace.location import Location
@@ -65,7 +66,7 @@ class Check:
     looks_for = ""
     """What a run with no verdict is free of, such as "NaN". Empty if it can claim nothing."""
 
-    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+    def __init__(self, reader: TensorReader, names: ParameterNames) -> None:
         self.reader = reader
         self.names = names
 
@@ -136,7 +137,7 @@ class Check:
     def pass_measured(self, event: events.PassMeasured) -> None: ...
 
 
-CheckFactory: TypeAlias = Callable[[events.TensorReader, ParameterNames], Check]
+CheckFactory: TypeAlias = Callable[[TensorReader, ParameterNames], Check]
 """A class of check, or any function that makes one."""
 
 

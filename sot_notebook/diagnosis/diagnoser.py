@@ -8,11 +8,12 @@ from sot_notebook.diagnosis.causes import without_symptoms
 from sot_notebook.diagnosis.check import Check, CheckFactory, Verdict
 from sot_notebook.diagnosis.checks import CHECKS, TRAINING_CHECKS
 from sot_notebook.diagnosis.checks.missing_gradient import MissingGradient
-from sot_notebook.diagnosis.events import Tensor, TensorReader
+from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.diagnosis.replicas import ReplicaRecorder
 from sot_notebook.diagnosis.report import ReportBuilder
 from sot_notebook.diagnosis.step_inputs import StepInputs
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.diagnosis.timeline import TimelineRecorder
 from sot_notebook.diagnosis.training.check import sharing_history
 from sot_notebook.diagnosis.training.history import TrainingHistory

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.events import Figures, GraphNode, Tensor
 from sot_notebook.diagnosis.figures import IN_RANGE, measure
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 
 
 class Measures(NamedTuple):
@@ -27,7 +28,7 @@ class Measures(NamedTuple):
 class Measurer:
     """Measures the passes of one run."""
 
-    def __init__(self, reader: events.TensorReader) -> None:
+    def __init__(self, reader: TensorReader) -> None:
         self._reader = reader
         self._scale: Tensor | float | None = None
 

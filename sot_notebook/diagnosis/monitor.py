@@ -11,6 +11,7 @@ from sot_notebook.diagnosis.figures import IN_RANGE, measure, min_max_mean
 from sot_notebook.diagnosis.measuring import Measurer, Measures
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.frames import RawStack
 
@@ -27,7 +28,7 @@ class Monitor:
 
     def __init__(
         self,
-        reader: events.TensorReader,
+        reader: TensorReader,
         checks: Iterable[CheckFactory],
         guard: FaultGuard,
         detailed_passes: int = 0,

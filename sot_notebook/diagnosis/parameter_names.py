@@ -8,7 +8,8 @@ from itertools import takewhile
 from types import FrameType, GetSetDescriptorType, ModuleType
 from typing import NamedTuple
 
-from sot_notebook.diagnosis.events import GraphNode, Tensor, TensorReader
+from sot_notebook.diagnosis.events import GraphNode, Tensor
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import capture, is_library, running_frames
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.support.words import listed

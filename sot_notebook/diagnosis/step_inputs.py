@@ -6,13 +6,14 @@ from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.weak import WeakValueMap
 
 
 class StepInputs(Check):
     """Listens as a check does, for `BadStep.inputs`: what a step used that has no history."""
 
-    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+    def __init__(self, reader: TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._batches: WeakValueMap[Tensor] = WeakValueMap()
         self._of_last_pass: WeakValueMap[Tensor] = WeakValueMap()

@@ -1,8 +1,9 @@
 """Diagnoses a failed backward pass after the fact, from whatever is left of it."""
 
 from sot_notebook.diagnosis.diagnoser import Diagnoser
-from sot_notebook.diagnosis.events import GraphNode, PassRecord, TensorReader
+from sot_notebook.diagnosis.events import GraphNode, PassRecord
 from sot_notebook.diagnosis.ops import NO_OP
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.errors import describe_error
 from sot_notebook.support.frames import traceback_frames
 from sot_notebook.trace.backward import Diagnosis

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from sot_notebook.diagnosis.events import Array, CompiledCall, GraphNode, Port, Tensor, TensorReader
+from sot_notebook.diagnosis.events import Array, CompiledCall, GraphNode, Port, Tensor
 from sot_notebook.diagnosis.ops import OpKind
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.layers import LayerPaths, descendants, plain_members
 from sot_notebook.support.weak import WeakIdentityMap

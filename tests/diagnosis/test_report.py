@@ -10,7 +10,6 @@ import pytest
 import sot_notebook.engine as paddle
 from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.engine.core import observers
-from sot_notebook.engine.optimizer import events
 from sot_notebook.producers.engine import reader
 from sot_notebook.producers.engine.hooks import observing
 from tests.memory import allocated_blocks
@@ -170,10 +169,10 @@ def test_other_threads_are_not_observed():
 
 
 def test_nothing_stays_installed_after_an_interrupt():
-    before = list(observers.installed), list(events.step_listeners), list(events.scaler_listeners)
+    before = list(observers.installed)
     with pytest.raises(KeyboardInterrupt), observing(Diagnoser("engine")):
         raise KeyboardInterrupt
-    assert (observers.installed, events.step_listeners, events.scaler_listeners) == before
+    assert observers.installed == before
 
 
 def test_a_fault_of_our_own_is_noted_and_leaves_the_program_alone(monkeypatch):

@@ -6,6 +6,7 @@ from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, Verdict, line_of, sentence
 from sot_notebook.diagnosis.events import GraphNode, NodeFailure, PassRecord
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import stack_key
 from sot_notebook.support.words import counted
 from sot_notebook.trace.stacks import resolve
@@ -18,7 +19,7 @@ class BackwardError(Check):
 
     looks_for = "error"
 
-    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+    def __init__(self, reader: TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._first_at_place: dict[object, tuple[PassRecord, NodeFailure]] = {}
         self._dropped = 0

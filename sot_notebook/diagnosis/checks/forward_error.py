@@ -8,6 +8,7 @@ from sot_notebook.diagnosis.check import Check, Verdict, line_of
 from sot_notebook.diagnosis.events import GraphNode, Tensor
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.support.words import listed
@@ -27,7 +28,7 @@ class _Source(NamedTuple):
 class ForwardError(Check):
     """Adds what a traceback lacks: the layer that raised, and the layers that made its inputs."""
 
-    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+    def __init__(self, reader: TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._made_at: WeakIdentityMap[_Source] = WeakIdentityMap()
         """For the tensors that have no node to say where they were made."""

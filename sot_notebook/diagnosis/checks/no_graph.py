@@ -9,6 +9,7 @@ from sot_notebook.diagnosis.check import Check, Verdict
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.stacks import resolve
@@ -53,7 +54,7 @@ class _Reason(NamedTuple):
 class LossWithoutGraph(Check):
     """Names the line at which the loss lost its graph, or never got one."""
 
-    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+    def __init__(self, reader: TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._reasons: WeakIdentityMap[_Reason] = WeakIdentityMap()
         self._passes = 0

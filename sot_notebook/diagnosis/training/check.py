@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
-from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, CheckFactory, Verdict
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.diagnosis.ops import OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.diagnosis.training.history import TrainingHistory
 from sot_notebook.diagnosis.training.records import ParameterHistory
 from sot_notebook.support.frames import RawStack
@@ -25,7 +25,7 @@ class HistoryReader(Check):
     """A listener that is also given the run's `TrainingHistory`, which hears each event first."""
 
     def __init__(
-        self, reader: events.TensorReader, names: ParameterNames, history: TrainingHistory
+        self, reader: TensorReader, names: ParameterNames, history: TrainingHistory
     ) -> None:
         super().__init__(reader, names)
         self.history = history
@@ -101,7 +101,7 @@ def sharing_history(
     """The factories of one history, and of the listeners that read it."""
     made: dict[ParameterNames, TrainingHistory] = {}
 
-    def history(reader: events.TensorReader, names: ParameterNames) -> TrainingHistory:
+    def history(reader: TensorReader, names: ParameterNames) -> TrainingHistory:
         if names not in made:
             made[names] = TrainingHistory(reader, names, detailed_passes)
         return made[names]

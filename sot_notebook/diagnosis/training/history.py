@@ -9,6 +9,7 @@ from sot_notebook.diagnosis.check import Check
 from sot_notebook.diagnosis.events import GraphNode, Tensor
 from sot_notebook.diagnosis.ops import NO_OP, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.diagnosis.training.records import (
     ENOUGH_STEPS,
     Moment,
@@ -29,9 +30,7 @@ _ROUTING = frozenset({"topk", "argmax", "multinomial"})
 class TrainingHistory(Check):
     """Listens as a check does, before the others, and gives no verdict."""
 
-    def __init__(
-        self, reader: events.TensorReader, names: ParameterNames, detailed_passes: int
-    ) -> None:
+    def __init__(self, reader: TensorReader, names: ParameterNames, detailed_passes: int) -> None:
         super().__init__(reader, names)
         self.early_steps = max(detailed_passes, ENOUGH_STEPS + 1)
         self.passes = 0

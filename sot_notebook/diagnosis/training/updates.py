@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sot_notebook.diagnosis.events import Array, TensorReader
+from sot_notebook.diagnosis.events import Array
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.diagnosis.training.records import ParameterHistory, Update
 
 _INTERVAL = 100

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sot_notebook.engine.core.events import installed, notify
 from sot_notebook.engine.core.state import swap_amp
 from sot_notebook.engine.core.tensor import Tensor
 from sot_notebook.engine.core.writes import overwrite
@@ -10,7 +11,6 @@ from sot_notebook.engine.nn.arguments import positive
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
 from sot_notebook.engine.ops import arithmetic
 from sot_notebook.engine.optimizer.base import Optimizer
-from sot_notebook.engine.optimizer.events import ScalerEvent, scaler_listeners
 
 # Their own names tell them from the model's arithmetic, in a dump and in a backward graph.
 SCALE_LOSS = arithmetic.scale.named("scale_loss")
@@ -71,7 +71,8 @@ class GradScaler:
             scaled = SCALE_LOSS(widened(var), scale=self._scale, bias=0)
         finally:
             swap_amp(outer)
-        _announce(ScalerEvent("scaled", self._scale, loss=scaled))
+        if installed:
+            notify("loss_scaled", scaled, self._scale)
         return scaled
 
     def unscale_(self, optimizer: Optimizer) -> None:
@@ -101,12 +102,10 @@ class GradScaler:
             raise RuntimeError("This optimizer has already stepped. Call update() first.")
         if optimizer not in self._finite:
             self.unscale_(optimizer)
-        parameters = optimizer._parameter_list
+        if installed:
+            notify("scaler_decided", optimizer._parameter_list, not self._finite[optimizer])
         if self._finite[optimizer]:
-            _announce(ScalerEvent("stepped", self._scale, parameters=parameters))
             optimizer.step()
-        else:
-            _announce(ScalerEvent("skipped", self._scale, parameters=parameters))
         self._stepped.add(optimizer)
         if not self._use_dynamic_loss_scaling:
             # With a fixed scale, Paddle programs do not call update().
@@ -137,8 +136,3 @@ class GradScaler:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         if self._enable:
             vars(self).update({f"_{name}": state_dict[name] for name in _SAVED})
-
-
-def _announce(event: ScalerEvent) -> None:
-    for listener in scaler_listeners:
-        listener(event)

@@ -58,6 +58,18 @@ class Observer:
     def optimizer_made(self, optimizer: Any) -> None:
         """An optimizer was made."""
 
+    def stepping(self, optimizer: Any) -> None:
+        """An optimizer is about to update its parameters."""
+
+    def updated(self, parameters: Sequence[Tensor]) -> None:
+        """It has done so. These are all that it holds."""
+
+    def loss_scaled(self, scaled: Tensor, scale: float) -> None:
+        """A `GradScaler` multiplied a loss by `scale`."""
+
+    def scaler_decided(self, parameters: Sequence[Tensor], skipped: bool) -> None:
+        """It is about to take or to skip the step of the optimizer that holds `parameters`."""
+
     def cleared(self, parameters: Sequence[Tensor]) -> None:
         """An optimizer or a layer cleared the gradients of its parameters."""
 

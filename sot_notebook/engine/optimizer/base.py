@@ -12,7 +12,6 @@ from sot_notebook.engine.core.writes import overwrite, subtract_from
 from sot_notebook.engine.kernels.compiling import SMALLEST_FUSED, Meter
 from sot_notebook.engine.nn.bookkeeping import bookkeeping, widened
 from sot_notebook.engine.nn.clip import GradientClip
-from sot_notebook.engine.optimizer.events import step_listeners, update_listeners
 from sot_notebook.engine.optimizer.formulas import Formula, Sheet, fits_one_kernel
 from sot_notebook.engine.optimizer.lr import LRScheduler
 from sot_notebook.engine.regularizer import L2Decay, WeightDecay
@@ -74,8 +73,8 @@ class Optimizer(ABC):
 
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
-        for listener in step_listeners:
-            listener(self)
+        if installed:
+            notify("stepping", self)
         rate = self.get_lr()
         with bookkeeping():
             for group in self._param_groups:
@@ -85,8 +84,8 @@ class Optimizer(ABC):
                     pairs = group["grad_clip"](pairs)
                 for parameter, gradient in pairs:
                     self._apply(parameter, gradient, rate * group["learning_rate"], group)
-        for listener in update_listeners:
-            listener(self._parameter_list)
+        if installed:
+            notify("updated", self._parameter_list)
 
     def minimize(self, loss: Tensor) -> None:
         """The same as `step`. As in Paddle, it does not call `loss.backward()`."""

@@ -2,9 +2,8 @@
 
 import math
 import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,12 +19,6 @@ from sot_notebook.engine.core.nodes import Edge, Gradients, GradNode
 from sot_notebook.engine.core.state import state
 from sot_notebook.engine.core.tensor import Tensor, wrap
 from sot_notebook.engine.ops.table import Op
-from sot_notebook.engine.optimizer.events import (
-    ScalerEvent,
-    scaler_listeners,
-    step_listeners,
-    update_listeners,
-)
 from sot_notebook.producers.batches import dataset_indices
 from sot_notebook.producers.engine.reader import EngineReader, as_written
 from sot_notebook.producers.failed_calls import failed_call
@@ -47,15 +40,7 @@ _CUTS: dict[str, CutKind] = {
 def observing(diagnoser: Diagnoser) -> Iterator[None]:
     observer = _EngineObserver(diagnoser)
     diagnoser.catch_up = observer.code_ended
-    with ExitStack() as stack:
-        stack.callback(observer.reader.close)
-        stack.enter_context(observers.observing(observer))
-        step_listeners.append(observer.stepped)
-        stack.callback(step_listeners.remove, observer.stepped)
-        update_listeners.append(observer.updated)
-        stack.callback(update_listeners.remove, observer.updated)
-        scaler_listeners.append(observer.scaled)
-        stack.callback(scaler_listeners.remove, observer.scaled)
+    with closing(observer.reader), observers.observing(observer):
         yield
 
 
@@ -95,7 +80,6 @@ class _EngineObserver(observers.Observer):
         self.reader = EngineReader()
         self._monitor = diagnoser.monitor(self.reader)
         self._emit = self._monitor.emit
-        self._thread = threading.get_ident()
         self._passes: list[_EnginePass] = []
         for name in vars(_EngineObserver):
             if callable(method := getattr(self, name)) and not name.startswith("_"):
@@ -143,14 +127,13 @@ class _EngineObserver(observers.Observer):
         kept = result if isinstance(result, Tensor) else None
         self._emit(events.GraphCut(tensor, _CUTS[how], _stack(), kept))
 
-    def stepped(self, optimizer: Any) -> None:
-        if threading.get_ident() == self._thread:
-            parameters, groups = optimizer._parameter_list, optimizer._param_groups
-            epsilon = min((it["epsilon"] for it in groups if "epsilon" in it), default=None)
-            gradients = [parameter._grad for parameter in parameters]
-            self._monitor.guard_step([it for it in gradients if it is not None], _stack())
-            details = _stack(), epsilon, optimizer, _rates(optimizer)
-            self._emit(events.OptimizerStepped(parameters, gradients, *details))
+    def stepping(self, optimizer: Any) -> None:
+        parameters, groups = optimizer._parameter_list, optimizer._param_groups
+        epsilon = min((it["epsilon"] for it in groups if "epsilon" in it), default=None)
+        gradients = [parameter._grad for parameter in parameters]
+        self._monitor.guard_step([it for it in gradients if it is not None], _stack())
+        details = _stack(), epsilon, optimizer, _rates(optimizer)
+        self._emit(events.OptimizerStepped(parameters, gradients, *details))
 
     def parameter_made(self, parameter: Tensor) -> None:
         self._emit(events.ParameterMade(parameter, _stack()))
@@ -176,17 +159,14 @@ class _EngineObserver(observers.Observer):
         self._emit(events.BatchLoaded(tensors, dataset_indices(indices), _stack()))
 
     def updated(self, parameters: Sequence[Tensor]) -> None:
-        if threading.get_ident() == self._thread:
-            self._emit(events.ParametersUpdated(parameters))
+        self._emit(events.ParametersUpdated(parameters))
 
-    def scaled(self, event: ScalerEvent) -> None:
-        if threading.get_ident() == self._thread:
-            nodes, skipped = self._monitor.nodes(event.parameters), event.kind == "skipped"
-            if event.kind == "scaled":
-                self._emit(events.LossScaled(event.loss, event.scale))
-            else:
-                self._emit(events.ScalerDecided(nodes, skipped))
-                self._monitor.stop_if_bad()
+    def loss_scaled(self, scaled: Tensor, scale: float) -> None:
+        self._emit(events.LossScaled(scaled, scale))
+
+    def scaler_decided(self, parameters: Sequence[Tensor], skipped: bool) -> None:
+        self._emit(events.ScalerDecided(self._monitor.nodes(parameters), skipped))
+        self._monitor.stop_if_bad()
 
     def backward_started(self, backward: Backward) -> None:
         is_followed = self._monitor.follows_ops

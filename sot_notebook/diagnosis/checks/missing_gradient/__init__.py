@@ -7,6 +7,7 @@ from sot_notebook.diagnosis.check import Check, Verdict, place
 from sot_notebook.diagnosis.events import CutKind, GraphNode, Tensor
 from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import WeakIdentityMap
 
@@ -55,7 +56,7 @@ class MissingGradient(Check):
     is_about_whole_run = True
     looks_for = "missing gradient"
 
-    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+    def __init__(self, reader: TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._tracker = CutTracker(reader)
         self._round_trips = RoundTrips(reader, self._tracker.pending)

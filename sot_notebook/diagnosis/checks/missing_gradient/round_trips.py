@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sot_notebook.diagnosis.events import OpRan, Tensor, TensorReader
+from sot_notebook.diagnosis.events import OpRan, Tensor
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support import bytecode
 from sot_notebook.support.frames import RawStack, Site, stack_key
 from sot_notebook.trace.stacks import expand

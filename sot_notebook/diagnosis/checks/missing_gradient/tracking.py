@@ -7,6 +7,7 @@ from weakref import WeakSet
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.events import CutKind, GraphNode, OpRan, Tensor
 from sot_notebook.diagnosis.ops import OpKind, Role
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack, stack_key
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.weak import WeakIdentityMap
@@ -23,7 +24,7 @@ _LOSS_ROLES: set[Role] = {"loss", "class loss"}
 class CutTracker:
     """Keeps, for each live tensor that was computed from a cut value, the cuts behind it."""
 
-    def __init__(self, reader: events.TensorReader) -> None:
+    def __init__(self, reader: TensorReader) -> None:
         self.learned: WeakIdentityMap[bool] = WeakIdentityMap()
         """The nodes of parameters that had a gradient or another update. The check adds them."""
         self.straight_through: set[Cut] = set()

@@ -7,6 +7,7 @@ from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, Verdict, place
 from sot_notebook.diagnosis.ops import COMPILED_REGION, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.words import counted
 from sot_notebook.trace.stacks import user_line
@@ -25,7 +26,7 @@ class NonFiniteValues(Check):
 
     looks_for = "NaN"
 
-    def __init__(self, reader: events.TensorReader, names: ParameterNames) -> None:
+    def __init__(self, reader: TensorReader, names: ParameterNames) -> None:
         super().__init__(reader, names)
         self._forward = ForwardTracer(reader)
         self._abandoned = AbandonedLosses(self._forward, names)

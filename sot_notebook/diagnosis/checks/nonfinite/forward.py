@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sot_notebook.diagnosis.events import Array, BatchLoaded, GraphNode, OpRan, Tensor, TensorReader
+from sot_notebook.diagnosis.events import Array, BatchLoaded, GraphNode, OpRan, Tensor
 from sot_notebook.diagnosis.ops import NO_OP, OpKind
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack, Site, stack_key
 from sot_notebook.support.weak import WeakIdentityMap
 

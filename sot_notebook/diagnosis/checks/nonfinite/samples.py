@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sot_notebook.diagnosis.events import BatchLoaded, OpRan, Tensor, TensorReader
+from sot_notebook.diagnosis.events import BatchLoaded, OpRan, Tensor
+from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
