@@ -73,6 +73,10 @@ class TimelineRecorder(HistoryReader):
             self._entries = _thinned(self._entries, MOST_ENTRIES * 3 // 5)
         self._note_updates(event.number - 1)
 
+    def optimizer_made(self, event: events.OptimizerMade) -> None:
+        if self.history.latest is not None:  # A pass that was never applied had another's rate.
+            self._without_rate = 0
+
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         self._note_step()
 

@@ -56,6 +56,7 @@ class Watch:
             if isinstance(error, BadStep):
                 runs = [replace(error.report._run, title=title)]
                 shown -= {_key(it) for it in runs[0].findings if it.kind == "nonfinite"}
+                self._shown |= {*runs[0].notes}
             return [_without(shown, run) for run in runs]
 
     def report(self) -> Diagnosis:

@@ -154,3 +154,15 @@ def test_each_model_that_diverges_gets_a_warning():
     source = CASES["rate_too_high"][1]
     report = Cell("engine", PRELUDE + source + PRELUDE + source).diagnose()
     assert [it.kind for it in report.warnings] == ["diverging"] * 2
+
+
+@on_each_producer
+def test_a_pass_that_was_never_applied_does_not_get_the_next_optimizers_rate(producer):
+    source = """
+fit(model, sgd(model))
+F.mse_loss(model(x), y).backward()
+slower = paddle.optimizer.SGD(0.001, parameters=model.parameters())
+fit(model, slower)
+"""
+    rates = Cell(producer, PRELUDE + source).diagnose().timeline.learning_rate
+    assert list(rates[7:10]) == [0.02, None, 0.001]

@@ -85,6 +85,7 @@ def test_a_stopped_run_can_be_looked_at_and_carried_on(run):
     assert "BadStep" in shown and shown.count("1 finding in 26 backward passes") == 1
     assert [tensor is run.names["bad"] for tensor in run.result.error_in_exec.inputs] == [True]
     assert run("train([good] * 3); assert paddle.isfinite(model.weight).all()") == ""
+    assert "by norm only" in shown and "by norm only" not in run("train([good, bad])")
 
 
 @pytest.mark.parametrize(

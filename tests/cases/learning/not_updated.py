@@ -49,6 +49,17 @@ optimizer = paddle.optimizer.SGD(0.05, parameters=encoder.parameters())  # <- or
 fit(lambda h: decoder(encoder(h)), optimizer)
 # says: decoder.weight
 
+# case: temperature_beside_the_layers
+model.temperature = paddle.create_parameter([1], "float32", default_initializer=nn.initializer.Constant(0.0))
+held = [*model[0].parameters(), *model[2].parameters()]
+optimizer = paddle.optimizer.SGD(0.05, parameters=held)  # <- origin
+fit(lambda h: model(h) * model.temperature.exp(), optimizer)
+# says: model.temperature
+
+# case: head_alone_beside_a_temperature_healthy
+model.temperature = paddle.create_parameter([1], "float32", default_initializer=nn.initializer.Constant(0.0))
+fit(lambda h: model(h) * model.temperature.exp(), sgd(model[2]))
+
 # case: cleared_before_the_step
 optimizer = sgd(model)
 for _ in range(8):

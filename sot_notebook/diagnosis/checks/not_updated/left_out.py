@@ -47,6 +47,10 @@ class Omission(enum.Enum):
         "A parameter that belongs to no model must be handed to {optimizer} by itself.",
         "Add it to the optimizer's parameters, or make it a constant.",
     )
+    BESIDE_LAYERS = (
+        "That belongs to the model itself, and {optimizer} was given only the model's layers.",
+        "Give the optimizer the whole model's parameters(), or freeze what is meant to stay.",
+    )
     FORGOTTEN = (
         "Those layers still have their initial values, and come after all that {optimizer} holds.",
         "Give them to the optimizer too, or freeze them to say that this is meant.",
@@ -94,6 +98,8 @@ def find_left_out(
         found |= {it: (Omission.LOOSE, optimizer.line) for it in loose if it.made}
     if not found and _are_forgotten(history, optimizer, strays, models):
         found = dict.fromkeys(strays, (Omission.FORGOTTEN, optimizer.line))
+    elif not found and _are_beside_layers(history, optimizer, strays):
+        found = dict.fromkeys(strays, (Omission.BESIDE_LAYERS, optimizer.line))
     ordered = ((it, *found[it]) for it in reversed(strays) if it in found)
     return {it: LeftOut(why, optimizer, stack or optimizer.line) for it, why, stack in ordered}
 
@@ -151,6 +157,16 @@ def _unregistered(
             stack = _made(parameter)
             inside = [depth for depth, (code, _) in enumerate(stack) if code is constructor]
             yield parameter, stack[inside[-1] + 1 :] if inside else stack
+
+
+def _are_beside_layers(
+    history: TrainingHistory, optimizer: OptimizerHistory, strays: Sequence[ParameterHistory]
+) -> bool:
+    """Whether all are a model's own, as a learned temperature is, and all its layers do learn."""
+    model, *others = {history.names.layer_of(it.node) for it in strays}
+    held = [history.names.layer_of(it.node) for it in optimizer.parameters]
+    is_inside = [layer.startswith((f"{model}.", f"{model}[")) for layer in held]
+    return not others and model not in held and any(is_inside)
 
 
 def _are_forgotten(
