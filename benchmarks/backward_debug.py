@@ -2,7 +2,7 @@
 
     python -m benchmarks.backward_debug [engine] [paddle] [torch] [--rounds N]
 
-Each round times a few steps in each way in turn, in CPU seconds of this process. A figure is the
+Each round times some steps in each way in turn, in CPU seconds of this process. A figure is the
 median over rounds of the ratio to that round's plain steps. Set OMP_NUM_THREADS=1 for steady ones.
 """
 
@@ -13,8 +13,16 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 
 import sot_notebook
+from benchmarks import models
 from benchmarks.frameworks import FRAMEWORKS
-from benchmarks.step_cost import MODELS, Way, frameworks_and_rounds, slowdowns
+from benchmarks.step_cost import Way, frameworks_and_rounds, slowdowns
+
+WORKLOADS = {
+    "MLP with Adam": (partial(models.mlp, rule="Adam"), 200),
+    "MLP with SGD": (models.mlp, 200),
+    "transformer with SGD": (models.transformer, 3),
+}
+"""With the steps that are timed together. A steady loop does the checks' work once in a hundred."""
 
 
 def compare(name: Any, rounds: int) -> None:
@@ -23,7 +31,7 @@ def compare(name: Any, rounds: int) -> None:
     ways: list[Way] = [partial(debugging, detailed_passes=n) for n in (1000, 0)]
     if name != "engine":
         ways.append(fw.debugging)
-    for title, (model, steps) in MODELS.items():
+    for title, (model, steps) in WORKLOADS.items():
         plain, ratios = slowdowns(model(fw), ways, steps, rounds)
         cells = [f"{ratio:.2f}x" for ratio in ratios] + [""] * (name == "engine")
         print(f"| {name}, {title} | {plain * 1e3:.1f} ms | {' | '.join(cells)} |")

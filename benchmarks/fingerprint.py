@@ -17,9 +17,12 @@ from typing import Any
 
 import sot_notebook
 import sot_notebook.engine as paddle
+from benchmarks import models
 from benchmarks.frameworks import FRAMEWORKS
-from benchmarks.step_cost import MODELS, frameworks_and_rounds, seconds, slowdowns
+from benchmarks.step_cost import frameworks_and_rounds, seconds, slowdowns
 
+MODELS = {"MLP": (models.mlp, 15), "transformer": (models.transformer, 3)}
+"""Each with the number of steps that are timed together."""
 OP_COUNTS = 5_000, 50_000
 
 

@@ -21,7 +21,7 @@ class Framework:
     """Bytecode translation alone."""
     compile: Callable[[Any], Any]
     """Translation with the best code generation that it has on a CPU."""
-    sgd: Callable[[Any], tuple[Action, Action]]
+    optimize: Callable[[Any, str], tuple[Action, Action]]
     """A model's update, and what clears its gradients."""
     forget_gradient: Callable[[Any], object]
     debugging: Callable[[], AbstractContextManager[Any]]
@@ -54,8 +54,8 @@ def paddle() -> Framework:
 
 
 def _with_paddle_api(api: Any, translate: Any, debugging: Any) -> Framework:
-    def sgd(model: Any) -> tuple[Action, Action]:
-        optimizer = api.optimizer.SGD(RATE, parameters=model.parameters())
+    def optimize(model: Any, rule: str) -> tuple[Action, Action]:
+        optimizer = getattr(api.optimizer, rule)(RATE, parameters=model.parameters())
         return optimizer.step, optimizer.clear_grad
 
     return Framework(
@@ -65,7 +65,7 @@ def _with_paddle_api(api: Any, translate: Any, debugging: Any) -> Framework:
         permute=api.transpose,
         translate=translate,
         compile=translate,
-        sgd=sgd,
+        optimize=optimize,
         forget_gradient=lambda tensor: tensor.clear_gradient(False),
         debugging=debugging,
     )
@@ -74,8 +74,8 @@ def _with_paddle_api(api: Any, translate: Any, debugging: Any) -> Framework:
 def torch() -> Framework:
     api = import_module("torch")
 
-    def sgd(model: Any) -> tuple[Action, Action]:
-        optimizer = api.optim.SGD(model.parameters(), RATE)
+    def optimize(model: Any, rule: str) -> tuple[Action, Action]:
+        optimizer = getattr(api.optim, rule)(model.parameters(), RATE)
         return optimizer.step, optimizer.zero_grad
 
     return Framework(
@@ -85,7 +85,7 @@ def torch() -> Framework:
         permute=api.permute,
         translate=lambda function: api.compile(function, backend="eager"),
         compile=lambda function: api.compile(function, backend="inductor"),
-        sgd=sgd,
+        optimize=optimize,
         forget_gradient=lambda tensor: setattr(tensor, "grad", None),
         debugging=api.autograd.detect_anomaly,
     )

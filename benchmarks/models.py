@@ -16,11 +16,11 @@ def noise(fw: Framework, *shape: int, wanted: bool = False) -> Any:
     return fw.tensor(_random.standard_normal(shape, np.float32), wanted)
 
 
-def mlp(fw: Framework) -> Action:
+def mlp(fw: Framework, rule: str = "SGD") -> Action:
     nn = fw.api.nn
     hidden = nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU()
     model = nn.Sequential(*hidden, nn.Linear(256, CLASSES))
-    return _step(fw, model, model, noise(fw, 64, 128))
+    return _step(fw, model, model, noise(fw, 64, 128), rule)
 
 
 def transformer(fw: Framework, prepare: Callable[[Any], Any] = lambda model: model) -> Action:
@@ -58,9 +58,9 @@ def transformer(fw: Framework, prepare: Callable[[Any], Any] = lambda model: mod
     return _step(fw, model, prepare(model), noise(fw, BATCH, LENGTH, WIDTH))
 
 
-def _step(fw: Framework, model: Any, forward: Any, inputs: Any) -> Action:
+def _step(fw: Framework, model: Any, forward: Any, inputs: Any, rule: str = "SGD") -> Action:
     labels = fw.tensor(_random.integers(0, CLASSES, inputs.shape[0]), False)
-    update, clear = fw.sgd(model)
+    update, clear = fw.optimize(model, rule)
     cross_entropy = fw.api.nn.functional.cross_entropy
 
     def step() -> None:

@@ -8,12 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from typing import Any
 
-from benchmarks import models
 from benchmarks.frameworks import FRAMEWORKS, Action
 
 Way = Callable[[], AbstractContextManager[Any]]
-MODELS = {"MLP": (models.mlp, 15), "transformer": (models.transformer, 3)}
-"""Each with the number of steps that are timed together."""
 UNTIMED = 8
 """Even with `detailed_passes=0`, a loop's first six steps are looked at more closely."""
 
