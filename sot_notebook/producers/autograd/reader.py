@@ -65,6 +65,10 @@ class FrameworkReader(BaseReader):
     def like(self, tensor: Tensor, values: Array) -> Tensor:
         """A constant with the tensor's dtype and device."""
 
+    def gradients(self, leaves: Sequence[Tensor]) -> list[Tensor]:
+        """The `gradient` of each of these leaves that has one."""
+        return [it for it in map(self.gradient, leaves) if it is not None]
+
     def note_write(self, tensor: Tensor, stack: RawStack) -> None:
         if self._stepped:
             self.store_steps()
@@ -76,8 +80,8 @@ class FrameworkReader(BaseReader):
         self._stepped.update(zip(map(id, parameters), writes, strict=True))
 
     @property
-    def has_noted_steps(self) -> bool:
-        """Whether no write has come since those notes. If so, the same step need add none."""
+    def has_unstored_steps(self) -> bool:
+        """Whether the latest writes are those of `note_step`. A step like it then adds nothing."""
         return bool(self._stepped)
 
     def store_steps(self) -> None:
@@ -127,7 +131,7 @@ class FrameworkReader(BaseReader):
         if frame.f_code is not site.stack[0][0]:
             frame = self.past_plumbing(frame)
         for code, offset in site.stack:
-            if not frame or frame.f_lasti != offset or frame.f_code is not code:
+            if frame is None or frame.f_lasti != offset or frame.f_code is not code:
                 return False
             frame = frame.f_back
         return True

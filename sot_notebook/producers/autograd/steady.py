@@ -41,8 +41,7 @@ class SteadyLoop:
         if (tape.stacks(), [*tape.leaves]) != self._shape or not self._monitor.can_wait():
             return False
         loss, others = tape.loss_and_others(roots)
-        held = map(reader.gradient, reversed(tape.leaves.values()))
-        gradients = [it for it in held if it is not None]
+        gradients = reader.gradients([*tape.leaves.values()])[::-1]
         if loss is None or len(gradients) != len(tape.leaves):
             return False
         figures = reader.read_together([*others, loss], gradients)
@@ -59,6 +58,6 @@ class SteadyLoop:
         if not (site and self._optimizer == id(optimizer) and reader.is_at(site, caller)):
             self._optimizer, self._step_site = id(optimizer), reader.call_site(caller)
             return False
-        if tape.entries or tape.gradients_changed or not reader.has_noted_steps:
+        if tape.entries or tape.gradients_changed or not reader.has_unstored_steps:
             return False
         return self._monitor.repeat_step(rates)

@@ -385,10 +385,10 @@ class Tape:
     def _new_result(self, entry: Entry, tensor: Tensor) -> Slot:
         slot, adapter = Slot(OwnReference(tensor)), self._adapter
         self._slots[id(tensor)] = slot
-        if adapter.is_float_scalar(tensor):
+        if adapter.is_float_scalar(tensor) and (entry.gives_scalar or adapter.can_copy(tensor)):
             entry.gives_scalar = True
             may_be_loss = self._reader.is_trainable(tensor) or not self._reader.grad_enabled()
-            if may_be_loss and len(self.scalars) < _MOST_SCALARS and adapter.can_copy(tensor):
+            if may_be_loss and len(self.scalars) < _MOST_SCALARS:
                 self.scalars[slot] = adapter.copy(tensor, True, False)
         return slot
 

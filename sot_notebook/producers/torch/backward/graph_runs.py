@@ -14,10 +14,10 @@ import torch
 from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch.backward.taped_calls import is_pure
-from sot_notebook.producers.torch.dynamo.reader import RESUMED
 from sot_notebook.producers.torch.dynamo.values import as_written
 from sot_notebook.support.frames import RawStack, parse_traceback
 from sot_notebook.support.patches import Function
+from sot_notebook.support.resumed_code import DYNAMO_RESUMED
 
 _CHECKPOINT = "tag_activation_checkpoint"
 _SUBGRAPH_CALLS = (_CHECKPOINT, "autograd_function_apply")
@@ -68,7 +68,7 @@ class Autocasts:
 
 
 def site_of(node: Any, called_at: RawStack) -> CallSite:
-    sites = parse_traceback(RESUMED.sub(r"\1", node.stack_trace or ""))
+    sites = parse_traceback(DYNAMO_RESUMED.sub(r"\1", node.stack_trace or ""))
     layers = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     layer = _INDEX.sub(r"[\1]", as_written(layers[-1])) if layers else ""
     return CallSite([*sites, *called_at], layer)

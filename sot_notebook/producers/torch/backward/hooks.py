@@ -5,8 +5,8 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial, update_wrapper, wraps
-from types import FrameType, FunctionType
+from functools import partial, wraps
+from types import FrameType
 from typing import Any
 
 import torch
@@ -18,13 +18,18 @@ from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.pacing import Pacer
 from sot_notebook.producers.autograd.tape import untaped
 from sot_notebook.producers.autograd.watchers import Watchers
-from sot_notebook.producers.torch import FOLDER, versions
+from sot_notebook.producers.torch import FOLDER, exemption, versions
 from sot_notebook.producers.torch.backward import compiled_regions as regions
 from sot_notebook.producers.torch.backward import saved_copies, warning_lines, weak_references
 from sot_notebook.producers.torch.backward.compiled_graphs import CompiledGraphs
 from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
 from sot_notebook.producers.torch.backward.loaders import Loaders
-from sot_notebook.producers.torch.backward.mode import FunctionMode, is_tracing
+from sot_notebook.producers.torch.backward.mode import (
+    POP_MODE,
+    FunctionMode,
+    PoppedMode,
+    is_tracing,
+)
 from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import ENGINE, TorchReader
 from sot_notebook.producers.torch.backward.recomputation import Recomputations
@@ -40,6 +45,8 @@ __all__ = ["observing", "post_mortem"]
 _CUSTOM, _STEPS = "Custom functions", "Optimizer steps"
 _OPTIMIZERS = "Adadelta", "Adagrad", "Adam", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "SGD"
 """AdamW's arithmetic is Adam's."""
+_PROFILER_RANGE = [f"torch.autograd.profiler:record_function.__{it}__" for it in ("enter", "exit")]
+"""Each optimizer's step is inside one."""
 _DYNAMO_PATCHES = "torch._dynamo.eval_frame:TorchPatcher.patch"
 _UNCOMPILED = "__dynamo_disable"
 """From its first call, `zero_grad` runs this attribute, even if it was bound before our patches."""
@@ -54,12 +61,7 @@ class _TorchIsolation(Isolation):
     """Hides our code from Dynamo and from function and dispatch modes."""
 
     def exempt(self, function: Function) -> Function:
-        """Dynamo marks the code, so this marks a copy, which goes with the patch."""
-        native, code = torch._C._dynamo.eval_frame, function.__code__.replace()
-        strategy = native._FrameExecStrategy(native._FrameAction.SKIP, native._FrameAction.DEFAULT)
-        native.set_code_exec_strategy(code, strategy)
-        copy = FunctionType(code, function.__globals__, closure=function.__closure__)
-        return update_wrapper(copy, getattr(function, "__wrapped__", function))
+        return exemption.exempt(function)
 
     def unseen(self) -> AbstractContextManager[object]:
         if not torch._C._len_torch_dispatch_stack():
@@ -118,6 +120,7 @@ class _TorchHooks(Watchers):
                 warning_lines.SHOW, "The lines of warnings", warning_lines.relocating
             )
             attachment.replace(weak_references.MODULE, "Swaps", weak_references.without_ours)
+            attachment.replace(POP_MODE, "Forward calls", lambda _: PoppedMode)
             self._recomputations.attach()
             attachment.watch(versions.APPLY, _CUSTOM, self._custom)
             attachment.replace(
@@ -128,6 +131,8 @@ class _TorchHooks(Watchers):
             watch("torch.nn:Parameter.__new__", "New parameters", self._new_parameter)
             watch("torch.amp:GradScaler.step", "Skipped steps", self._scaled)
             Loaders(self._forward).attach(attachment)
+            for method in _PROFILER_RANGE:
+                attachment.replace(method, _STEPS, self._mode.off_while_paused)
             for name in _OPTIMIZERS:
                 self._watch_optimizer(name)
             self._watch_loop()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, wraps
 from types import MethodWrapperType
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -22,6 +22,7 @@ from sot_notebook.support.frames import calling_frame, calling_stack
 from sot_notebook.support.patches import Function
 from sot_notebook.support.weak import WeakIdentityMap
 
+POP_MODE = "torch.overrides:_pop_mode_temporarily"
 _CAPABILITY = "Forward calls"
 _EXPORTS: dict[str, CutKind] = {
     "item": "item",
@@ -58,7 +59,7 @@ _INERT = frozenset(
     | {"_record_function_exit._RecordFunction"}
 )
 """These only answer a question, or mark a range for the profiler."""
-_OPTIMIZERS = TorchReader.optimizer_folder
+_OPTIMIZER_FOLDER = TorchReader.optimizer_folder
 _RESULTS = (torch.Tensor, tuple, list)
 _mode_count, _mode_at = torch._C._len_torch_function_stack, torch._C._get_function_stack_at
 
@@ -103,21 +104,23 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 if (gradient := function(*args)) is not None and tape is not None:
                     tape.mark_gradient(gradient)
                 return gradient
-        if (name := getattr(function, "__name__", "")) in _INERT:
-            return function(*args, **kwargs)
-        if tape is not None and self._monitor.is_paused:
-            if name == "_set_grad_enabled":
-                outer = sys._getframe(1).f_back  # An optimizer's own ops need no such line.
-                if not (outer and outer.f_code.co_filename.startswith(_OPTIMIZERS)):
-                    self._quickly(self._forward.switching, *args)
-                return function(*args)
+        elif tape is not None and self._monitor.is_paused:
+            route = _route_while_paused(function)
             writes = kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)
             # Another mode would see the tape's own calls.
-            if _is_usual(name, function) and not (writes or _mode_count()):
+            if route == "usual" and not (writes or _mode_count()):
                 result, frame = function(*args, **kwargs), outside_mode(sys._getframe(1))
                 if not self._quickly(tape.add_usual, function, args, kwargs, result, frame):
                     self._attempt(_CAPABILITY, self._tape_late, function, args, kwargs, result)
                 return result
+            if route == "switch":
+                outer = sys._getframe(1).f_back  # An optimizer's own ops need no such line.
+                if not (outer and outer.f_code.co_filename.startswith(_OPTIMIZER_FOLDER)):
+                    self._quickly(self._forward.switching, *args)
+            if route in ("switch", "unrecorded"):
+                return function(*args, **kwargs)
+        if (name := getattr(function, "__name__", "")) in _INERT:
+            return function(*args, **kwargs)
         is_taped = name not in _UNTAPED
         if name == "__get__":
             name = getattr(getattr(function, "__self__", None), "__name__", "")
@@ -277,10 +280,33 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                     self._forward.created(tensor)
 
 
+class PoppedMode:
+    """Takes the top mode off the stack for a block, as `POP_MODE` does, but with no generator.
+
+    Each of PyTorch's functions that is written in Python does that to reach a mode.
+    """
+
+    __slots__ = ("_mode",)
+
+    def __enter__(self) -> object:
+        self._mode = torch._C._pop_torch_function_stack()
+        return self._mode
+
+    def __exit__(self, *exc_info: object) -> None:
+        torch._C._push_on_torch_function_stack(self._mode)
+
+
 @lru_cache(maxsize=4096)
-def _is_usual(name: str, function: Function) -> bool:
+def _route_while_paused(function: Function) -> Literal["usual", "switch", "unrecorded", "other"]:
+    """Sort a call in a cheap step. Only an "other" one takes the way of full observation."""
+    name = getattr(function, "__name__", "")
+    if name in _INERT:
+        return "unrecorded"
+    if name == "_set_grad_enabled":
+        return "switch"
     is_special = name in _UNTAPED or name in _BEFOREHAND or name in _IGNORED or name == "__get__"
-    return not is_special and taped_calls.is_pure(function) and is_usual(traits_of(name, OPS))
+    is_op = not is_special and taped_calls.is_pure(function)
+    return "usual" if is_op and is_usual(traits_of(name, OPS)) else "other"
 
 
 def _are_tensors(given: Sequence[object], result: object) -> bool:
@@ -288,7 +314,7 @@ def _are_tensors(given: Sequence[object], result: object) -> bool:
 
 
 def _is_called_by_optimizer() -> bool:
-    return calling_frame().f_code.co_filename.startswith(_OPTIMIZERS)
+    return calling_frame().f_code.co_filename.startswith(_OPTIMIZER_FOLDER)
 
 
 def is_tracing() -> bool:

@@ -52,6 +52,9 @@ ENGINE = "torch.autograd:_engine_run_backward"
 """Every backward pass goes through this function."""
 
 
+_grad = attrgetter("grad")
+
+
 class _ThreadState(threading.local):
     first = 0
     """Each thread numbers its own nodes. Those below this number are from before the run."""
@@ -176,6 +179,10 @@ class TorchReader(FrameworkReader):
     def gradient(self, parameter: Tensor) -> Tensor | None:
         gradient = parameter.grad if parameter.is_leaf else None
         return gradient if gradient is not None and self.is_readable(gradient) else None
+
+    def gradients(self, leaves: Sequence[Tensor]) -> list[Tensor]:
+        held = [*map(_grad, leaves)]
+        return held if values.are_dense_gradients(held) else super().gradients(leaves)
 
     def discard_gradient(self, parameter: Tensor) -> None:
         parameter.grad = None

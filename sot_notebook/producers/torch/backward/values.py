@@ -17,6 +17,7 @@ from sot_notebook.producers.torch.versions import data_pointer
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 _kind = attrgetter("__class__", "is_cpu", "dtype", "requires_grad")
+_layout = attrgetter("layout")
 _SMALL = 1 << 20
 """Elements. Beyond that, PyTorch's norm on the CPU is off by more than a hundred-thousandth."""
 _SHARED_DTYPES = {torch.float32: "float32", torch.float64: "float64"}
@@ -57,6 +58,16 @@ def is_readable(tensor: Tensor) -> bool:
         and (tensor.is_cpu or _can_wait_for(tensor))
         # Sharded training frees a parameter's memory and keeps its shape.
         and ((data_pointer(tensor) != 0 and _has_memory(tensor)) or tensor.numel() == 0)
+    )
+
+
+def are_dense_gradients(gradients: Sequence[Tensor | None]) -> bool:
+    """Whether the gradients of some readable leaves are all readable, tested in few calls."""
+    return (
+        {*map(type, gradients)} == {torch.Tensor}
+        and {*map(_layout, gradients)} == {torch.strided}
+        and all(map(data_pointer, gradients))
+        and _can_wait_for(gradients[0])
     )
 
 

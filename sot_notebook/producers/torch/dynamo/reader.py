@@ -17,11 +17,9 @@ from sot_notebook.trace.location import Location
 from sot_notebook.trace.stacks import locate_line
 from sot_notebook.trace.translation import ExceptionEntry, Local, Value
 
-RESUMED = DYNAMO_RESUMED
-
 
 def is_resumed(code: CodeType) -> bool:
-    return bool(RESUMED.search(code.co_name))
+    return bool(DYNAMO_RESUMED.search(code.co_name))
 
 
 def start_of(code: CodeType) -> Location:

@@ -11,9 +11,9 @@ import torch
 
 from sot_notebook.producers.compiler.recorder import CompileRecorder
 from sot_notebook.producers.compiler.wrapping import code_of, drops_result, result_dropped
-from sot_notebook.producers.torch import FOLDER, LAYERS
-from sot_notebook.producers.torch.dynamo import causes, exemption
-from sot_notebook.producers.torch.dynamo.exemption import exempt
+from sot_notebook.producers.torch import FOLDER, LAYERS, exemption
+from sot_notebook.producers.torch.dynamo import causes
+from sot_notebook.producers.torch.exemption import exempt
 from sot_notebook.support.frames import calling_frame, running_frames
 from sot_notebook.support.layers import descendants
 from sot_notebook.support.patches import Function, Watching
