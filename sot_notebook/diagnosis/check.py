@@ -92,8 +92,8 @@ class Check:
         It drops those on single events, and keeps those about the whole run.
         """
 
-    def patience(self) -> float:
-        """For how many passes from now it need look at no tensor and no layer.
+    def tolerated_delay(self) -> float:
+        """How many of the next passes it can hear of late, when their tensors are gone.
 
         In a steady loop those passes are told late, several at once, and their optimizer steps
         only as `StepRepeated`. They are told before any later event but `BatchLoaded`.

@@ -123,7 +123,7 @@ class Diagnoser:
         run = self.producer, self._environment, title
         if (monitor := self._monitor) is None:
             return Diagnosis(*run, notes=tuple(self._gaps), error=error, has_gaps=bool(self._gaps))
-        monitor.tell_backlog()
+        monitor.flush()
         ranked = [(_rank(check, it), it) for check in monitor.checks for it in check.verdicts()]
         ranked[:0] = self._earlier.values() if whole else ()
         verdicts = [verdict for _, verdict in sorted(ranked, key=lambda pair: pair[0])]

@@ -23,6 +23,8 @@ Operands: TypeAlias = Mapping[str, Tensor | float]
 """The tensors and Python numbers that an op computes with, in order, by name."""
 Layout: TypeAlias = tuple[tuple[int, ...], str]
 """A shape, and a dtype's plain name such as `float16`."""
+Rates: TypeAlias = Sequence[Tensor | float | None]
+"""The learning rate of each of an optimizer's parameters."""
 Replay: TypeAlias = Callable[[Sequence[Array]], Array]
 """Repeats an op or a derivative on other values, with no side effect, random draw or event."""
 Port: TypeAlias = tuple["GraphNode", int]
@@ -248,17 +250,17 @@ class OptimizerStepped(NamedTuple):
     """The smallest number that it adds to a divisor, if it is an optimizer like Adam."""
     optimizer: object = None
     """Only to tell it from others."""
-    rates: Sequence[Tensor | float | None] = ()
-    """The learning rate of each parameter."""
+    rates: Rates = ()
 
 
 class StepRepeated(NamedTuple):
     """In a steady loop, the optimizer of the latest `OptimizerStepped` took a step just like it.
 
-    It stands for that event and for `ParametersUpdated`, and is told late: see `Check.patience`.
+    It stands for that event and for `ParametersUpdated`. It is told late, by as many passes as
+    `Check.tolerated_delay` allows.
     """
 
-    rates: Sequence[Tensor | float | None]
+    rates: Rates
 
 
 class ParameterMade(NamedTuple):

@@ -70,7 +70,10 @@ class Measurer:
         reached: Mapping[GraphNode, Figures | None],
         accumulated: bool,
     ) -> Measures:
-        """Where the pass has `accumulated` nothing in a `grad`, the node's figures stand for it."""
+        """Measure a pass that was observed in full.
+
+        Where it has `accumulated` nothing in a `grad`, the node's figures stand for that.
+        """
         is_scalar = len(roots) == 1 and math.prod(self._reader.layout(roots[0])[0]) == 1
         loss = roots[0] if is_scalar else None
         found = self.measure(loss, reached if accumulated else ())

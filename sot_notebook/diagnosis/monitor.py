@@ -2,11 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, get_type_hints
+from typing import Any, TypeAlias, get_type_hints
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check, CheckFactory
-from sot_notebook.diagnosis.events import Figures, GraphNode, PassRecord, Port, Replay, Tensor
+from sot_notebook.diagnosis.events import (
+    Figures,
+    GraphNode,
+    PassRecord,
+    Port,
+    Rates,
+    Replay,
+    Tensor,
+)
 from sot_notebook.diagnosis.figures import IN_RANGE, measure, min_max_mean
 from sot_notebook.diagnosis.measuring import Measurer, Measures
 from sot_notebook.diagnosis.ops import OpKind
@@ -15,6 +23,8 @@ from sot_notebook.diagnosis.tensor_reader import TensorReader
 from sot_notebook.support.faults import FaultGuard
 from sot_notebook.support.frames import RawStack
 
+_DeferredPass: TypeAlias = tuple[int, list[float], list[Rates]]
+"""A pass's number, its loss and gradient norms, and the rates of each step that followed it."""
 _LONGEST_BACKLOG = 100
 _METHODS: dict[type, str] = {
     get_type_hints(method)["event"]: name
@@ -62,11 +72,9 @@ class Monitor:
         self._op_tests = [check.needs_op for check in self._overriding("op_ran")]
         self._gradient_tests = [it.needs_gradient for it in self._overriding("gradient_received")]
         self._clearing_checks = self._overriding("gradients_cleared")
-        self._impatient_checks = self._overriding("patience")
-        self._backlog: list[tuple[int, Sequence[Any]]] = []
-        """What the checks have yet to hear: a pass's number and figures, or 0 and some rates."""
-        self._room: float = 0
-        """For how many more passes."""
+        self._delay_limits = [it.tolerated_delay for it in self._overriding("tolerated_delay")]
+        self._backlog: list[_DeferredPass] = []
+        self._backlog_limit: float = 0
         self.measurer = Measurer(reader)
         self._listeners[events.LossScaled].append(self.measurer.loss_scaled)
         self.wants_measures = bool(self._listeners[events.PassMeasured])
@@ -94,42 +102,44 @@ class Monitor:
         """Give an event to the checks, unless one has failed: half a record could blame wrongly."""
         self.event_count += 1
         if self._backlog and type(event) is not events.BatchLoaded:
-            self.tell_backlog()
+            self.flush()
         with self.guard:
             for listener in self._listeners[type(event)]:
                 if not self.guard.has_failed:
                     listener(event)
 
-    def can_wait(self) -> bool:
+    def can_defer(self) -> bool:
         """Whether the checks can hear of one more pass late."""
         if not self._backlog:
-            self._room = min([_LONGEST_BACKLOG, *(it.patience() for it in self._impatient_checks)])
-        return self._room > 0
+            self._backlog_limit = min([_LONGEST_BACKLOG, *(it() for it in self._delay_limits)])
+        return len(self._backlog) < self._backlog_limit
 
-    def repeat_pass(self, figures: list[float]) -> None:
-        """If they can, report one like the latest, but for its loss and then its gradient norms."""
-        self._room -= 1
+    def defer_pass(self, figures: list[float]) -> None:
+        """Keep for later a pass like the latest. `figures` are its loss and gradient norms."""
         self.pass_count += 1
-        self._backlog.append((self.pass_count, figures))
+        self._backlog.append((self.pass_count, figures, []))
         if self.after_pass is not None:
             self.after_pass(False)
 
-    def repeat_step(self, rates: Sequence[Tensor | float | None]) -> bool:
-        """Report a step like the latest. Return False if the checks must hear of it in full."""
-        if self._backlog:
-            self._backlog.append((0, rates))
-        return bool(self._backlog)
+    def defer_step(self, rates: Rates) -> bool:
+        """Keep for later a step like the latest. Return False unless its pass was deferred."""
+        if not self._backlog:
+            return False
+        _, _, steps = self._backlog[-1]
+        steps.append(rates)
+        return True
 
-    def tell_backlog(self) -> None:
-        """Give the checks those passes and steps. Call this before asking them for verdicts."""
+    def flush(self) -> None:
+        """Tell the checks of the deferred passes and steps. Their verdicts need them."""
         backlog, self._backlog = self._backlog, []
-        for number, figures in backlog:
-            if number and (last := self.last_measures):
-                loss, norms = figures[0], dict(zip(last.gradient_norms, figures[1:], strict=True))
-                self.last_measures = last._replace(loss=loss, gradient_norms=norms)
-                self.emit(events.PassMeasured(number, self._last_stack, loss, norms, False, None))
-            else:
-                self.emit(events.StepRepeated(figures))
+        if (last := self.last_measures) is None:
+            return
+        for number, (loss, *found), steps in backlog:
+            norms = dict(zip(last.gradient_norms, found, strict=True))
+            self.last_measures = last._replace(loss=loss, gradient_norms=norms)
+            self.emit(events.PassMeasured(number, self._last_stack, loss, norms, False, None))
+            for rates in steps:
+                self.emit(events.StepRepeated(rates))
 
     def needs_op(self, op: OpKind, inputs: Sequence[Tensor], output: Tensor) -> bool:
         """Whether any check wants `OpRan` for an op that made a node. Asking is optional."""
@@ -158,7 +168,7 @@ class Monitor:
         self, stack: RawStack, found: Measures, backward: PassRecord | None
     ) -> None:
         """End a pass with its figures. One that was not observed in full is counted here."""
-        self.tell_backlog()
+        self.flush()
         self.pass_count += backward is None
         self.measurer.pass_ended()
         self.last_measures, self._last_stack = found, stack

@@ -23,7 +23,7 @@ class ReplicaRecorder(HistoryReader):
         self._late: list[Checksums] = []
         self._interval = _INTERVAL
 
-    def patience(self) -> float:
+    def tolerated_delay(self) -> float:
         return -self.history.passes % self._interval
 
     def pass_measured(self, event: events.PassMeasured) -> None:

@@ -13,7 +13,7 @@ _PAUSE_PER_COST = 100
 class Progress:
     """Decides after each backward pass whether to show the report so far.
 
-    Called after each pass. Making a report takes a hundredth of the run's time at most.
+    Making a report takes a hundredth of the run's time at most.
     """
 
     def __init__(self, so_far: Callable[[], Diagnosis], show: Callable[[Diagnosis], None]) -> None:

@@ -32,7 +32,7 @@ class FaultGuard:
         pass
 
     def __exit__(self, kind: object, fault: BaseException | None, traceback: object) -> bool:
-        return isinstance(fault, Exception) and self.absorb(fault)
+        return isinstance(fault, Exception) and self._absorb(fault)
 
     def call(
         self,
@@ -45,11 +45,11 @@ class FaultGuard:
         try:
             return function(*args, **kwargs)
         except Exception as fault:
-            if not self.absorb(fault):
+            if not self._absorb(fault):
                 raise
         return None
 
-    def absorb(self, fault: Exception) -> bool:
+    def _absorb(self, fault: Exception) -> bool:
         """Return False if the exception must be raised after all."""
         if isinstance(fault, Interruption):
             return False

@@ -19,7 +19,7 @@ SOON_CHEAP = {"detailed_passes": 3}
 @pytest.fixture
 def cheap_passes(monkeypatch):
     """The numbers of the passes that no check was told the ops of."""
-    numbers, report, repeat = [], Monitor.report_measures, Monitor.repeat_pass
+    numbers, report, repeat = [], Monitor.report_measures, Monitor.defer_pass
 
     def counting(monitor, stack, found, backward):
         report(monitor, stack, found, backward)
@@ -30,7 +30,7 @@ def cheap_passes(monkeypatch):
         numbers.append(monitor.pass_count)
 
     monkeypatch.setattr(Monitor, "report_measures", counting)
-    monkeypatch.setattr(Monitor, "repeat_pass", repeating)
+    monkeypatch.setattr(Monitor, "defer_pass", repeating)
     return numbers
 
 

@@ -34,13 +34,13 @@ def loop(body, step=STEP):
 @pytest.fixture
 def repeats(monkeypatch):
     """The numbers of the passes that took the shorter way."""
-    numbers, repeat = [], Monitor.repeat_pass
+    numbers, repeat = [], Monitor.defer_pass
 
     def counting(monitor, figures):
         repeat(monitor, figures)
         numbers.append(monitor.pass_count)
 
-    monkeypatch.setattr(Monitor, "repeat_pass", counting)
+    monkeypatch.setattr(Monitor, "defer_pass", counting)
     return numbers
 
 

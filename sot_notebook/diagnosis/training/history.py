@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.check import Check
-from sot_notebook.diagnosis.events import GraphNode, Tensor
+from sot_notebook.diagnosis.events import GraphNode, Rates, Tensor
 from sot_notebook.diagnosis.ops import NO_OP, OpKind
 from sot_notebook.diagnosis.parameter_names import ParameterNames
 from sot_notebook.diagnosis.tensor_reader import TensorReader
@@ -17,7 +17,7 @@ from sot_notebook.diagnosis.training.records import (
     ParameterHistory,
     Update,
 )
-from sot_notebook.diagnosis.training.updates import is_due, measure_updates, steps_to_spare
+from sot_notebook.diagnosis.training.updates import counts_until_due, is_due, measure_updates
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
@@ -74,11 +74,11 @@ class TrainingHistory(Check):
     def forget(self) -> None:
         self._backward_calls.clear()  # A cell that is run again has code that compares equal.
 
-    def patience(self) -> float:
+    def tolerated_delay(self) -> float:
         if self.is_early:
             return 0
         counts = self.passes - self.loop_start, self.latest.steps if self.latest else 0
-        return min(map(steps_to_spare, counts))
+        return min(map(counts_until_due, counts))
 
     def parameter_made(self, event: events.ParameterMade) -> None:
         self._of(event.tensor).made = self._now(event.stack)
@@ -178,13 +178,13 @@ class TrainingHistory(Check):
     def _count_step(
         self,
         optimizer: OptimizerHistory,
-        rates: Sequence[Tensor | float | None],
+        rates: Rates,
     ) -> None:
         since, optimizer.last_pass = optimizer.last_pass, self.passes
         optimizer.steps += 1
         optimizer.loop_steps += 1
         self.stepping = self.latest = optimizer
-        for it, has_gradient in zip(optimizer.parameters, optimizer.had_gradients, strict=False):
+        for it, has_gradient in zip(optimizer.parameters, optimizer.had_gradients, strict=True):
             it.steps_with_gradient += has_gradient
             if it.last_pass > since:
                 it.steps_reached += 1
@@ -203,9 +203,7 @@ class TrainingHistory(Check):
         for optimizer in filter(None, [self.latest, *self.optimizers]):
             optimizer.loop_steps = 0
 
-    def _note_rates(
-        self, optimizer: OptimizerHistory, given: Sequence[Tensor | float | None]
-    ) -> None:
+    def _note_rates(self, optimizer: OptimizerHistory, given: Rates) -> None:
         rates = [rate if isinstance(rate, _NUMBERS) else None for rate in given]
         if optimizer.steps <= self.early_steps and None in rates:
             tensors = {id(it): it for it in given if [*self.reader.tensors_of(it)]}

@@ -17,7 +17,7 @@ def is_due(count: int, early: int) -> bool:
     return count <= early or count % _INTERVAL in (_INTERVAL - 1, 0)
 
 
-def steps_to_spare(count: int) -> int:
+def counts_until_due(count: int) -> int:
     """Late in a run, how many counts after this one are not due."""
     return max(_INTERVAL - 2 - count % _INTERVAL, 0)
 

@@ -79,7 +79,7 @@ class Backward:
     def _visit_all(self) -> None:
         """Visit every node, the latest first.
 
-        Latest first: by then, all that consumed a node's outputs have sent their share.
+        By a node's turn, all that consumed its outputs have sent their share.
         """
         ready, pending = self._ready, self._pending
         while ready:

@@ -45,7 +45,7 @@ _NAMES = """
 class Lacking:
     """Tensor's base class, which explains each method of Paddle's that the engine lacks.
 
-    Tensor's base. A method that Tensor gains takes precedence, as does a user's attribute.
+    A method that Tensor gains takes precedence, as does a user's attribute.
     """
 
     __slots__ = ()

@@ -62,13 +62,13 @@ class Observer:
         """An optimizer is about to update its parameters."""
 
     def updated(self, parameters: Sequence[Tensor]) -> None:
-        """It has done so. These are all that it holds."""
+        """An optimizer has updated its parameters, which are all given."""
 
     def loss_scaled(self, scaled: Tensor, scale: float) -> None:
         """A `GradScaler` multiplied a loss by `scale`."""
 
     def scaler_decided(self, parameters: Sequence[Tensor], skipped: bool) -> None:
-        """It is about to take or to skip the step of the optimizer that holds `parameters`."""
+        """A `GradScaler` is about to take or skip the step of the optimizer with `parameters`."""
 
     def cleared(self, parameters: Sequence[Tensor]) -> None:
         """An optimizer or a layer cleared the gradients of its parameters."""

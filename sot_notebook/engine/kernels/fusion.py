@@ -46,6 +46,12 @@ class Fusion:
         pairs = zip(self.expression.inputs, self.reads, strict=True)
         return [(value, layout) for value, layout in pairs if layout is not Layout.NUMBER]
 
+    def results(self) -> list[tuple[DType, int | None]]:
+        """Each output's dtype, and which of the `arrays` it is stored in, if any."""
+        arrays = [value for value, _ in self.arrays()]
+        pairs = zip(self.expression.outputs, self.overwrites, strict=True)
+        return [(it.dtype, None if old is None else arrays.index(old)) for it, old in pairs]
+
     def numbers(self) -> list[Value]:
         pairs = zip(self.expression.inputs, self.reads, strict=True)
         return [value for value, layout in pairs if layout is Layout.NUMBER]

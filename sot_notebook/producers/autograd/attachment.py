@@ -90,11 +90,7 @@ class Attachment(Patches):
             return None
         try:
             _thread.busy = True
-            return function(*args)
-        except Exception as fault:
-            if not self._guard.absorb(fault):
-                raise
-            return None
+            return self._guard.call(function, *args)
         finally:
             _thread.busy = False
 

@@ -31,8 +31,8 @@ class Slot:
     is_large: bool = False
     version: int = 0
     """Of a large one, as it entered. A replay shares its memory if nothing has written to it."""
-    is_familiar: bool = False
-    """Whether the tensor is known to be fit for a tape. If so, the slot serves in every step."""
+    is_reusable: bool = False
+    """Whether the tensor is known to be fit for a tape, so that this slot serves in every step."""
 
 
 @dataclass(slots=True, eq=False)

@@ -12,7 +12,7 @@ from sot_notebook.diagnosis.events import Array
 def norm_at(address: int, size: int, dtype: str) -> float:
     """The norm of `size` elements. The caller must hold the tensor that they belong to."""
     values = _view(address, size, dtype)
-    return math.sqrt(np.vdot(values, values))
+    return math.sqrt(np.vdot(values, values))  # `dot` would warn the user of an overflow.
 
 
 @lru_cache(maxsize=1024)

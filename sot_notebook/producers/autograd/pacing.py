@@ -14,7 +14,7 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
-from sot_notebook.diagnosis.events import GraphNode, Tensor
+from sot_notebook.diagnosis.events import GraphNode, Rates, Tensor
 from sot_notebook.diagnosis.measuring import Measures
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.forward import ForwardReporter
@@ -73,7 +73,7 @@ class Pacer:
         self, tape: Tape, call: partial[Any], caller: FrameType, error: BaseException | None
     ) -> None:
         tape.thread, caller = self._thread, calling_frame(caller)
-        if error is None and self._steady and self._steady.repeat_pass(call.args[0], caller):
+        if error is None and self._steady and self._steady.report_pass(call.args[0], caller):
             tape.keep_as_last_step()
             tape.clear()
             return
@@ -98,12 +98,10 @@ class Pacer:
         tape = self._forward.tape
         return self._monitor.is_paused and not (tape and tape.gradients_changed)
 
-    def repeats_step(
-        self, optimizer: object, rates: Sequence[Tensor | float | None], caller: FrameType
-    ) -> bool:
+    def report_repeated_step(self, optimizer: object, rates: Rates, caller: FrameType) -> bool:
         """Report an optimizer's step if it is like the last. Then no more need be said of it."""
         steady = self._steady if get_ident() == self._thread else None
-        return steady is not None and steady.repeat_step(optimizer, rates, caller)
+        return steady is not None and steady.report_step(optimizer, rates, caller)
 
     def stepping(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
         """An optimizer is about to step. It may raise `BadStep`."""
@@ -138,7 +136,7 @@ class Pacer:
 
     def catch_up(self, has_raised: bool) -> None:
         """The user's code has ended. What it runs next is new code."""
-        self._monitor.tell_backlog()
+        self._monitor.flush()
         tape = self._forward.tape
         if tape and self._monitor.is_paused:
             self._settle(tape, must_replay=has_raised or tape.has_finiteness_test)
@@ -212,7 +210,7 @@ class Pacer:
             self._observe_in_full()
             return
         self._steady = self._steady or SteadyLoop(tape, self._reader, monitor)
-        self._steady.pass_reported(caller, was_replayed=replay is not None)
+        self._steady.learn_pass(caller, was_replayed=replay is not None)
         self._next_step(tape)
 
     def _is_reproduced(self, number: int, error: Exception | None, found: Measures) -> bool:

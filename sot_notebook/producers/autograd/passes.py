@@ -13,6 +13,7 @@ from sot_notebook.producers.autograd.reader import FrameworkReader
 from sot_notebook.support.frames import RawStack
 from sot_notebook.support.patches import Watching
 
+CAPABILITY = "Gradients"
 _UNOBSERVED = (
     "Part of the graph was built before this run or in another thread, so its forward lines were "
     "not observed. Run the forward pass under the magic too."

@@ -8,9 +8,10 @@ in batches. Whatever it declines is reported in the ordinary way.
 from collections.abc import Sequence
 from types import FrameType
 
-from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.events import Rates, Tensor
 from sot_notebook.diagnosis.figures import IN_RANGE
 from sot_notebook.diagnosis.monitor import Monitor
+from sot_notebook.producers.autograd.entries import Slot
 from sot_notebook.producers.autograd.reader import CallSite, FrameworkReader
 from sot_notebook.producers.autograd.tape import Tape
 
@@ -23,22 +24,23 @@ class SteadyLoop:
         self._pass_site: CallSite | None = None
         self._step_site: CallSite | None = None
         self._optimizer = 0
-        self._shape: object = None
+        self._leaves: list[Slot] = []
 
-    def pass_reported(self, caller: FrameType, was_replayed: bool) -> None:
-        """The pass on the tape was healthy, and has been reported in the ordinary way."""
+    def learn_pass(self, caller: FrameType, was_replayed: bool) -> None:
+        """Learn from a healthy pass that has been reported in the ordinary way."""
         found = self._monitor.last_measures
         reached_all = found is not None and len(found.gradient_norms) == len(self._tape.leaves)
         is_simple = reached_all and not (was_replayed or (found and found.is_scaled))
         self._pass_site = self._reader.call_site(caller) if is_simple else None
-        self._shape = self._tape.stacks(), [*self._tape.leaves]
+        self._leaves = [*self._tape.leaves]
 
-    def repeat_pass(self, roots: Sequence[Tensor], caller: FrameType) -> bool:
-        """Report the pass on the tape, if it is healthy and has that one's code and leaves."""
+    def report_pass(self, roots: Sequence[Tensor], caller: FrameType) -> bool:
+        """Report the pass on the tape if it is healthy and has the last one's code and leaves."""
         tape, reader = self._tape, self._reader
         if not (self._pass_site and reader.is_at(self._pass_site, caller)):
             return False
-        if (tape.stacks(), [*tape.leaves]) != self._shape or not self._monitor.can_wait():
+        is_alike = [*tape.leaves] == self._leaves and tape.has_last_steps_calls()
+        if not (is_alike and self._monitor.can_defer()):
             return False
         loss, others = tape.loss_and_others(roots)
         gradients = reader.gradients([*tape.leaves.values()])[::-1]
@@ -47,12 +49,10 @@ class SteadyLoop:
         figures = reader.read_together([*others, loss], gradients)
         if not abs(sum(figures)) < IN_RANGE[1]:
             return False
-        self._monitor.repeat_pass(figures[len(others) :])
+        self._monitor.defer_pass(figures[len(others) :])
         return True
 
-    def repeat_step(
-        self, optimizer: object, rates: Sequence[Tensor | float | None], caller: FrameType
-    ) -> bool:
+    def report_step(self, optimizer: object, rates: Rates, caller: FrameType) -> bool:
         """Report an optimizer's step, if it is like the last and comes right after such a pass."""
         tape, reader, site = self._tape, self._reader, self._step_site
         if not (site and self._optimizer == id(optimizer) and reader.is_at(site, caller)):
@@ -60,4 +60,4 @@ class SteadyLoop:
             return False
         if tape.entries or tape.gradients_changed or not reader.has_unstored_steps:
             return False
-        return self._monitor.repeat_step(rates)
+        return self._monitor.defer_step(rates)

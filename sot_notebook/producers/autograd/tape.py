@@ -70,7 +70,7 @@ class Tape:
         self._tensors = partial(tensors_in, kind=reader.tensor_type)
         self._of_gradients: WeakIdentityMap[bool] = WeakIdentityMap()
         """The gradients and what is computed from them. Holding them would double their memory."""
-        self._familiar: WeakIdentityMap[Slot] = WeakIdentityMap()
+        self._entered_before: WeakIdentityMap[Slot] = WeakIdentityMap()
         self._is_closed = False
         self.clear()
 
@@ -102,7 +102,11 @@ class Tape:
 
     def stacks(self) -> list[RawStack]:
         """Where the program made each call."""
-        return [entry.site.stack for entry in self.entries if not entry.is_report]
+        return _stacks(self.entries)
+
+    def has_last_steps_calls(self) -> bool:
+        """Whether the step before made its calls at the same places, and in the same order."""
+        return self.entries == self._last_step or self.stacks() == _stacks(self._last_step)
 
     def loss_and_others(self, roots: Sequence[Tensor]) -> tuple[Tensor | None, list[Tensor]]:
         """The root of a pass if that is one number, and the other results that may be losses."""
@@ -180,7 +184,7 @@ class Tape:
         written = call.written
         targets = () if written is None else [*self._tensors(written)]
         if new or targets:
-            strangers = [tensor for slot, tensor in new.items() if not slot.is_familiar]
+            strangers = [tensor for slot, tensor in new.items() if not slot.is_reusable]
             if not all(map(self._adapter.can_copy, strangers)):
                 return self._leave_out(call, is_unsafe=True)
             if self._of_gradients.has_any(strangers) and not self._is_in_graph(call):
@@ -234,8 +238,8 @@ class Tape:
 
     def hooking(self, tensor: Tensor) -> None:
         """The program is about to put a gradient hook on a tensor."""
-        if (slot := self._familiar.get(tensor)) is not None:
-            slot.is_familiar = False
+        if (slot := self._entered_before.get(tensor)) is not None:
+            slot.is_reusable = False
 
     def mark_gradient(self, tensor: Tensor) -> None:
         if tensor not in self._of_gradients:
@@ -271,7 +275,7 @@ class Tape:
             entry = self._entry(function, args, kwargs, frame, new)
         except _NotDataError:
             return False
-        is_fit = all(slot.is_familiar or self._is_data(it) for slot, it in new.items())
+        is_fit = all(slot.is_reusable or self._is_data(it) for slot, it in new.items())
         if not (is_fit and entry.inputs) or self._obstacle(new):
             return False
         if len(self.entries) >= self.length_limit:
@@ -325,7 +329,7 @@ class Tape:
 
     def _can_enter(self, slot: Slot, tensor: Tensor) -> bool:
         """Whether the slot from an earlier step is free, and true of its tensor still."""
-        is_free = slot.is_familiar and slot.entered is None
+        is_free = slot.is_reusable and slot.entered is None
         return is_free and slot.is_trainable == self._reader.is_trainable(tensor)
 
     def _admit(self, slot: Slot, tensor: Tensor) -> None:
@@ -340,10 +344,10 @@ class Tape:
     def _admit_all(self, entering: dict[Slot, Tensor]) -> None:
         adapter = self._adapter
         for slot, tensor in entering.items():
-            if not slot.is_familiar:
+            if not slot.is_reusable:
                 is_parameter = adapter.is_parameter(tensor) and not adapter.has_hook(tensor)
                 is_constant = not (slot.is_trainable or tensor in self._of_gradients)
-                slot.is_familiar, self._familiar[tensor] = is_parameter or is_constant, slot
+                slot.is_reusable, self._entered_before[tensor] = is_parameter or is_constant, slot
                 slot.is_large = math.prod(self._reader.layout(tensor)[0]) > _LARGE
             self._admit(slot, tensor)
 
@@ -374,7 +378,7 @@ class Tape:
         return made
 
     def _entering(self, tensor: Tensor, new: dict[Slot, Tensor]) -> Slot:
-        slot = self._familiar.get(tensor)
+        slot = self._entered_before.get(tensor)
         if slot is None or not self._can_enter(slot, tensor):
             same = (slot for slot, other in new.items() if other is tensor)
             slot = next(same, None) or Slot(OwnReference(tensor))
@@ -391,6 +395,10 @@ class Tape:
             if may_be_loss and len(self.scalars) < _MOST_SCALARS:
                 self.scalars[slot] = adapter.copy(tensor, True, False)
         return slot
+
+
+def _stacks(entries: Iterable[Entry]) -> list[RawStack]:
+    return [entry.site.stack for entry in entries if not entry.is_report]
 
 
 def untaped(tape: Tape | None) -> Generator[None, Outcome, Outcome]:

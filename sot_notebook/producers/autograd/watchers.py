@@ -9,19 +9,17 @@ from typing import Any, ClassVar
 
 from sot_notebook.diagnosis import events
 from sot_notebook.diagnosis.diagnoser import Diagnoser
-from sot_notebook.diagnosis.events import Tensor
+from sot_notebook.diagnosis.events import Rates, Tensor
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.attachment import Attachment, Isolation
 from sot_notebook.producers.autograd.forward import ForwardReporter
 from sot_notebook.producers.autograd.pacing import Pacer
-from sot_notebook.producers.autograd.passes import PassStack
+from sot_notebook.producers.autograd.passes import CAPABILITY, PassStack
 from sot_notebook.producers.autograd.reader import FrameworkReader
 from sot_notebook.producers.failed_calls import failed_call
 from sot_notebook.support.faults import Interruption
 from sot_notebook.support.frames import RawStack, calling_frame
 from sot_notebook.support.patches import Function, Watching
-
-_PASSES = "Gradients"
 
 
 class Watchers(abc.ABC):
@@ -59,7 +57,7 @@ class Watchers(abc.ABC):
         def watcher(*args: Any, **kwargs: Any) -> Watching:
             return self._full_pass(partial(run, *args, **kwargs), is_plain(*args, **kwargs))
 
-        watched = attachment.watched(run, _PASSES, watcher)
+        watched = attachment.watched(run, CAPABILITY, watcher)
 
         @wraps(run)
         def paced(*args: Any, **kwargs: Any) -> Any:
@@ -72,9 +70,9 @@ class Watchers(abc.ABC):
                 result = call()
             except BaseException as error:
                 failure = None if isinstance(error, Interruption) else error
-                attachment.attempt(_PASSES, pacer.end_cheap_pass, tape, call, caller, failure)
+                attachment.attempt(CAPABILITY, pacer.end_cheap_pass, tape, call, caller, failure)
                 raise
-            attachment.attempt(_PASSES, pacer.end_cheap_pass, tape, call, caller, None)
+            attachment.attempt(CAPABILITY, pacer.end_cheap_pass, tape, call, caller, None)
             return result
 
         return attachment.exempt(paced)
@@ -113,7 +111,7 @@ class Watchers(abc.ABC):
         gradients: Sequence[Tensor | None],
         epsilons: Iterable[object],
         optimizer: object,
-        rates: Sequence[Tensor | float | None],
+        rates: Rates,
         stack: RawStack,
     ) -> None:
         epsilon = min([it for it in epsilons if isinstance(it, int | float)], default=None)

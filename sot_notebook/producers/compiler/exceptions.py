@@ -38,11 +38,11 @@ class ExceptionTracker:
 
         No handler in the step's own frame took its error, so perhaps no step will show it.
         """
-        operands = (
-            step.opname == "RAISE_VARARGS" and step.call.listing.instructions[step.offset].argument
-        )
-        if operands not in (False, "0") and step.stack:
-            self._escaping = step.stack[-int(operands)].text
+        operands = 0
+        if step.opname == "RAISE_VARARGS":
+            operands = int(step.call.listing.instructions[step.offset].argument)
+        if operands and step.stack:
+            self._escaping = step.stack[-operands].text
         elif step.opname in ("RAISE_VARARGS", "RERAISE") and step.exceptions:
             self._escaping = step.exceptions[-1].text
         else:

@@ -106,7 +106,7 @@ class LeftInEvalMode(TrainingCheck):
     def _note_validation(self, model: str) -> None:
         self._validated.update((line, model) for line in self._eval_lines.values())
 
-    def patience(self) -> float:
+    def tolerated_delay(self) -> float:
         return 0 if self._calls else math.inf
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:

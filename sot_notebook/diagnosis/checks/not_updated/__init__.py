@@ -28,17 +28,18 @@ class ParametersNotUpdated(TrainingCheck):
 
     def start(self) -> None:
         self._left_out: dict[ParameterHistory, LeftOut] = {}
-        self._looks: WeakIdentityMap[tuple[int, int]] = WeakIdentityMap()
+        self._searched_at: WeakIdentityMap[tuple[int, int]] = WeakIdentityMap()
+        """By optimizer, the loop and the period of it in which the last search was made."""
         self._discarded: dict[OptimizerHistory, set[int]] = {}
         """For an optimizer that has not stepped, some of the passes whose work was cleared."""
 
     def optimizer_stepped(self, event: events.OptimizerStepped) -> None:
         if (optimizer := self.history.stepping) is None:
             return
-        # The models are alive now, and may not be later. Look each time that the steps double.
-        look = self.history.loop_start, (optimizer.loop_steps // ENOUGH_STEPS).bit_length()
-        if look[1] and self._looks.get(optimizer) != look:
-            self._looks[optimizer] = look
+        # The models are alive now, and may not be later. Search each time that the steps double.
+        period = (optimizer.loop_steps // ENOUGH_STEPS).bit_length()
+        if period and self._searched_at.get(optimizer) != (self.history.loop_start, period):
+            self._searched_at[optimizer] = self.history.loop_start, period
             self._left_out |= find_left_out(self.history, optimizer)
 
     def gradients_cleared(self, event: events.GradientsCleared) -> None:

@@ -47,7 +47,7 @@ class Omission(enum.Enum):
         "A parameter that belongs to no model must be handed to {optimizer} by itself.",
         "Add it to the optimizer's parameters, or make it a constant.",
     )
-    BESIDE_LAYERS = (
+    OUTSIDE_SUBLAYERS = (
         "That belongs to the model itself, and {optimizer} was given only the model's layers.",
         "Give the optimizer the whole model's parameters(), or freeze what is meant to stay.",
     )
@@ -98,8 +98,8 @@ def find_left_out(
         found |= {it: (Omission.LOOSE, optimizer.line) for it in loose if it.made}
     if not found and _are_forgotten(history, optimizer, strays, models):
         found = dict.fromkeys(strays, (Omission.FORGOTTEN, optimizer.line))
-    elif not found and _are_beside_layers(history, optimizer, strays):
-        found = dict.fromkeys(strays, (Omission.BESIDE_LAYERS, optimizer.line))
+    elif not found and _are_outside_sublayers(history, optimizer, strays):
+        found = dict.fromkeys(strays, (Omission.OUTSIDE_SUBLAYERS, optimizer.line))
     ordered = ((it, *found[it]) for it in reversed(strays) if it in found)
     return {it: LeftOut(why, optimizer, stack or optimizer.line) for it, why, stack in ordered}
 
@@ -159,7 +159,7 @@ def _unregistered(
             yield parameter, stack[inside[-1] + 1 :] if inside else stack
 
 
-def _are_beside_layers(
+def _are_outside_sublayers(
     history: TrainingHistory, optimizer: OptimizerHistory, strays: Sequence[ParameterHistory]
 ) -> bool:
     """Whether all are a model's own, as a learned temperature is, and all its layers do learn."""

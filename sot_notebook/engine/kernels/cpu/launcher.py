@@ -26,14 +26,10 @@ class CpuKernel:
         self._piece, self._is_by_row = source.piece, fusion.is_by_row
         self._loops = [loops.address(*loop) for loop in source.loops]
         self._function = load(source.text)
-        arrays = [value for value, _ in fusion.arrays()]
-        self._results = [
-            (value.dtype.numpy, None if overwritten is None else arrays.index(overwritten))
-            for value, overwritten in zip(fusion.expression.outputs, fusion.overwrites, strict=True)
-        ]
+        self._results = [(dtype.numpy, overwritten) for dtype, overwritten in fusion.results()]
         self._work = 1 + _WORK_OF_A_CALL * len(source.loops)
         self._work += len(fusion.expression.steps) // _STEPS_PER_WORK
-        words = 3 + len(arrays) + len(self._results) + len(self._loops)
+        words = 3 + len(fusion.arrays()) + len(self._results) + len(self._loops)
         self._pack = Struct(f"{words}q{len(fusion.numbers())}d").pack
 
     def run(

@@ -29,11 +29,7 @@ class CudaKernel:
         self.source = _Writer(fusion).source()
         self._reduces_rows = fusion.reduces_rows
         self._number_types = [number.dtype.numpy.type for number in fusion.numbers()]
-        arrays = [value for value, _ in fusion.arrays()]
-        self._results = [
-            (value.dtype, None if overwritten is None else arrays.index(overwritten))
-            for value, overwritten in zip(fusion.expression.outputs, fusion.overwrites, strict=True)
-        ]
+        self._results = fusion.results()
         names: dict[str, Any] = {**NAMES, "cuda": cuda, "__name__": __name__}
         names.update(add=folding.add, maximum=folding.maximum)
         exec(compile(self.source, "<CUDA kernel>", "exec"), names)

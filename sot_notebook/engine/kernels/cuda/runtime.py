@@ -73,7 +73,7 @@ def _configured(kernel: Kernel, blocks: Shape, threads: Shape) -> Any:
 def device_function(function: _Function) -> _Function:
     """Compile a function for kernels to call.
 
-    For kernels to call. It must not use `cuda`, as the simulator gets it as plain Python.
+    It must not use `cuda`, as the simulator gets it as plain Python.
     """
     return function if SIMULATED else cast(_Function, cuda.jit(function, device=True))
 

@@ -11,7 +11,7 @@ from sot_notebook.diagnosis.check import place
 from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Port, Tensor, reachable
 from sot_notebook.producers.autograd.arguments import tensors_in
 from sot_notebook.producers.autograd.forward import UNREADABLE, ForwardReporter
-from sot_notebook.producers.autograd.passes import PassStack, RunningPass
+from sot_notebook.producers.autograd.passes import CAPABILITY, PassStack, RunningPass
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.paddle.backward import error_text, failures, leaks
 from sot_notebook.producers.paddle.backward.node_table import NodeEntry
@@ -21,7 +21,6 @@ from sot_notebook.support.frames import calling_stack, traceback_stack
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.patches import Function, Patches, Watching
 
-CAPABILITY = "Gradients"
 # A post hook on a node that takes or gives a list of tensors crashes Paddle. These have none,
 # nor do elementwise ops.
 _SINGLE = {"matmul", "norm", "softmax", "log_softmax", "sum", "mean"}

@@ -13,6 +13,7 @@ from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.pacing import Pacer
+from sot_notebook.producers.autograd.passes import CAPABILITY
 from sot_notebook.producers.autograd.tape import untaped
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.paddle import frame_hook
@@ -24,7 +25,7 @@ from sot_notebook.producers.paddle.backward.element_sources import (
     ElementSources,
     Unrepeatable,
 )
-from sot_notebook.producers.paddle.backward.gradients import CAPABILITY, PaddleGradients
+from sot_notebook.producers.paddle.backward.gradients import PaddleGradients
 from sot_notebook.producers.paddle.backward.loaders import Loaders
 from sot_notebook.producers.paddle.backward.reader import OPS, PaddleReader
 from sot_notebook.producers.paddle.backward.taped_calls import TapedCalls
@@ -265,7 +266,7 @@ class _PaddleHooks(Watchers):
     def _stepping(self, optimizer: Any, *args: object, **kwargs: object) -> Watching:
         parameters, assigned = _parameters(optimizer), self._assigned
         rates, caller = _rates(optimizer, parameters), calling_frame()
-        if self._monitor.is_paused and self._pacer.repeats_step(optimizer, rates, caller):
+        if self._monitor.is_paused and self._pacer.report_repeated_step(optimizer, rates, caller):
             yield from untaped(self._forward.recording_tape)
             return
         gradients = [assigned.get(p) if assigned and p in assigned else p.grad for p in parameters]

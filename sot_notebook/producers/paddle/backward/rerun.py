@@ -11,10 +11,10 @@ from sot_notebook.diagnosis.events import CallRaised, GraphNode, Tensor
 from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.producers.autograd.arguments import OpCall, traits_of
 from sot_notebook.producers.autograd.forward import ForwardReporter
-from sot_notebook.producers.autograd.passes import PassStack
+from sot_notebook.producers.autograd.passes import CAPABILITY, PassStack
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.paddle.backward import program_lines
-from sot_notebook.producers.paddle.backward.gradients import CAPABILITY, PaddleGradients
+from sot_notebook.producers.paddle.backward.gradients import PaddleGradients
 from sot_notebook.producers.paddle.backward.program_ops import EagerRun, Unrepeatable
 from sot_notebook.producers.paddle.backward.program_signatures import eager_function
 from sot_notebook.producers.paddle.backward.reader import OPS, PaddleReader

@@ -77,9 +77,9 @@ class TapedCalls:
 
         @functools.wraps(function)
         def op(*args: Any, **kwargs: Any) -> Any:
-            if (tape := forward.tape) is not None and tape.thread is not None:
-                return taped(*args, **kwargs)
-            return (function if forward.monitor.is_paused else watched)(*args, **kwargs)
+            if self._has_no_tape():
+                return (function if forward.monitor.is_paused else watched)(*args, **kwargs)
+            return taped(*args, **kwargs)
 
         return op
 

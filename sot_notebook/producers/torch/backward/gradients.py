@@ -9,7 +9,7 @@ import torch
 from sot_notebook.diagnosis.check import place
 from sot_notebook.diagnosis.events import GraphNode, NodeFailure, Recomputation, Tensor
 from sot_notebook.producers.autograd.forward import UNREADABLE
-from sot_notebook.producers.autograd.passes import RunningPass
+from sot_notebook.producers.autograd.passes import CAPABILITY, RunningPass
 from sot_notebook.producers.autograd.reader import CallSite
 from sot_notebook.producers.torch.backward import saved, values
 from sot_notebook.producers.torch.backward.compiled_failures import WHOLE_GRAPH, CompiledFailures
@@ -21,8 +21,6 @@ from sot_notebook.producers.torch.backward.repeated_nodes import RepeatedNode
 from sot_notebook.support.frames import calling_stack
 from sot_notebook.support.graphs import breadth_first
 from sot_notebook.support.patches import Patches, Watching
-
-CAPABILITY = "Gradients"
 
 Gradients = Sequence[Tensor | None]
 

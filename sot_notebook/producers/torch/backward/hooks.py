@@ -16,13 +16,14 @@ from sot_notebook.diagnosis.events import ParameterMade, ParametersUpdated, Tens
 from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.attachment import Isolation
 from sot_notebook.producers.autograd.pacing import Pacer
+from sot_notebook.producers.autograd.passes import CAPABILITY
 from sot_notebook.producers.autograd.tape import untaped
 from sot_notebook.producers.autograd.watchers import Watchers
 from sot_notebook.producers.torch import FOLDER, exemption, versions
 from sot_notebook.producers.torch.backward import compiled_regions as regions
 from sot_notebook.producers.torch.backward import saved_copies, warning_lines, weak_references
 from sot_notebook.producers.torch.backward.compiled_graphs import CompiledGraphs
-from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
+from sot_notebook.producers.torch.backward.gradients import TorchGradients
 from sot_notebook.producers.torch.backward.loaders import Loaders
 from sot_notebook.producers.torch.backward.mode import (
     POP_MODE,
@@ -258,7 +259,7 @@ class _TorchHooks(Watchers):
         return self.attachment.exempt(stepped)
 
     def _repeats(self, optimizer: Any, caller: FrameType) -> bool:
-        return self._pacer.repeats_step(optimizer, _rates(optimizer), caller)
+        return self._pacer.report_repeated_step(optimizer, _rates(optimizer), caller)
 
     def _updating(self, params: Any, grads: Any, *args: object, **kwargs: object) -> Watching:
         """The arithmetic of one of PyTorch's optimizers, which comes after any closure."""

@@ -10,8 +10,9 @@ from sot_notebook.diagnosis.events import GraphNode, Tensor
 from sot_notebook.diagnosis.monitor import Monitor
 from sot_notebook.producers.autograd.arguments import OpCall, substituted, tensors_in, traits_of
 from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.passes import CAPABILITY
 from sot_notebook.producers.autograd.reader import CallSite
-from sot_notebook.producers.torch.backward.gradients import CAPABILITY, TorchGradients
+from sot_notebook.producers.torch.backward.gradients import TorchGradients
 from sot_notebook.producers.torch.backward.graph_runs import Autocasts, GraphRun, is_repeatable
 from sot_notebook.producers.torch.backward.passes import TorchPasses
 from sot_notebook.producers.torch.backward.reader import OPS, TorchReader

@@ -16,10 +16,7 @@ from sot_notebook.producers.torch.versions import data_pointer
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
-_kind = attrgetter("__class__", "is_cpu", "dtype", "requires_grad")
 _layout = attrgetter("layout")
-_SMALL = 1 << 20
-"""Elements. Beyond that, PyTorch's norm on the CPU is off by more than a hundred-thousandth."""
 _SHARED_DTYPES = {torch.float32: "float32", torch.float64: "float64"}
 
 
@@ -94,8 +91,6 @@ def array(tensor: Tensor) -> Array:
 
 def read_together(scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[float]:
     """The values of `scalars` and then the norms of `others`. A device is waited for once."""
-    if _are_small_on_cpu(others) and all(it.is_cpu for it in scalars):
-        return [*map(_value, scalars), *map(torch.Tensor.item, torch._foreach_norm(others))]
     tensors = [*map(local, scalars), *map(local, others)]
     found = [0.0] * len(tensors)
     on_devices: dict[int, Tensor] = {}
@@ -123,12 +118,6 @@ def read_together(scalars: Sequence[Tensor], others: Sequence[Tensor]) -> list[f
 def storage(tensor: Tensor) -> object:
     """One object for all the tensors that share their memory."""
     return local(tensor).untyped_storage()
-
-
-def _are_small_on_cpu(tensors: Sequence[Tensor]) -> bool:
-    """For those, one op of PyTorch's is quicker than NumPy, whose code a step leaves uncached."""
-    plain = [*map(_kind, tensors)].count((torch.Tensor, True, torch.float32, False))
-    return 0 < plain == len(tensors) and max(map(torch.Tensor.numel, tensors)) <= _SMALL
 
 
 def _value(scalar: Tensor) -> float:
