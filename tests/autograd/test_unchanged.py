@@ -32,7 +32,8 @@ def patchable(module):
         owners = [module.autograd, module.autograd.function._SingleLevelFunction, module.Tensor]
         owners += [module.autograd.function.BackwardCFunction, module.optim.Optimizer]
         owners += [module.amp.GradScaler, module.nn.MultiheadAttention, warnings]
-        owners += [import_module("torch._dynamo.eval_frame")]
+        owners += [module.overrides, module.autograd.profiler.record_function, module.optim.SGD]
+        owners += map(import_module, ["torch._dynamo.eval_frame", "torch.optim.sgd"])
         modes = module.overrides._get_current_function_mode_stack()
     else:
         owners = [module._C_ops, module.Tensor, module.base.core, module.base.core.eager]

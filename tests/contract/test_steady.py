@@ -134,8 +134,17 @@ def test_the_same_ops_from_another_line_are_laid_to_that_line(framework, repeats
 
 def test_a_layer_that_is_frozen_late_leaves_the_pass(framework, repeats):
     body = "if step == 200:\n    weight.stop_gradient = True\nloss = model(x).square().mean()"
-    _, report = compared(framework, loop(body))
-    assert {190, 210} <= set(repeats) and not report.findings
+    compared(framework, loop(body))
+    (*full, whole), (*cheap, report) = (
+        warnings_and_course(framework, loop(body), detailed_passes=passes) for passes in (10**6, 3)
+    )
+    assert cheap == full and {190, 210} <= set(repeats) and not report.findings
+    assert report.timeline.gradient_norm == pytest.approx(whole.timeline.gradient_norm, rel=1e-4)
+
+
+def test_a_loop_is_steady_soon_after_its_detailed_passes(framework, repeats):
+    Cell(framework, loop("loss = model(x).square().mean()")).diagnose()
+    assert 20 < repeats[0] <= 25 and len(repeats) > 190
 
 
 def test_a_hook_that_comes_late_with_gradients_off_is_observed(framework, repeats):
@@ -159,6 +168,61 @@ def test_zero_grad_is_as_it_was_after_a_run():
     with sot_notebook.backward_debug(on="torch"):
         optimizer.zero_grad()
     assert vars(torch.optim.Optimizer.zero_grad.__wrapped__) == before
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("clearing", ["optimizer.zero_grad()", "model.zero_grad()", "bound()"])
+def test_an_optimizers_own_calls_cost_a_cheap_step_next_to_nothing(clearing, monkeypatch):
+    from sot_notebook.producers.torch.backward.mode import FunctionMode
+
+    calls, dispatch = [], FunctionMode.__torch_function__
+
+    def counting(mode, function, *rest, **keywords):
+        calls.append(function.__name__)
+        return dispatch(mode, function, *rest, **keywords)
+
+    monkeypatch.setattr(FunctionMode, "__torch_function__", counting)
+    before = """
+        model = nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 1))
+        optimizer = torch.optim.Adam(model.parameters())
+        bound = optimizer.zero_grad
+        bound()
+        """
+    source = f"""
+        for step in range(30):
+            model(torch.ones(8, 4)).sum().backward()
+            calls.clear()
+            optimizer.step()
+            {clearing}
+        """
+    cell = Cell("torch", source)
+    cell.names.update(Cell("torch", before).run().names, calls=calls)
+    cell.diagnose(**SOON_CHEAP)
+    assert set(calls) == {"_set_grad_enabled"}
+
+
+@pytest.mark.paddle
+def test_paddles_cached_modes_follow_each_block():
+    import paddle
+
+    from sot_notebook.producers.paddle.backward.modes import CachedModes, current_modes
+
+    cached, seen = CachedModes(), []
+
+    def look():
+        assert cached.current() == current_modes()
+        seen.append(cached.current())
+
+    look()
+    with paddle.amp.auto_cast(dtype="bfloat16"):
+        look()
+        with paddle.amp.auto_cast(custom_black_list={"matmul_v2"}, dtype="bfloat16"):
+            look()
+        look()
+        with paddle.no_grad():
+            look()
+    look()
+    assert [seen.index(it) for it in seen] == [0, 1, 2, 1, 4, 0]
 
 
 @pytest.mark.paddle
