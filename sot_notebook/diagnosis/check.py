@@ -93,7 +93,7 @@ class Check:
         """
 
     def tolerated_delay(self) -> float:
-        """How many of the next passes it can hear of late, when their tensors are gone.
+        """How many of the next backward passes this check can judge without their tensors.
 
         In a steady loop those passes are told late, several at once, and their optimizer steps
         only as `StepRepeated`. They are told before any later event but `BatchLoaded`.

@@ -18,7 +18,7 @@ def is_due(count: int, early: int) -> bool:
 
 
 def counts_until_due(count: int) -> int:
-    """Late in a run, how many counts after this one are not due."""
+    """Late in a run, how many more steps or passes go by before the next that is measured."""
     return max(_INTERVAL - 2 - count % _INTERVAL, 0)
 
 

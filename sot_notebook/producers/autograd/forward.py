@@ -20,6 +20,7 @@ from sot_notebook.producers.autograd.tape import Tape, ThreadState
 from sot_notebook.support.frames import calling_frame
 from sot_notebook.support.weak import OwnReference, WeakIdentityMap
 
+FORWARD_CALLS = "Forward calls"
 UNREADABLE = (
     "Some tensors or gradients cannot be read, such as sparse or nested ones, so a NaN in them was "
     "not looked for."

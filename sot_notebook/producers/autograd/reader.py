@@ -80,8 +80,8 @@ class FrameworkReader(BaseReader):
         self._stepped.update(zip(map(id, parameters), writes, strict=True))
 
     @property
-    def has_unstored_steps(self) -> bool:
-        """Whether the latest writes are those of `note_step`. A step like it then adds nothing."""
+    def last_write_was_step(self) -> bool:
+        """Whether no in-place write has come since an optimizer's step was noted."""
         return bool(self._stepped)
 
     def store_steps(self) -> None:

@@ -27,7 +27,7 @@ class SteadyLoop:
         self._leaves: list[Slot] = []
 
     def learn_pass(self, caller: FrameType, was_replayed: bool) -> None:
-        """Learn from a healthy pass that has been reported in the ordinary way."""
+        """Remember a healthy backward pass's call and leaves, to know the next one like it."""
         found = self._monitor.last_measures
         reached_all = found is not None and len(found.gradient_norms) == len(self._tape.leaves)
         is_simple = reached_all and not (was_replayed or (found and found.is_scaled))
@@ -39,7 +39,7 @@ class SteadyLoop:
         tape, reader = self._tape, self._reader
         if not (self._pass_site and reader.is_at(self._pass_site, caller)):
             return False
-        is_alike = [*tape.leaves] == self._leaves and tape.has_last_steps_calls()
+        is_alike = [*tape.leaves] == self._leaves and tape.repeats_last_step()
         if not (is_alike and self._monitor.can_defer()):
             return False
         loss, others = tape.loss_and_others(roots)
@@ -58,6 +58,6 @@ class SteadyLoop:
         if not (site and self._optimizer == id(optimizer) and reader.is_at(site, caller)):
             self._optimizer, self._step_site = id(optimizer), reader.call_site(caller)
             return False
-        if tape.entries or tape.gradients_changed or not reader.has_unstored_steps:
+        if tape.entries or tape.gradients_changed or not reader.last_write_was_step:
             return False
         return self._monitor.defer_step(rates)

@@ -104,7 +104,7 @@ class Tape:
         """Where the program made each call."""
         return _stacks(self.entries)
 
-    def has_last_steps_calls(self) -> bool:
+    def repeats_last_step(self) -> bool:
         """Whether the step before made its calls at the same places, and in the same order."""
         return self.entries == self._last_step or self.stacks() == _stacks(self._last_step)
 

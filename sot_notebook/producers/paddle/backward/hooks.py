@@ -12,6 +12,7 @@ from sot_notebook.diagnosis.events import CutKind, ParametersUpdated, Tensor
 from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Isolation
+from sot_notebook.producers.autograd.forward import FORWARD_CALLS
 from sot_notebook.producers.autograd.pacing import Pacer
 from sot_notebook.producers.autograd.passes import CAPABILITY
 from sot_notebook.producers.autograd.tape import untaped
@@ -38,7 +39,7 @@ from sot_notebook.support.weak import WeakIdentityMap
 from sot_notebook.trace.backward import Diagnosis
 
 _CORE = "paddle.base.core"
-_CALLS, _CUTS = "Forward calls", "Cuts"
+_CUTS = "Cuts"
 _NUMBERS = int, float
 _ONLY_SHOWN = frozenset({"__repr__", "__str__", "__format__", "__bool__", "_int_", "_index_"})
 
@@ -80,8 +81,8 @@ class _PaddleHooks(Watchers):
     def attach(self) -> None:
         attachment = self.attachment
         attachment.defer(self._reader.close)
-        attachment.watch(frame_hook.CALLBACK, _CALLS, self._translating)
-        if not frame_hook.pass_over_own_frames(attachment, _CALLS):
+        attachment.watch(frame_hook.CALLBACK, FORWARD_CALLS, self._translating)
+        if not frame_hook.pass_over_own_frames(attachment, FORWARD_CALLS):
             return  # SOT would translate the watchers.
         with attachment.liftable():
             self._watch_ops()
@@ -101,9 +102,9 @@ class _PaddleHooks(Watchers):
         for owner, name, op in bindings():
             replace_in(owner, name, partial(self._wrap_op, op))
         watch("paddle.autograd:PyLayer.apply", "PyLayers", self._custom)
-        watch("paddle.tensor.creation:_to_tensor_non_static", _CALLS, self._constructing)
-        self.attachment.replace("paddle:Tensor.__init__", _CALLS, self._wrap_constructor)
-        watch("paddle._C_ops:assign_value_", _CALLS, self._filling)
+        watch("paddle.tensor.creation:_to_tensor_non_static", FORWARD_CALLS, self._constructing)
+        self.attachment.replace("paddle:Tensor.__init__", FORWARD_CALLS, self._wrap_constructor)
+        watch("paddle._C_ops:assign_value_", FORWARD_CALLS, self._filling)
 
     def _watch_cuts(self) -> None:
         watch, replace = self.attachment.watch, self.attachment.replace
@@ -162,7 +163,7 @@ class _PaddleHooks(Watchers):
     def _wrap_op(self, name: str, function: Function) -> Any:
         traits = traits_of(name, OPS)
         watcher = partial(self._op, traits, function)
-        watched = self.attachment.watched(function, _CALLS, watcher, self._is_paused)
+        watched = self.attachment.watched(function, FORWARD_CALLS, watcher, self._is_paused)
         return self._taped.op(traits, function, watched)
 
     def _wrap_cut(self, watcher: Function, function: Function, is_flag: bool = False) -> Any:
@@ -185,7 +186,7 @@ class _PaddleHooks(Watchers):
         return property(self._taped.gradient(attribute.__get__), setter)
 
     def _wrap_constructor(self, original: Function) -> Any:
-        return self.attachment.watched(tensor_constructor(original), _CALLS, self._filling)
+        return self.attachment.watched(tensor_constructor(original), FORWARD_CALLS, self._filling)
 
     def _wrap_data(self, attribute: Any) -> property:
         watched = self.attachment.watched

@@ -9,12 +9,11 @@ from sot_notebook.diagnosis.events import Tensor
 from sot_notebook.producers.autograd.arguments import FunctionTraits, OpCall, traits_of
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.entries import is_usual
-from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.forward import FORWARD_CALLS, ForwardReporter
 from sot_notebook.producers.autograd.tape import Tape
 from sot_notebook.producers.paddle.backward.reader import OPS
 from sot_notebook.support.patches import Function, Watching
 
-_CAPABILITY = "Forward calls"
 _COLLECTIVE = re.compile(
     r"c_|all_(reduce|gather|to_all)|broadcast$|reduce(_scatter)?$|barrier|p_(send|recv)"
     r"|(send|recv)_v2|partial_|global_|mp_allreduce|sync_|distributed_"
@@ -42,7 +41,7 @@ class TapedCalls:
                 return result
             if quickly(tape.add_usual, watched, args, kwargs, result, sys._getframe(1)) is False:
                 call = OpCall(traits, watched, args, kwargs)
-                attachment.attempt(_CAPABILITY, _tape_afterwards, tape, call, result)
+                attachment.attempt(FORWARD_CALLS, _tape_afterwards, tape, call, result)
             return result
 
         return op
@@ -58,7 +57,7 @@ class TapedCalls:
                 if is_flag:
                     tape.add_leaf(tensor)
 
-        return self._attachment.watched(watched, _CAPABILITY, taping, self._has_no_tape)
+        return self._attachment.watched(watched, FORWARD_CALLS, taping, self._has_no_tape)
 
     def gradient(self, getter: Function) -> Function:
         """Paddle gives a new object each time that a `grad` is read."""
@@ -73,7 +72,7 @@ class TapedCalls:
 
     def _unusual_op(self, traits: FunctionTraits, function: Function, watched: Function) -> Any:
         forward, taping = self._forward, functools.partial(self._taping, traits, watched)
-        taped = self._attachment.watched(watched, _CAPABILITY, taping)
+        taped = self._attachment.watched(watched, FORWARD_CALLS, taping)
 
         @functools.wraps(function)
         def op(*args: Any, **kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from sot_notebook.diagnosis.diagnoser import Diagnoser
 from sot_notebook.diagnosis.events import ParameterMade, ParametersUpdated, Tensor
 from sot_notebook.producers.autograd import loop
 from sot_notebook.producers.autograd.attachment import Isolation
+from sot_notebook.producers.autograd.forward import FORWARD_CALLS
 from sot_notebook.producers.autograd.pacing import Pacer
 from sot_notebook.producers.autograd.passes import CAPABILITY
 from sot_notebook.producers.autograd.tape import untaped
@@ -121,7 +122,7 @@ class _TorchHooks(Watchers):
                 warning_lines.SHOW, "The lines of warnings", warning_lines.relocating
             )
             attachment.replace(weak_references.MODULE, "Swaps", weak_references.without_ours)
-            attachment.replace(POP_MODE, "Forward calls", lambda _: PoppedMode)
+            attachment.replace(POP_MODE, FORWARD_CALLS, lambda _: PoppedMode)
             self._recomputations.attach()
             attachment.watch(versions.APPLY, _CUSTOM, self._custom)
             attachment.replace(

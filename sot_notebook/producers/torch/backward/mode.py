@@ -13,7 +13,7 @@ from sot_notebook.diagnosis.events import CutKind, Tensor
 from sot_notebook.producers.autograd.arguments import OpCall, tensors_in, traits_of
 from sot_notebook.producers.autograd.attachment import Attachment
 from sot_notebook.producers.autograd.entries import Entry, is_usual
-from sot_notebook.producers.autograd.forward import ForwardReporter
+from sot_notebook.producers.autograd.forward import FORWARD_CALLS, ForwardReporter
 from sot_notebook.producers.autograd.tape import Tape
 from sot_notebook.producers.torch.backward import taped_calls
 from sot_notebook.producers.torch.backward.reader import OPS, TorchReader, grad_fn, outside_mode
@@ -23,7 +23,6 @@ from sot_notebook.support.patches import Function
 from sot_notebook.support.weak import WeakIdentityMap
 
 POP_MODE = "torch.overrides:_pop_mode_temporarily"
-_CAPABILITY = "Forward calls"
 _EXPORTS: dict[str, CutKind] = {
     "item": "item",
     "tolist": "item",
@@ -111,13 +110,12 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if route == "usual" and not (writes or _mode_count()):
                 result, frame = function(*args, **kwargs), outside_mode(sys._getframe(1))
                 if not self._quickly(tape.add_usual, function, args, kwargs, result, frame):
-                    self._attempt(_CAPABILITY, self._tape_late, function, args, kwargs, result)
+                    self._attempt(FORWARD_CALLS, self._tape_late, function, args, kwargs, result)
                 return result
-            if route == "switch":
+            if route == "grad_mode":
                 outer = sys._getframe(1).f_back  # An optimizer's own ops need no such line.
                 if not (outer and outer.f_code.co_filename.startswith(_OPTIMIZER_FOLDER)):
                     self._quickly(self._forward.switching, *args)
-            if route in ("switch", "unrecorded"):
                 return function(*args, **kwargs)
         if (name := getattr(function, "__name__", "")) in _INERT:
             return function(*args, **kwargs)
@@ -126,15 +124,15 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             name = getattr(getattr(function, "__self__", None), "__name__", "")
             is_taped = name in taped_calls.TAPED_ATTRIBUTES
         if name in _BEFOREHAND:
-            overwrites = self._attempt(_CAPABILITY, self._before, name, function, args, kwargs)
+            overwrites = self._attempt(FORWARD_CALLS, self._before, name, function, args, kwargs)
         entry = None
         if is_taped and self._forward.tape is not None:
-            entry = self._attempt(_CAPABILITY, self._taping, name, function, args, kwargs)
+            entry = self._attempt(FORWARD_CALLS, self._taping, name, function, args, kwargs)
         result = function(*args, **kwargs)
         if entry is not None and tape is not None:
-            self._attempt(_CAPABILITY, self._taped, tape, entry, name, function, args, result)
+            self._attempt(FORWARD_CALLS, self._taped, tape, entry, name, function, args, result)
         if name == "__set__" and overwrites:
-            self._attempt(_CAPABILITY, self._forward.overwritten, *args)
+            self._attempt(FORWARD_CALLS, self._forward.overwritten, *args)
         is_followed = self._monitor.follows_ops or (tape is not None and name in _NOTED)
         if name in _IGNORED or not is_followed:
             return result
@@ -142,7 +140,7 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return result
         computed = isinstance(result, _RESULTS) and type(result) is not torch.Size
         if computed or name in _RESULTLESS or name.startswith(("_foreach", "_fused")):
-            self._attempt(_CAPABILITY, self._after, name, function, types, args, kwargs, result)
+            self._attempt(FORWARD_CALLS, self._after, name, function, types, args, kwargs, result)
         return result
 
     def off_while_paused(self, function: Function) -> Function:
@@ -281,9 +279,9 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 class PoppedMode:
-    """Takes the top mode off the stack for a block, as `POP_MODE` does, but with no generator.
+    """Takes the top `TorchFunctionMode` off PyTorch's stack of modes for a block.
 
-    Each of PyTorch's functions that is written in Python does that to reach a mode.
+    It replaces `POP_MODE`, a slower generator that each of PyTorch's Python functions goes through.
     """
 
     __slots__ = ("_mode",)
@@ -297,15 +295,13 @@ class PoppedMode:
 
 
 @lru_cache(maxsize=4096)
-def _route_while_paused(function: Function) -> Literal["usual", "switch", "unrecorded", "other"]:
-    """Sort a call in a cheap step. Only an "other" one takes the way of full observation."""
+def _route_while_paused(function: Function) -> Literal["usual", "grad_mode", "other"]:
+    """Tell an op with no side effect, and a change of grad mode, from all other calls."""
     name = getattr(function, "__name__", "")
-    if name in _INERT:
-        return "unrecorded"
     if name == "_set_grad_enabled":
-        return "switch"
+        return "grad_mode"
     is_special = name in _UNTAPED or name in _BEFOREHAND or name in _IGNORED or name == "__get__"
-    is_op = not is_special and taped_calls.is_pure(function)
+    is_op = not (is_special or name in _INERT) and taped_calls.is_pure(function)
     return "usual" if is_op and is_usual(traits_of(name, OPS)) else "other"
 
 

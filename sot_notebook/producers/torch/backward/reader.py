@@ -50,8 +50,6 @@ OPS = OpTable(
 
 ENGINE = "torch.autograd:_engine_run_backward"
 """Every backward pass goes through this function."""
-
-
 _grad = attrgetter("grad")
 
 

@@ -59,7 +59,7 @@ def is_readable(tensor: Tensor) -> bool:
 
 
 def are_dense_gradients(gradients: Sequence[Tensor | None]) -> bool:
-    """Whether the gradients of some readable leaves are all readable, tested in few calls."""
+    """Whether each is a plain dense tensor with data. It is quicker than `is_readable` on each."""
     return (
         {*map(type, gradients)} == {torch.Tensor}
         and {*map(_layout, gradients)} == {torch.strided}
